@@ -1,0 +1,127 @@
+"""Renders the model and its routing as C++."""
+
+from . import fragments as f
+from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
+from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function
+
+_ASYNC_BRANCH = {Direction.UPLOAD: f.COPY_ASYNC_CPU, Direction.DOWNLOAD: f.COPY_ASYNC_CUDA}
+
+
+def emit(declarations: Declarations) -> dict[str, str]:
+    """The text of each generated file, by name."""
+    files = {
+        "scalars.h": _scalars_header(declarations),
+        "cpu_casts.cpp": _cpu_casts(declarations),
+        "types.h": _types_header(declarations),
+        "types.cpp": _types_source(declarations),
+    }
+    for backend in declarations.backends:
+        functions = [
+            _function(function(declarations, type))
+            for type in declarations.types
+            if type.backend == backend
+            for function in (copy_function, copy_from_function)
+        ]
+        files[f"copy_{backend.name}.cpp"] = f.COPY_SOURCE(functions="\n\n".join(functions))
+    return files
+
+
+def _unwrap(type: Type, argument: str, position: int) -> str:
+    backend, scalar = type.backend.name, type.scalar.name
+    return f.UNWRAP(backend=backend, scalar=scalar, argument=argument, position=position)
+
+
+def _case(entry: Entry, arm: Arm) -> str:
+    if entry is Entry.COPY:
+        other, views = arm.src, {"dst": "out", "src": _unwrap(arm.src, "src", 1)}
+    else:
+        other, views = arm.dst, {"dst": _unwrap(arm.dst, "dst", 1), "src": "in"}
+    body = [f.COPY_CPU if arm.direction is Direction.HOST else f.COPY]
+    if branch := _ASYNC_BRANCH.get(arm.direction):
+        body.insert(0, branch)
+    return f.CASE(type=other.name, body=[fragment(**views) for fragment in body])
+
+
+def _function(function: Function) -> str:
+    owner = function.owner
+    if function.entry is Entry.COPY:
+        fragment, view, argument = f.FUNCTION, "out", "dst"
+    elif owner.backend.is_host:
+        return f.FUNCTION_FROM_SWAP(type=owner.name)
+    else:
+        fragment, view, argument = f.FUNCTION_FROM, "in", "src"
+    unwrap = f.DECLARE_VIEW(view=view, unwrapped=_unwrap(owner, argument, 0))
+    redispatch, error = f.FUNCTION_FALLTHROUGH_REDISPATCH, f.FUNCTION_FALLTHROUGH_ERROR
+    return fragment(
+        type=owner.name,
+        unwrap=[unwrap] if function.arms else [],
+        cases=[_case(function.entry, arm) for arm in function.arms],
+        fallthrough=redispatch() if function.redispatches else error(),
+    )
+
+
+def _camel(snake: str) -> str:
+    return snake.title().replace("_", "")
+
+
+def _format(format: Format) -> str:
+    match format:
+        case Boolean():
+            return "format::Bool"
+        case Integer(bits, signed):
+            return f"format::{'Signed' if signed else 'Unsigned'}<{bits}>"
+        case Floating(exponent_bits, mantissa_bits, bias, _, nan, overflow):
+            rules = f"format::Nan::{_camel(nan.value)}, format::Overflow::{_camel(overflow.value)}"
+            return f"format::Float<{exponent_bits}, {mantissa_bits}, {bias}, {rules}>"
+        case Complex(component):
+            return f"format::Complex<{_format(component)}>"
+        case Opaque(bits):
+            return f"format::Opaque<{bits}>"
+
+
+def _scalars_header(declarations: Declarations) -> str:
+    return f.SCALARS_HEADER(
+        scalars=[
+            f.SCALAR(name=scalar.name, id=index, format=_format(scalar.format))
+            for index, scalar in enumerate(declarations.scalars)
+        ]
+    )
+
+
+def _cast(dst: Scalar, src: Scalar) -> str:
+    if src.converts_to(dst):
+        return f"cast_kernel<scalar::{dst.name}, scalar::{src.name}>(),"
+    return f"nullptr,  // from {src.name}"
+
+
+def _cpu_casts(declarations: Declarations) -> str:
+    scalars = declarations.scalars
+    return f.CPU_CASTS_SOURCE(
+        rows=[f.CAST_ROW(dst=dst.name, casts=[_cast(dst, s) for s in scalars]) for dst in scalars],
+        signs=[f"sign_kernels<scalar::{scalar.name}>()," for scalar in scalars],
+        count=len(scalars),
+    )
+
+
+def _types_header(declarations: Declarations) -> str:
+    return f.TYPES_HEADER(
+        backends=[backend.name for backend in declarations.backends],
+        ids=[f"{type.name}," for type in declarations.types],
+        structs=[f.TYPE_STRUCT(type=type.name) for type in declarations.types],
+    )
+
+
+def _types_source(declarations: Declarations) -> str:
+    return f.TYPES_SOURCE(
+        backends=[f.BACKEND_ROW(name=b.name, device=b.device) for b in declarations.backends],
+        scalars=[
+            f.SCALAR_ROW(name=s.name, dtype=s.dtype, optional=str(s.optional).lower())
+            for s in declarations.scalars
+        ],
+        types=[
+            f.TYPE_ROW(
+                type=t.name, backend=t.backend.name, scalar=t.scalar.name, layout=t.density.layout
+            )
+            for t in declarations.types
+        ],
+    )

@@ -1,0 +1,152 @@
+"""From a declaration file, or a folder of them, to the validated model."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from .. import declarations as shipped_declarations
+from .document import DeclarationError, Value, read
+from .load_scalars import is_complex, load_scalar, spellings
+from .model import Backend, Declarations, Density, Scalar
+
+SHIPPED = Path(shipped_declarations.__file__).parent
+VERSION = 1
+MAX_SCALARS = 128
+
+T = TypeVar("T", Backend, Density, Scalar)
+
+_SECTIONS = ("backends", "densities", "scalar_types")
+_DEVICES = ("cpu", "cuda", "xpu", "mps", "mtia", "hpu", "privateuse1")
+_LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
+# Generated code uses these beside the declared names.
+_RESERVED = ("Backend", "Scalar", "ScalarID", "Table", "Tensor", "Type", "TypeID", "Undeclared")
+
+
+def files(path: Path) -> list[Path]:
+    """The declaration files that a path stands for."""
+    if not path.is_dir():
+        return [path]
+    found = [file for file in sorted(path.iterdir()) if file.suffix.lower() in (".yaml", ".yml")]
+    found = [file for file in found if not file.name.startswith(".")]  # editors' and macOS's own
+    if not found:
+        raise DeclarationError(f"{path}: no .yaml file in this folder")
+    return found
+
+
+def load(path: Path = SHIPPED) -> Declarations:
+    """A section that the files leave out is the shipped one."""
+    sections = _sections(path)
+    base = Declarations((), (), ()) if path == SHIPPED else load(SHIPPED)
+    result = base
+    if section := sections.get("backends"):
+        result = replace(result, backends=_backends(section, base.backends))
+    if section := sections.get("densities"):
+        result = replace(result, densities=_densities(section, base.densities))
+    if section := sections.get("scalar_types"):
+        result = replace(result, scalars=_scalars(section, base.scalars))
+
+    names = [type.name for type in result.types]
+    if not names:
+        raise DeclarationError(f"{path}: the shipped declarations need all of {_SECTIONS}")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise DeclarationError(f"{path}: two types are both spelled {twice}; rename a part of one")
+    return result
+
+
+def _sections(path: Path) -> dict[str, Value]:
+    sections: dict[str, Value] = {}
+    for file in files(path):
+        document = read(file)
+        # Before the keys are checked: a later format may have keys that this one lacks.
+        for value in document.entries().values():
+            if value.name.lower() == "version" and value.integer() != VERSION:
+                raise value.error(
+                    f"this typedcopy reads format version {VERSION}, not {value.integer()}"
+                    + ("; upgrade typedcopy" if value.integer() > VERSION else "")
+                )
+        fields = document.fields((), ("version", *_SECTIONS))
+        fields.pop("version", None)
+        if not fields:
+            raise document.error(f"the file declares nothing; give one of {', '.join(_SECTIONS)}")
+        for name, section in fields.items():
+            if (first := sections.setdefault(name, section)) is not section:
+                raise section.error(f"{name} is already declared at {first.where}")
+    return sections
+
+
+def _entries(section: Value) -> list[Value]:
+    """A section is a mapping. A list of bare names is short for a mapping without values."""
+    if isinstance(section.data, tuple):
+        entries = [Value(item.text(), item.where, None) for item in section.data]
+    else:
+        entries = list(section.entries().values())
+    if not entries:
+        raise section.error(f"{section.name} is empty")
+    return entries
+
+
+def _record(entry: Value, shipped: Mapping[str, T], define: Callable[[Value], T]) -> T:
+    """A name without a value picks the shipped record of that name."""
+    if entry.data is None:
+        return Value("a name without traits", entry.where, entry.name).choice(shipped)
+    for record in shipped.values():
+        if record.name.lower() == entry.name.lower():
+            entry = replace(entry, name=record.name)
+    if not re.fullmatch(r"[A-Z][A-Za-z0-9_]{0,63}", entry.name):
+        raise entry.error(
+            f"the name {entry.name!r} must be a capital letter, then letters, digits or underscores"
+        )
+    if entry.name in _RESERVED:
+        raise entry.error(f"the name {entry.name!r} is taken by the generated code; choose another")
+    return define(entry)
+
+
+def _distinct(entries: Iterable[Value], records: Iterable[T], key: str) -> tuple[T, ...]:
+    seen: dict[str, T] = {}
+    for entry, record in zip(entries, records, strict=True):
+        fact = getattr(record, key)
+        if fact in seen:
+            raise entry.error(f"{entry.name} has the {key} {fact}, as {seen[fact].name} does")
+        if any(record.name == other.name for other in seen.values()):
+            raise entry.error(f"{record.name} is declared twice")
+        seen[fact] = record
+    return tuple(seen.values())
+
+
+def _backends(section: Value, shipped: Iterable[Backend]) -> tuple[Backend, ...]:
+    def define(entry: Value) -> Backend:
+        device = entry.fields(("device",))["device"].choice({name: name for name in _DEVICES})
+        return Backend(entry.name, device)
+
+    entries, by_name = _entries(section), {backend.name: backend for backend in shipped}
+    backends = _distinct(entries, [_record(e, by_name, define) for e in entries], "device")
+    if not any(backend.is_host for backend in backends):
+        raise section.error("no backend has the device cpu; add CPU")
+    return backends
+
+
+def _densities(section: Value, shipped: Iterable[Density]) -> tuple[Density, ...]:
+    def define(entry: Value) -> Density:
+        layout = entry.fields(("layout",))["layout"].choice({name: name for name in _LAYOUTS})
+        return Density(entry.name, layout)
+
+    entries, by_name = _entries(section), {density.name: density for density in shipped}
+    densities = _distinct(entries, [_record(e, by_name, define) for e in entries], "layout")
+    if not any(density.is_dense for density in densities):
+        raise section.error("no density has the layout strided; add Dense")
+    return densities
+
+
+def _scalars(section: Value, shipped: Iterable[Scalar]) -> tuple[Scalar, ...]:
+    entries, by_name = _entries(section), spellings(shipped)
+    if len(entries) > MAX_SCALARS:
+        raise section.error(f"more than {MAX_SCALARS} scalar types")
+    known = dict(by_name)
+    scalars: dict[str, Scalar] = {}
+    for entry in sorted(entries, key=is_complex):  # a component may stand below its complex type
+        scalar = scalars[entry.name] = _record(entry, by_name, lambda e: load_scalar(e, known))
+        known |= spellings([scalar])
+    return _distinct(entries, [scalars[entry.name] for entry in entries], "dtype")

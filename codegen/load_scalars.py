@@ -1,0 +1,120 @@
+"""The `scalar_types` section: each kind's keys, and the traits that the kernels can serve."""
+
+import re
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import TypeVar
+
+from .document import Value
+from .model import Boolean, Complex, Floating, Format, Integer, Nan, Opaque, Overflow, Scalar
+
+E = TypeVar("E", bound=Enum)
+
+# Required and optional keys, beside the common ones.
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "bool": ((), ()),
+    "signed": (("bits",), ()),
+    "unsigned": (("bits",), ()),
+    "float": (("exponent_bits", "mantissa_bits"), ("bias", "signed", "nan", "overflow")),
+    "complex": (("component",), ()),
+    "opaque": (("bits",), ()),
+}
+
+# Formats that are not one case of the general narrow float: the hardware's own two, and the
+# two prefixes of float32.
+_FIXED_FLOATS = (
+    Floating(11, 52, 1023, True, Nan.IEEE, Overflow.NONFINITE),
+    Floating(8, 23, 127, True, Nan.IEEE, Overflow.NONFINITE),
+    Floating(8, 7, 127, True, Nan.IEEE, Overflow.NONFINITE),
+    Floating(8, 0, 127, False, Nan.ALL_ONES, Overflow.NONFINITE),
+)
+
+
+def spellings(scalars: Iterable[Scalar]) -> dict[str, Scalar]:
+    """Scalar types by their own name and by torch's."""
+    return {spelling: scalar for scalar in scalars for spelling in (scalar.name, scalar.dtype)}
+
+
+def load_scalar(entry: Value, known: Mapping[str, Scalar]) -> Scalar:
+    """One scalar type. `known` holds the types that a complex one may be made of."""
+    every_key = {key for groups in _KEYS.values() for group in groups for key in group}
+    common = entry.fields(("dtype", "kind"), ("optional", *sorted(every_key)))
+    kind = common["kind"].choice({kind: kind for kind in _KEYS})
+    required, optional = _KEYS[kind]
+    fields = entry.fields(("dtype", "kind", *required), ("optional", *optional))
+
+    dtype = fields["dtype"].text().lower().removeprefix("torch.")
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", dtype):
+        raise fields["dtype"].expected("the name of a torch dtype, such as float32")
+    is_optional = "optional" in fields and fields["optional"].boolean()
+    return Scalar(entry.name, dtype, _format(kind, entry, fields, known), is_optional)
+
+
+def is_complex(entry: Value) -> bool:
+    return isinstance(entry.data, Mapping) and "component" in map(str.lower, entry.data)
+
+
+def _format(
+    kind: str, entry: Value, fields: Mapping[str, Value], known: Mapping[str, Scalar]
+) -> Format:
+    if kind == "bool":
+        return Boolean()
+    if kind == "float":
+        return _floating(entry, fields)
+    if kind == "complex":
+        return _complex(fields["component"], known)
+    bits = fields["bits"].integer()
+    if bits not in (8, 16, 32, 64):
+        raise fields["bits"].expected("8, 16, 32 or 64")
+    return Opaque(bits) if kind == "opaque" else Integer(bits, signed=kind == "signed")
+
+
+def _complex(component: Value, known: Mapping[str, Scalar]) -> Complex:
+    format = component.choice(known).format
+    if not isinstance(format, Floating) or format.bits < 16:
+        raise component.expected("a float of at least 16 bits")
+    return Complex(format)
+
+
+def _member(fields: Mapping[str, Value], key: str, default: E) -> E:
+    return fields[key].choice({m.value: m for m in type(default)}) if key in fields else default
+
+
+def _floating(entry: Value, fields: Mapping[str, Value]) -> Floating:
+    exponent_bits = fields["exponent_bits"].integer()
+    if not 2 <= exponent_bits <= 11:
+        raise fields["exponent_bits"].expected("from 2 to 11")
+    format = Floating(
+        exponent_bits,
+        fields["mantissa_bits"].integer(),
+        fields["bias"].integer() if "bias" in fields else 2 ** (exponent_bits - 1) - 1,
+        fields["signed"].boolean() if "signed" in fields else True,
+        _member(fields, "nan", Nan.IEEE),
+        _member(fields, "overflow", Overflow.NONFINITE),
+    )
+    if problem := _problem(format):
+        raise entry.error(f"{entry.name} {problem}")
+    return format
+
+
+def _problem(format: Floating) -> str | None:
+    """Why no kernel serves a format, if none does."""
+    if format in _FIXED_FLOATS:
+        return None
+    if format.bits not in (8, 16, 32, 64):
+        return (
+            f"has {format.bits} bits ({format.signed:d} sign + {format.exponent_bits} exponent + "
+            f"{format.mantissa_bits} mantissa); a float has 8, 16, 32 or 64"
+        )
+    if format.bits > 16 or format.exponent_bits >= 8 or not format.signed:
+        return (
+            "is unsigned, wider than 16 bits or has 8 or more exponent bits, "
+            "so its traits must be those of float64, float32, bfloat16 or float8_e8m0fnu"
+        )
+    if format.mantissa_bits < 1:
+        return "needs at least one mantissa bit"
+    # Rounding adds a float32 that is 2^23 units in the last place, which must itself be normal.
+    lowest, highest = max(1, 2**format.exponent_bits - 104), 126 - format.mantissa_bits
+    if not lowest <= format.bias <= highest:
+        return f"has bias {format.bias}; to round through float32 it must be {lowest} to {highest}"
+    return None

@@ -1,0 +1,124 @@
+"""What the declarations mean, as frozen records. Nothing here knows C++ or YAML."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+
+class Nan(Enum):
+    """Which codes of a float are not finite."""
+
+    IEEE = "ieee"  # the top exponent: infinity with mantissa 0, NaN otherwise
+    ALL_ONES = "all_ones"  # the largest magnitude alone is NaN; no infinity
+    NEGATIVE_ZERO = "negative_zero"  # the sign bit alone is NaN; no infinity
+
+
+class Overflow(Enum):
+    """What a float holds in place of a value beyond its range."""
+
+    NONFINITE = "nonfinite"  # infinity where the format has one, or else NaN
+    SATURATE = "saturate"
+    ASK_TORCH = "ask_torch"  # whichever of the two the installed torch does
+
+
+@dataclass(frozen=True)
+class Boolean:
+    bits: int = 8
+
+
+@dataclass(frozen=True)
+class Integer:
+    bits: int
+    signed: bool
+
+
+@dataclass(frozen=True)
+class Floating:
+    exponent_bits: int
+    mantissa_bits: int
+    bias: int
+    signed: bool
+    nan: Nan
+    overflow: Overflow
+
+    @property
+    def bits(self) -> int:
+        return self.signed + self.exponent_bits + self.mantissa_bits
+
+
+@dataclass(frozen=True)
+class Complex:
+    component: Floating
+
+    @property
+    def bits(self) -> int:
+        return 2 * self.component.bits
+
+
+@dataclass(frozen=True)
+class Opaque:
+    bits: int
+
+
+Format = Boolean | Integer | Floating | Complex | Opaque
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    dtype: str
+    format: Format
+    optional: bool = False  # some torch releases lack it
+
+    def converts_to(self, other: Scalar) -> bool:
+        return self == other or not any(isinstance(s.format, Opaque) for s in (self, other))
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    device: str
+
+    @property
+    def is_host(self) -> bool:
+        return self.device == "cpu"
+
+
+@dataclass(frozen=True)
+class Density:
+    name: str
+    layout: str
+
+    @property
+    def is_dense(self) -> bool:
+        return self.layout == "strided"
+
+
+@dataclass(frozen=True)
+class Type:
+    backend: Backend
+    density: Density
+    scalar: Scalar
+
+    @property
+    def name(self) -> str:
+        prefix = "" if self.density.is_dense else self.density.name
+        return prefix + self.backend.name + self.scalar.name
+
+
+@dataclass(frozen=True)
+class Declarations:
+    backends: tuple[Backend, ...]
+    densities: tuple[Density, ...]
+    scalars: tuple[Scalar, ...]
+
+    @cached_property
+    def types(self) -> tuple[Type, ...]:
+        return tuple(
+            Type(backend, density, scalar)
+            for backend in self.backends
+            for density in self.densities
+            for scalar in self.scalars
+        )

@@ -1,0 +1,8 @@
+# Where tensors live. `device` is torch's device type.
+version: 1
+
+backends:
+  CPU:
+    device: cpu
+  CUDA:
+    device: cuda
