@@ -1,0 +1,104 @@
+#include "binding/copy.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "binding/autograd.h"
+#include "binding/geometry.h"
+#include "binding/ownership.h"
+#include "binding/registry.h"
+
+namespace typedcopy {
+namespace {
+
+using c10::DispatchKey;
+
+// Inside an operator's kernel, torch has already done the layers that it then excludes.
+bool layer_is_due(DispatchKey key) { return !c10::impl::tls_is_dispatch_key_excluded(key); }
+
+bool records_gradient(const Tensor& dst, const Tensor& src) {
+  return (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
+         (dst.is_floating_point() || dst.is_complex()) &&
+         layer_is_due(DispatchKey::AutogradFunctionality);
+}
+
+c10::Device resolved_device(const Tensor& src, const c10::TensorOptions& options) {
+  if (!options.has_device()) return src.device();
+  const c10::Device device = options.device();
+  if (device.is_cpu() || device.has_index()) return device;
+  return c10::impl::VirtualGuardImpl(device.type()).getDevice();
+}
+
+// Like torch, but a tensor that only resembles the format, such as a transpose, does not pass.
+bool has_format(const Tensor& src, c10::MemoryFormat format) {
+  return format == c10::MemoryFormat::Preserve ||
+         (src.suggest_memory_format() == format && src.is_contiguous(format));
+}
+
+Tensor allocate(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format) {
+  if (format != c10::MemoryFormat::Preserve) return at::empty(src.sizes(), options, format);
+  if (src.is_non_overlapping_and_dense()) {
+    return at::empty_strided(src.sizes(), src.strides(), options);
+  }
+  return at::empty_strided(src.sizes(), at::infer_dense_strides(src.sizes(), src.strides()),
+                           options);
+}
+
+}  // namespace
+
+void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  if (dst.layout() == c10::kStrided && src.layout() == c10::kStrided) {
+    check_shapes(dst, src);
+    if (dst.numel() == 0) return;
+    if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != c10::kBool) {
+      TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+    }
+  }
+  type_of(dst).s_copy_(dst, src, non_blocking);
+}
+
+void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  c10::TensorImpl& impl = *dst.unsafeGetTensorImpl();
+  // An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
+  if (!impl.version_counter().enabled() && layer_is_due(DispatchKey::ADInplaceOrView)) {
+    impl.bump_version();
+  }
+  if (records_gradient(dst, src)) {
+    copy_with_gradient(dst, src, non_blocking);
+  } else {
+    copy_values(dst, src, non_blocking);
+    if (layer_is_due(DispatchKey::ADInplaceOrView)) impl.bump_version();
+  }
+  stats.native.fetch_add(1, std::memory_order_relaxed);
+}
+
+const char* why_delegated(const Tensor& src, const Target& target) {
+  if (const char* reason = why_delegated(src, src)) return reason;
+  const c10::TensorOptions options = src.options().merge_in(target.options);
+  if (options.layout() != c10::kStrided) return "a sparse result";
+  return why_foreign(
+      type_id(options.device().type(), c10::kStrided, options.dtype().toScalarType()));
+}
+
+Tensor to_native(const Tensor& src, const Target& target) {
+  const c10::Device device = resolved_device(src, target.options);
+  const auto dtype = target.options.dtype_opt().value_or(src.dtype());
+  const bool pin = target.options.pinned_memory();
+  if (!target.copy && dtype == src.dtype() && device == src.device() &&
+      has_format(src, target.memory_format) && (!pin || src.is_pinned())) {
+    stats.native.fetch_add(1, std::memory_order_relaxed);
+    return src;
+  }
+  // As in torch, a download that should not block lands in pinned memory.
+  const bool pin_download = target.non_blocking && device.is_cpu() && !src.is_cpu();
+  const auto options = c10::TensorOptions(dtype).device(device).pinned_memory(pin || pin_download);
+  Tensor result = allocate(src, options, target.memory_format);
+  copy_native(result, src, target.non_blocking);
+  return result;
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,22 @@
+// From two tensors to the plain data that the kernels are given.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "binding/table.h"
+#include "core/transfer.h"
+
+namespace typedcopy {
+
+// Throws unless src broadcasts to dst.
+void check_shapes(const Tensor& dst, const Tensor& src);
+
+// The layout of a copy into a dst that is not empty. Throws for an expanded dst, for a tensor
+// that reaches past its storage, and for a sign bit on a type without negatives.
+// Leaves the pointers null, since asking for dst's gives copy-on-write storage its own copy.
+Transfer inspect(View dst, View src);
+
+// `inspect`, with the pointers.
+Transfer prepare(View dst, View src);
+
+}  // namespace typedcopy

@@ -1,0 +1,67 @@
+#include "binding/host.h"
+
+#include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "binding/geometry.h"
+#include "binding/registry.h"
+#include "core/overlap.h"
+#include "core/staging.h"
+#include "cpu/pages.h"
+#include "cpu/run.h"
+
+namespace typedcopy {
+namespace {
+
+// Waking a thread takes about as long as moving this much.
+constexpr int64_t kBytesPerThread = 128 << 10;
+
+// Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
+bool prepare_if_fresh(const Tensor& dst, char* data) {
+  return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
+         dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
+         cpu::prepare_fresh_pages(data, dst.nbytes());
+}
+
+}  // namespace
+
+void run_on_host(const Transfer& transfer, bool fresh) {
+  const auto& [dst, src, layout, conversion] = transfer;
+  const cpu::Plan plan = cpu::make_plan(machine(), layout, conversion, fresh);
+  const auto run = [&](int64_t first, int64_t last) {
+    cpu::run(machine(), plan, transfer.dst, transfer.src, first, last);
+  };
+  const int64_t tiles = plan.tiling.tiles;
+  const int64_t shares =
+      layout.numel() * (conversion.dst.width() + conversion.src.width()) / kBytesPerThread;
+  if (shares < 2 || plan.tiling.ordered) return run(0, tiles);
+  at::parallel_for(0, tiles, ceil_div(tiles, shares), run);
+}
+
+void copy_cpu(View dst, View src) {
+  const Transfer transfer = prepare(dst, src);
+  switch (overlap(transfer)) {
+    case Overlap::Identical: return;
+    case Overlap::None: return run_on_host(transfer, prepare_if_fresh(dst.tensor, transfer.dst));
+    case Overlap::Possible:
+      Staging staging = stage(transfer, &Dim::dst);
+      const c10::DataPtr buffer = c10::GetDefaultCPUAllocator()->allocate(staging.bytes);
+      staging.use(static_cast<char*>(buffer.get()));
+      run_on_host(staging.pack, cpu::prepare_fresh_pages(staging.pack.dst, staging.bytes));
+      run_on_host(staging.unpack);
+  }
+}
+
+std::string describe_on_host(const Transfer& transfer) {
+  const auto plan = [](const Transfer& t) {
+    return cpu::describe(cpu::make_plan(machine(), t.layout, t.conversion));
+  };
+  const Overlap shared = overlap(transfer);
+  if (shared == Overlap::None) return plan(transfer);
+  if (shared == Overlap::Identical) return "none: dst and src are the same elements";
+  const Staging staging = stage(transfer, &Dim::dst);
+  return c10::str("overlap, through a temporary of ", staging.bytes, " bytes: ", plan(staging.pack),
+                  "; then ", plan(staging.unpack));
+}
+
+}  // namespace typedcopy

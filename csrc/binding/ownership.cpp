@@ -1,0 +1,64 @@
+#include "binding/ownership.h"
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "binding/registry.h"
+
+namespace typedcopy {
+namespace {
+
+using c10::DispatchKey, c10::DispatchKeySet;
+
+// Keys whose part in a copy we play ourselves, or that play none. Any other is torch's, so a key
+// that a later release adds is safe.
+constexpr DispatchKeySet kUnderstood =
+    DispatchKeySet({DispatchKey::Dense, DispatchKey::Sparse, DispatchKey::SparseCsr,
+                    DispatchKey::BackendSelect, DispatchKey::Conjugate, DispatchKey::Negative,
+                    DispatchKey::ADInplaceOrView, DispatchKey::AutogradFunctionality,
+                    DispatchKey::AutogradOther}) |
+    c10::autocast_dispatch_keyset | c10::default_excluded_set;
+
+bool understood(DispatchKeySet keys) {
+  return (keys.raw_repr() & ~(kUnderstood.raw_repr() | c10::full_backend_mask)) == 0;
+}
+
+}  // namespace
+
+const char* why_foreign_thread() {
+  const DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
+  if (understood(keys)) return nullptr;
+  if (keys.has(DispatchKey::FuncTorchDynamicLayerFrontMode))
+    return "a functorch transform is active";
+  return "a dispatch mode or a tracer is active";
+}
+
+const char* why_foreign(const Tensor& tensor) {
+  if (!tensor.defined()) return "an undefined tensor";
+  if (!understood(tensor.key_set())) {
+    if (tensor.is_quantized()) return "a quantized tensor";
+    if (tensor.is_nested()) return "a nested tensor";
+    if (tensor._is_zerotensor()) return "a zero tensor, which has no memory";
+    return "a tensor that torch wraps or dispatches specially";
+  }
+  if (tensor.unsafeGetTensorImpl()->autograd_meta() && tensor._fw_grad(/*level=*/0).defined()) {
+    return "a dual tensor of forward AD";
+  }
+  return tensor.is_meta() ? "a meta tensor" : nullptr;
+}
+
+const char* why_foreign(TypeID type) {
+  if (type == kUndeclared) return "a device, layout or dtype that is not declared";
+  return kTable.types[int(type)].backend == Backend{} ? nullptr : "a device without kernels";
+}
+
+const char* why_delegated(const Tensor& dst, const Tensor& src) {
+  if (const char* reason = why_foreign_thread()) return reason;
+  for (const Tensor* tensor : {&dst, &src}) {
+    if (const char* reason = why_foreign(*tensor)) return reason;
+    if (const char* reason = why_foreign(type_id(*tensor))) return reason;
+  }
+  const bool sparse = dst.layout() != c10::kStrided && src.layout() != c10::kStrided;
+  return sparse ? "a copy between sparse tensors" : nullptr;
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,81 @@
+// The boundary with the interpreter: arguments in, errors and warnings out.
+#pragma once
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "binding/table.h"
+
+namespace typedcopy::python {
+
+// torch's own handler holds warnings until the call is over. This one issues them at once, so a
+// warning that has been made an error leaves dst untouched, as any other error does.
+class Warnings : c10::WarningHandler {
+ public:
+  Warnings() : guard_(this) {}
+
+ private:
+  void process(const c10::Warning& warning) override {
+    const py::gil_scoped_acquire gil;
+    if (PyErr_WarnEx(PyExc_UserWarning, warning.msg().c_str(), /*stack_level=*/2) < 0) {
+      throw py::error_already_set();
+    }
+  }
+
+  c10::WarningUtils::WarningHandlerGuard guard_;
+};
+
+// Makes a METH_FASTCALL function of F. pybind11's dispatch would double the time of a small copy.
+template <py::object (*F)(PyObject* const*), int Arity>
+PyObject* fastcall(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  try {
+    TORCH_CHECK_TYPE(count == Arity, "expected ", Arity, " arguments, got ", count);
+    const Warnings warnings;
+    return F(args).release().ptr();
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::exception&) {
+    torch::translate_exception_to_python(std::current_exception());
+  }
+  return nullptr;
+}
+
+template <py::object (*F)(PyObject* const*), int Arity>
+PyMethodDef method(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(fastcall<F, Arity>)),
+          METH_FASTCALL, nullptr};
+}
+
+inline const Tensor& tensor_argument(PyObject* object, const char* name) {
+  TORCH_CHECK_TYPE(THPVariable_Check(object), name, " must be a Tensor, not ",
+                   Py_TYPE(object)->tp_name);
+  return THPVariable_Unpack(object);
+}
+
+inline bool bool_argument(PyObject* object, const char* name) {
+  TORCH_CHECK_TYPE(PyBool_Check(object), name, " must be a bool, not ", Py_TYPE(object)->tp_name);
+  return object == Py_True;
+}
+
+// What only Python knows of whether a tensor is ours: see ownership.h for the rest.
+inline const char* why_overridden(PyObject* tensor) {
+  if (!THPVariable_CheckExact(tensor)) return "a subclass of Tensor";
+  return at::impl::torch_function_mode_enabled() ? "a torch function mode is active" : nullptr;
+}
+
+// Taking the GIL back from a busy thread costs milliseconds, so short work keeps it.
+class ReleaseGilIfLong {
+ public:
+  ReleaseGilIfLong(int64_t elements, bool on_host)
+      : state_(elements >= (1 << 15) || !on_host ? PyEval_SaveThread() : nullptr) {}
+  ReleaseGilIfLong(const ReleaseGilIfLong&) = delete;
+  // A daemon thread that asks for the GIL after shutdown is ended by unwinding.
+  ~ReleaseGilIfLong() noexcept(false) {
+    if (state_) PyEval_RestoreThread(state_);
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace typedcopy::python

@@ -1,0 +1,36 @@
+// Ties the declarations to the torch and the processor that this process has.
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/Layout.h>
+#include <c10/core/ScalarType.h>
+
+#include <optional>
+#include <string>
+
+#include "binding/table.h"
+#include "cpu/machine.h"
+
+namespace typedcopy {
+
+// Once, before anything else. Throws if torch lacks a dtype that is not optional, or if the
+// declared width is not torch's.
+void initialize_registry();
+
+const cpu::Machine& machine();
+
+TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype);
+
+// The declared name, or else torch's words for device, layout and dtype.
+std::string type_name(const Tensor& tensor);
+
+// Throws unless the tensor has exactly this type.
+void check_type(const Tensor& tensor, const Type& type, const char* name, int position);
+
+// Empty for an optional type that this torch lacks.
+std::optional<c10::ScalarType> torch_dtype(const Scalar& scalar);
+
+// The installed torch's answer for a type declared with `overflow: ask_torch`.
+bool saturates(const Scalar& scalar);
+
+}  // namespace typedcopy

@@ -1,0 +1,141 @@
+// What the bits of an element mean. The generated scalars.h gives each declared type a format.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#define TYPEDCOPY_INLINE __host__ __device__ __forceinline__
+#else
+#define TYPEDCOPY_INLINE [[gnu::always_inline]] inline
+#endif
+
+namespace typedcopy {
+
+template <int Bytes>
+using Word = std::conditional_t<
+    Bytes == 1, uint8_t,
+    std::conditional_t<Bytes == 2, uint16_t, std::conditional_t<Bytes == 4, uint32_t, uint64_t>>>;
+
+enum class Kind : uint8_t { Bool, Integer, Float, Complex, Opaque };
+
+namespace format {
+
+enum class Nan { Ieee, AllOnes, NegativeZero };
+enum class Overflow { Nonfinite, Saturate, AskTorch };
+
+template <Kind K, int Bits>
+struct Base {
+  static constexpr Kind kind = K;
+  static constexpr int bits = Bits;
+  static constexpr int bytes = Bits / 8;
+  static constexpr bool has_sign_bit = false;
+  static constexpr Overflow overflow = Overflow::Nonfinite;
+};
+
+struct Bool : Base<Kind::Bool, 8> {};
+
+template <int Bits>
+struct Opaque : Base<Kind::Opaque, Bits> {};
+
+template <int Bits, bool IsSigned>
+struct Integer : Base<Kind::Integer, Bits> {
+  static constexpr bool is_signed = IsSigned;
+};
+
+template <int Bits>
+using Signed = Integer<Bits, true>;
+template <int Bits>
+using Unsigned = Integer<Bits, false>;
+
+// A float without a mantissa is a bare power of two: it has no sign, no zero and no subnormals.
+template <int E, int M, int Bias, Nan N = Nan::Ieee, Overflow O = Overflow::Nonfinite>
+struct Float : Base<Kind::Float, (M > 0) + E + M> {
+  static constexpr int exponent_bits = E;
+  static constexpr int mantissa_bits = M;
+  static constexpr int bias = Bias;
+  static constexpr Nan nan = N;
+  static constexpr Overflow overflow = O;
+  static constexpr bool has_sign_bit = M > 0;
+
+  using Code = Word<(E + M < 32) ? 4 : 8>;
+  static constexpr Code sign = Code{has_sign_bit} << (E + M);
+  static constexpr Code magnitude = (Code{1} << (E + M)) - 1;
+  static constexpr Code mantissa = (Code{1} << M) - 1;
+  // The code after the largest finite one. In every encoding it is what overflow gives.
+  static constexpr Code nonfinite = N == Nan::Ieee      ? magnitude - mantissa
+                                    : N == Nan::AllOnes ? magnitude
+                                                        : sign;
+};
+
+template <class C>
+struct Complex : Base<Kind::Complex, 2 * C::bits> {
+  using Component = C;
+};
+
+using Half = Float<5, 10, 15>;
+using BFloat16 = Float<8, 7, 127>;
+using Float32 = Float<8, 23, 127>;
+using Float64 = Float<11, 52, 1023>;
+
+}  // namespace format
+
+template <class F>
+concept IsBool = F::kind == Kind::Bool;
+template <class F>
+concept IsInteger = F::kind == Kind::Integer;
+template <class F>
+concept IsFloat = F::kind == Kind::Float;
+template <class F>
+concept IsNarrow = IsFloat<F> && F::bits < 32;
+template <class F>
+concept IsComplex = F::kind == Kind::Complex;
+
+// Whether converting leaves the bits as they are. A bool does not even to itself: any byte
+// other than 0 becomes 1.
+template <class To, class From>
+concept IsBitwise = (std::is_same_v<To, From> && !IsBool<To>) ||
+                    (IsInteger<To> && IsInteger<From> && To::bits == From::bits);
+
+// Out of range, a float saturates to these integers and wraps to all others.
+template <class F>
+concept IsSaturating = IsInteger<F> && F::is_signed && F::bits >= 32;
+
+// The format that conversion to F shares its code with.
+template <class F>
+struct Destination {
+  using Format = F;
+};
+template <IsInteger F>
+  requires(F::bits < 32)
+struct Destination<F> {
+  using Format = format::Unsigned<F::bits>;
+};
+
+template <int Id, class F>
+struct Declared {
+  static constexpr int id = Id;
+  using Format = F;
+};
+
+// A declared type as the code that is not generated sees it.
+struct Scalar {
+  const char* name;
+  const char* dtype;
+  bool optional;
+  uint8_t id;
+  uint8_t width;
+  Kind kind;
+  bool negatable;
+  format::Overflow overflow;
+};
+
+template <class F>
+concept IsNegatable = IsInteger<F> || IsComplex<F> || F::has_sign_bit;
+
+template <class S, class F = typename S::Format>
+constexpr Scalar describe(const char* name, const char* dtype, bool optional) {
+  return {name, dtype, optional, S::id, F::bytes, F::kind, IsNegatable<F>, F::overflow};
+}
+
+}  // namespace typedcopy

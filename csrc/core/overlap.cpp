@@ -1,0 +1,59 @@
+#include "core/overlap.h"
+
+#include <initializer_list>
+#include <numeric>
+
+namespace typedcopy {
+namespace {
+
+// Strides of at least `cut` move both sides by multiples of one period. If what the smaller
+// strides cover falls in separate parts of that period, no byte is shared.
+bool apart_within_period(const Transfer& transfer, int64_t cut) {
+  int64_t period = 0;
+  int64_t dst_span = transfer.conversion.dst.width(), src_span = transfer.conversion.src.width();
+  const auto add = [&](int64_t size, int64_t stride, int64_t& span) {
+    if (stride >= cut) {
+      period = std::gcd(period, stride);
+    } else {
+      span += (size - 1) * stride;
+    }
+  };
+  for (const Dim& dim : transfer.layout) {
+    add(dim.size, dim.dst, dst_span);
+    add(dim.size, dim.src, src_span);
+  }
+  const int64_t distance = intptr_t(transfer.src) - intptr_t(transfer.dst);
+  const int64_t phase = (distance % period + period) % period;
+  return dst_span <= phase && phase + src_span <= period;
+}
+
+}  // namespace
+
+Overlap overlap(const Transfer& transfer) {
+  const auto& [dst, src, layout, conversion] = transfer;
+  const int64_t distance = intptr_t(src) - intptr_t(dst);
+  if (distance >= layout.extent(&Dim::dst, conversion.dst.width()) ||
+      -distance >= layout.extent(&Dim::src, conversion.src.width())) {
+    return Overlap::None;
+  }
+
+  bool identical = distance == 0 && conversion.dst == conversion.src;
+  for (const Dim& dim : layout) {
+    identical &= dim.dst == dim.src;
+    for (const int64_t cut : {dim.dst, dim.src}) {
+      if (cut > 0 && apart_within_period(transfer, cut)) return Overlap::None;
+    }
+  }
+  return identical ? Overlap::Identical : Overlap::Possible;
+}
+
+bool may_write_twice(const Layout& layout, int dst_width) {
+  int64_t covered = dst_width;
+  for (const Dim& dim : layout) {
+    if (dim.dst < covered) return true;
+    covered += (dim.size - 1) * dim.dst;
+  }
+  return false;
+}
+
+}  // namespace typedcopy

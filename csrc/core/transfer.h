@@ -1,0 +1,32 @@
+// One copy, as plain data: all that the torch-free half of the library is told.
+#pragma once
+
+#include "core/format.h"
+#include "core/layout.h"
+
+namespace typedcopy {
+
+// How one side stores its values. torch's lazy views hold the negative or the conjugate.
+struct Element {
+  const Scalar* scalar;
+  bool negated = false;
+  bool conjugated = false;
+
+  int width() const { return scalar->width; }
+  bool operator==(const Element&) const = default;
+};
+
+struct Conversion {
+  Element dst;
+  Element src;
+  bool saturate = false;  // the installed torch's answer to dst's Overflow::AskTorch
+};
+
+struct Transfer {
+  char* dst;
+  const char* src;
+  Layout layout;
+  Conversion conversion;
+};
+
+}  // namespace typedcopy

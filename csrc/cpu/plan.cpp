@@ -1,0 +1,177 @@
+#include "cpu/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace typedcopy::cpu {
+namespace {
+
+constexpr int64_t kMinCastRun = 64;       // elements: the largest batch of any cast kernel
+constexpr int64_t kMinStreamedRun = 256;  // bytes
+
+// Appends stages, tracking where the tile's elements stand after each.
+class Pipeline {
+ public:
+  Pipeline(const Machine& machine, const Conversion& conversion, Plan& plan)
+      : machine_(machine),
+        conversion_(conversion),
+        plan_(plan),
+        rows_(plan.tiling.rows().tile),
+        cols_(plan.tiling.cols().tile + plan.overhang),
+        dst_{plan.tiling.rows().dst, plan.tiling.cols().dst},
+        at_{plan.tiling.rows().src, plan.tiling.cols().src},
+        width_(conversion.src.width()) {}
+
+  void build(bool converts) {
+    const int dst_width = conversion_.dst.width();
+    bool writes_dst = false;
+    if (converts && casts_first()) {
+      add_conversion(/*flipped=*/true);
+    } else if (converts) {
+      if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
+      add_conversion(/*flipped=*/false);
+      writes_dst = runs_along_rows(dst_, dst_width);
+    }
+
+    if (plan_.streams) {
+      if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
+      add(Step::Stream, moves().stream, dst_);
+    } else if (!writes_dst) {
+      if (is_indexed(at_) && dst_.col != width_) add_move(buffer(width_));
+      add_move(dst_);
+    }
+  }
+
+ private:
+  static bool is_indexed(Strides side) { return side.col == kIndexed; }
+
+  bool runs_along_rows(Strides side, int width) const {
+    return side.col == width && (rows_ == 1 || cols_ >= kMinCastRun || side.row == cols_ * width);
+  }
+
+  // Casting ahead of a fill converts each value once; ahead of a transpose, it leaves fewer
+  // bytes to shuffle.
+  bool casts_first() const {
+    if (at_.col == 0) return rows_ == 1 || at_.row == width_;
+    const bool runs = at_.row == width_ && (rows_ >= kMinCastRun || at_.col == rows_ * width_);
+    return runs && rows_ > 1 && at_.col > width_ && conversion_.dst.width() < width_;
+  }
+
+  // Rows a power of two apart would compete for a few sets of the cache.
+  static int64_t pitch(int64_t bytes, int64_t elements) {
+    return elements >= kMinCastRun && bytes % 256 == 0 ? bytes + kCacheLine : bytes;
+  }
+
+  Strides buffer(int width) const { return {pitch(cols_ * width, cols_), width}; }
+
+  Strides flipped_buffer(int width) const {
+    return {width, at_.col == 0 ? 0 : pitch(rows_ * width, rows_)};
+  }
+
+  const MoveKernels& moves() const {
+    return machine_.moves->by_log2_width[std::countr_zero(unsigned(width_))];
+  }
+
+  void add(Step step, Kernel kernel, Strides to, bool flipped = false) {
+    plan_.stages[plan_.length++] = {kernel, step, uint8_t(width_), flipped, to};
+    at_ = to;
+  }
+
+  // Resolves src's sign bits, casts, and applies dst's.
+  void add_conversion(bool flipped) {
+    const CastTable& table = *machine_.casts;
+    const auto step = [&](Step step, Kernel kernel) {
+      add(step, kernel, flipped ? flipped_buffer(width_) : buffer(width_), flipped);
+    };
+    const auto signs = [&](const Element& side) {
+      if (side.negated) step(Step::Negate, table.signs[side.scalar->id].negate);
+      if (side.conjugated) step(Step::Conjugate, table.signs[side.scalar->id].conjugate);
+    };
+    const auto& [dst, src, saturate] = conversion_;
+    signs(src);
+    width_ = dst.width();
+    if (const Kernel cast = table.casts[dst.scalar->id * table.count + src.scalar->id]) {
+      step(Step::Cast, cast);
+    }
+    signs(dst);
+  }
+
+  // The best kernel from where the elements stand to `to`.
+  void add_move(Strides to) {
+    const MoveKernels& kernels = moves();
+    const Strides from = at_;
+    if (is_indexed(from)) return add(Step::Gather, kernels.gather, to);
+    if (is_indexed(to)) return add(Step::Scatter, kernels.scatter, to);
+    if (to.col != width_) return add(Step::Strided, kernels.strided, to);
+    if (from.col == width_) return add(Step::Rows, kernels.rows, to);
+
+    const int64_t limit = max_group(width_), group = from.col / width_;
+    const bool runs_down = from.row == width_ && rows_ > 1;
+    if (runs_down && cols_ > 1 && cols_ <= std::min(limit, rows_) && to.row == cols_ * width_) {
+      return add(Step::Interleave, kernels.interleave[cols_], to);
+    }
+    if (from.col == 0) return add(Step::Fill, kernels.fill, to);
+    if (group <= limit && (rows_ == 1 || (runs_down && rows_ <= group))) {
+      return add(Step::Deinterleave, kernels.deinterleave[group], to);
+    }
+    if (runs_down) return add(Step::Transpose, kernels.transpose, to);
+    add(Step::Strided, kernels.strided, to);
+  }
+
+  const Machine& machine_;
+  const Conversion& conversion_;
+  Plan& plan_;
+  const int64_t rows_, cols_;
+  const Strides dst_;
+  Strides at_;
+  int width_;
+};
+
+bool can_stream(const Tiling& tiling, int width) {
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const bool dense = cols.tile == cols.size && rows.dst == cols.size * width;
+  return cols.dst == width && !tiling.ordered &&
+         cols.tile * (dense ? rows.tile : 1) * width >= kMinStreamedRun;
+}
+
+}  // namespace
+
+Plan make_plan(const Machine& machine, const Layout& layout, const Conversion& conversion,
+               bool fresh) {
+  const auto& [dst, src, saturate] = conversion;
+  const CastTable& table = *machine.casts;
+  const bool converts = table.casts[dst.scalar->id * table.count + src.scalar->id] != nullptr ||
+                        dst.negated != src.negated || dst.conjugated != src.conjugated;
+  const int64_t numel = layout.numel();
+  const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
+  const bool large = numel * dst.width() + read > machine.cache_bytes;
+
+  Plan plan;
+  choose_tiling(layout, {dst.width(), src.width(), large}, plan.tiling);
+  plan.length = 0;
+  plan.saturate = saturate;
+  plan.prefetches = large;
+  plan.streams = large && !fresh && can_stream(plan.tiling, dst.width());
+  const Axis& cols = plan.tiling.cols();
+  plan.overhang = plan.streams && cols.tile < cols.size ? kCacheLine / dst.width() : 0;
+  Pipeline(machine, conversion, plan).build(converts);
+  return plan;
+}
+
+std::string describe(const Plan& plan) {
+  constexpr const char* kPatterns[] = {"contiguous", "rows",         "broadcast", "transpose",
+                                       "interleave", "deinterleave", "indexed",   "strided"};
+  constexpr const char* kSteps[] = {"cast",         "negate",  "conjugate", "rows",
+                                    "stream",       "fill",    "transpose", "interleave",
+                                    "deinterleave", "strided", "gather",    "scatter"};
+  const Tiling& tiling = plan.tiling;
+  std::string text = kPatterns[int(tiling.pattern)];
+  text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");
+  text += std::to_string(tiling.rows().tile) + "x" + std::to_string(tiling.cols().tile);
+  for (int i = 0; i < plan.length; ++i) {
+    text += (i == 0 ? ": " : " -> ") + std::string(kSteps[int(plan.stages[i].step)]);
+  }
+  return text;
+}
+
+}  // namespace typedcopy::cpu

@@ -1,0 +1,143 @@
+#include "cpu/run.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace typedcopy::cpu {
+namespace {
+
+// The position of one tile in the nest of loops.
+class Cursor {
+ public:
+  Cursor(const Tiling& tiling, int64_t index) : tiling_(tiling) {
+    at_[0] = at_[1] = 0;
+    for (int level = 0; level < tiling.depth; ++level) {
+      const int i = tiling.loops[level];
+      const int64_t count = ceil_div(tiling.axes[i].size, tiling.axes[i].tile);
+      at_[i] = 0;
+      move(i, index % count * tiling.axes[i].tile);
+      index /= count;
+    }
+  }
+
+  // After the last tile comes the first.
+  void advance() {
+    for (int level = 0; level < tiling_.depth; ++level) {
+      const int i = tiling_.loops[level];
+      const Axis& axis = tiling_.axes[i];
+      if (at_[i] + axis.tile < axis.size) return move(i, axis.tile);
+      move(i, -at_[i]);
+    }
+  }
+
+  int64_t rows() const { return std::min(tiling_.rows().tile, tiling_.rows().size - at_[1]); }
+  int64_t cols(int64_t overhang) const {
+    return std::min(tiling_.cols().tile + overhang, tiling_.cols().size - at_[0]);
+  }
+  bool continues_row() const { return at_[0] > 0; }
+
+  int64_t dst = 0;
+  int64_t src = 0;
+
+ private:
+  void move(int i, int64_t by) {
+    at_[i] += by;
+    dst += by * tiling_.axes[i].dst;
+    src += by * tiling_.axes[i].src;
+  }
+
+  const Tiling& tiling_;
+  int64_t at_[kMaxRank];
+};
+
+void list_offsets(const Layout& folded, int64_t Dim::* side, int64_t* offsets) {
+  int64_t count = 1;
+  offsets[0] = 0;
+  for (const Dim& dim : folded) {
+    for (int64_t i = count; i < count * dim.size; ++i) offsets[i] = offsets[i - count] + dim.*side;
+    count *= dim.size;
+  }
+}
+
+// A tile's source as runs along its shorter stride.
+Ahead source_of(const Tiling& tiling, const char* src, int64_t rows, int64_t cols) {
+  Dim inner{cols, 0, tiling.cols().src}, outer{rows, 0, tiling.rows().src};
+  if (rows > 1 && outer.src < inner.src) std::swap(inner, outer);
+  if (inner.src <= 0 || inner.src > kCacheLine) return {};
+  const int64_t run = inner.size * inner.src;
+  if (outer.src <= run) return {uintptr_t(src), 1, run + (outer.size - 1) * outer.src, 0};
+  return {uintptr_t(src), outer.size, run, outer.src};
+}
+
+void run_stage(const Stage& stage, Tile tile) {
+  if (stage.flipped) {
+    if (tile.src_stride.col == 0) tile.cols = 1;  // ahead of a fill, every column is the first
+    tile = flipped(tile);
+  }
+  if (stage.step <= Step::Stream && tile.dst_stride.row == tile.cols * tile.dst_stride.col &&
+      tile.src_stride.row == tile.cols * tile.src_stride.col) {
+    tile.cols *= std::exchange(tile.rows, 1);
+  }
+  stage.kernel(tile);
+}
+
+void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
+  const Tiling& tiling = plan.tiling;
+  alignas(kCacheLine) char buffers[2][kBufferBytes];
+  int64_t dst_offsets[kMaxFolded], src_offsets[kMaxFolded];
+  if (tiling.pattern == Pattern::Indexed) {
+    list_offsets(tiling.folded, &Dim::dst, dst_offsets);
+    list_offsets(tiling.folded, &Dim::src, src_offsets);
+  }
+  Extras extras{plan.saturate, dst_offsets, src_offsets, {}, false, 0};
+  const Strides dst_stride{tiling.rows().dst, tiling.cols().dst};
+  const Strides src_stride{tiling.rows().src, tiling.cols().src};
+
+  Cursor cursor(tiling, first);
+  for (int64_t index = first; index < last; ++index) {
+    char* const tile_dst = dst + cursor.dst;
+    Tile tile{nullptr, src + cursor.src, cursor.rows(), cursor.cols(plan.overhang),
+              {},      src_stride,       &extras};
+    extras.continues = cursor.continues_row();
+    extras.overhang = tile.cols - cursor.cols(0);
+    cursor.advance();
+    if (plan.prefetches) {
+      extras.ahead = source_of(tiling, src + cursor.src, cursor.rows(), cursor.cols(plan.overhang));
+    }
+
+    for (int i = 0; i < plan.length; ++i) {
+      const Stage& stage = plan.stages[i];
+      const bool is_last = i == plan.length - 1;
+      tile.dst = is_last ? tile_dst : buffers[i % 2];
+      tile.dst_stride = is_last ? dst_stride : stage.stride;
+      run_stage(stage, tile);
+      if (stage.step == Step::Transpose) extras.ahead = {};  // it has been fetched
+      tile.src = tile.dst;
+      tile.src_stride = tile.dst_stride;
+    }
+  }
+}
+
+}  // namespace
+
+void run(const Machine& machine, const Plan& plan, char* dst, const char* src, int64_t first,
+         int64_t last) {
+  if (plan.tiling.pattern == Pattern::Contiguous && plan.length == 1) {
+    // With no buffer to fit, the tiles are one run.
+    const Axis& axis = plan.tiling.cols();
+    const int64_t begin = first * axis.tile, end = std::min(last * axis.tile, axis.size);
+    const Extras extras{plan.saturate, nullptr, nullptr, {}, false, 0};
+    plan.stages[0].kernel({dst + begin * axis.dst,
+                           src + begin * axis.src,
+                           1,
+                           end - begin,
+                           {0, axis.dst},
+                           {0, axis.src},
+                           &extras});
+  } else {
+    run_tiles(plan, dst, src, first, last);
+  }
+  if (plan.streams) machine.moves->drain();
+}
+
+}  // namespace typedcopy::cpu

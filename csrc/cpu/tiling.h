@@ -1,0 +1,53 @@
+// The first half of planning: which two dimensions a tile spans, how far, and in what order the
+// tiles come. It looks at strides and element widths only.
+#pragma once
+
+#include "core/layout.h"
+
+namespace typedcopy::cpu {
+
+enum class Pattern : uint8_t {
+  Contiguous,    // one run on both sides
+  Rows,          // many runs on both sides
+  Broadcast,     // src repeats along dst's runs
+  Transpose,     // the two sides run along different dimensions
+  Interleave,    // a transpose in which dst's runs are a few elements long
+  Deinterleave,  // a transpose in which src's are
+  Indexed,       // no two dimensions make a fair tile, so several are folded into one
+  Strided,       // anything else
+};
+
+struct Axis : Dim {
+  int64_t tile;  // how many of its elements one tile spans
+};
+
+// A tile with `overhang` fits one buffer of this size, at either width.
+inline constexpr int64_t kBufferBytes = 96 << 10;
+inline constexpr int64_t kMaxFolded = 512;
+// In place of the stride of folded columns that are not evenly spaced.
+inline constexpr int64_t kIndexed = -1;
+
+struct Tiling {
+  // axes[0] is a tile's columns, along which dst runs; axes[1] is its rows.
+  Axis axes[kMaxRank];
+  int rank;
+  uint8_t loops[kMaxRank];  // the axes that hold more than one tile, innermost first
+  int depth;
+  int64_t tiles;
+  Layout folded;  // Indexed: the dimensions that axes[0] stands for
+  Pattern pattern;
+  bool ordered;  // dst repeats memory: the tiles must run one by one, so that the last write wins
+
+  const Axis& cols() const { return axes[0]; }
+  const Axis& rows() const { return axes[1]; }
+};
+
+struct TilingRequest {
+  int dst_width;
+  int src_width;
+  bool large;  // memory sets the pace, not the cache
+};
+
+void choose_tiling(const Layout& layout, const TilingRequest& request, Tiling& tiling);
+
+}  // namespace typedcopy::cpu

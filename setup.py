@@ -1,0 +1,45 @@
+"""Regenerates the table and compiles it. The rest of the package is in pyproject.toml."""
+
+import importlib.util
+import shutil
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT))
+
+from typedcopy._build.ninja import BuildError  # noqa: E402
+from typedcopy._build.project import PREBUILT, Project  # noqa: E402
+from typedcopy.codegen.document import DeclarationError  # noqa: E402
+from typedcopy.codegen.load import SHIPPED  # noqa: E402
+
+
+class BuildTable(build_ext):
+    def run(self) -> None:
+        project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT)
+        try:
+            libraries = [project.kernels()]
+            if importlib.util.find_spec("torch"):  # or else the first use builds the binding
+                libraries.append(project.binding())
+        except (BuildError, DeclarationError) as error:
+            raise CompileError(str(error)) from None
+        if not self.inplace:
+            target = Path(self.build_lib, "typedcopy", PREBUILT.name)
+            shutil.rmtree(target, ignore_errors=True)
+            target.mkdir(parents=True)
+            for library in libraries:
+                shutil.copy(library, target)
+
+    def get_outputs(self) -> list[str]:
+        return [str(path) for path in Path(self.build_lib, "typedcopy", PREBUILT.name).glob("*")]
+
+    def get_output_mapping(self) -> dict[str, str]:
+        return {}
+
+
+# The extension only marks the wheel as specific to its platform.
+setup(ext_modules=[Extension("typedcopy._prebuilt", [])], cmdclass={"build_ext": BuildTable})

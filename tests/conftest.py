@@ -1,0 +1,22 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore:Casting complex values")
+    config.addinivalue_line("filterwarnings", "ignore:.*support is experimental")
+
+
+@pytest.fixture(params=[1, 3], ids=lambda count: f"{count}-threads")
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)

@@ -1,0 +1,175 @@
+"""Any strides, through every kind of plan. test_instruction_sets.py runs this on each set."""
+
+import itertools
+import math
+import re
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from layouts import View, broadcast_views, check_copy, meta, shapes, view_of, views
+from oracle import DTYPES, OPAQUE, assert_same, expected, name, natively, ordinary
+
+import typedcopy
+
+u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
+BY_WIDTH = [u8, bf16, f32, f64, torch.complex128]
+PATTERNS = {
+    *("contiguous", "rows", "broadcast", "transpose"),
+    *("interleave", "deinterleave", "indexed", "strided"),
+}
+STAGES = {
+    *("cast", "rows", "fill", "transpose", "interleave"),
+    *("deinterleave", "strided", "gather", "scatter"),
+}
+
+pairs = st.one_of(
+    st.tuples(st.sampled_from(DTYPES), st.sampled_from(DTYPES)),
+    st.sampled_from(BY_WIDTH + OPAQUE).map(lambda dtype: (dtype, dtype)),
+)
+
+
+def parts(plan):
+    pattern, stages = re.fullmatch(r"(\w+), .*: (.*)", plan.kernel).groups()
+    return pattern, stages.split(" -> ")
+
+
+def check_dense(src, dst_dtype, src_dtype):
+    return check_copy(view_of(meta(*src.shape)), dst_dtype, view_of(src), src_dtype)
+
+
+def test_random_layouts(threads):
+    patterns, stages = set(), set()
+
+    @settings(max_examples=1200)
+    @given(st.data(), shapes(), pairs)
+    def check(data, shape, pair):
+        dst, src = data.draw(views(shape)), data.draw(broadcast_views(shape))
+        pattern, used = parts(check_copy(dst, pair[0], src, pair[1]))
+        patterns.add(pattern)
+        stages.update(used)
+
+    check()
+    assert (patterns, stages) == (PATTERNS, STAGES)
+
+
+@pytest.mark.parametrize("dtype", BY_WIDTH, ids=name)
+def test_every_edge_of_a_transposed_block(dtype):
+    sizes = [2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 515]
+    for rows, cols in itertools.product(sizes, sizes):
+        check_dense(meta(cols, rows).t(), dtype, dtype)
+
+
+@pytest.mark.parametrize(
+    "pair", [(u8, u8), (bf16, bf16), (f32, f32), (f32, u8), (u8, f32)], ids=str
+)
+@pytest.mark.parametrize("group", range(2, 17))
+def test_narrow_dimensions(group, pair):
+    for length in 15, 32, 127, 128, 129, 5000:
+        check_dense(meta(2, group, length).mT, *pair)
+        check_dense(meta(2, length, group).mT, *pair)
+        check_dense(meta(length, group)[:, : group - 1].t(), *pair)
+        check_dense(meta(length, group)[:, : group - 1], *pair)
+        check_dense(meta(length * group)[group - 1 :: group], *pair)
+        check_dense(meta(length, 1).expand(length, group), *pair)
+
+
+@pytest.mark.parametrize(
+    ("src", "pattern", "stages"),
+    [
+        (meta(300, 200), "contiguous", ["cast"]),
+        (meta(300, 200)[:, :100], "rows", ["cast"]),
+        (meta(300, 4)[:, :3], "rows", ["rows", "cast"]),
+        (meta(300, 1).expand(300, 200), "broadcast", ["cast", "fill"]),
+        (meta(300, 200).t(), "transpose", ["cast", "transpose"]),
+        (meta(3, 999).t(), "interleave", ["cast", "interleave"]),
+        (meta(999, 3).t(), "deinterleave", ["cast", "deinterleave"]),
+        (meta(999)[::2], "strided", ["deinterleave", "cast"]),
+        (meta(9999)[::50], "strided", ["strided", "cast"]),
+        (meta(999, 3, 3).mT, "indexed", ["gather", "cast"]),
+    ],
+)
+def test_the_plan_fits_the_layout(src, pattern, stages):
+    assert parts(check_dense(src, bf16, f32)) == (pattern, stages)
+
+
+@pytest.mark.parametrize("pair", [(f32, f32), (bf16, f32), (f64, u8)], ids=str)
+@pytest.mark.parametrize(
+    "src",
+    [
+        meta(4_500_001),
+        meta(2101, 2200)[:, :2149],
+        meta(2149, 2101).t(),
+        meta(2048, 2304).t(),
+        meta(9000, 515).t(),
+        meta(3, 1_500_001).t(),
+        meta(1_500_001, 3).t(),
+        meta(3001, 1).expand(3001, 3003),
+    ],
+    ids=lambda src: f"{tuple(src.shape)}{src.stride()}",
+)
+def test_streamed_copies(src, pair, threads):
+    dst = View(tuple(src.shape), meta(*src.shape).stride(), offset=3)
+    assert parts(check_copy(dst, pair[0], view_of(src), pair[1]))[1][-1] == "stream"
+
+
+def test_any_rank():
+    order = torch.randperm(17, generator=torch.Generator().manual_seed(0)).tolist()
+    check_dense(meta(*[2] * 17).permute(order), bf16, f32)
+
+    src = ordinary(6, f32).view(2, *[1] * 200, 3).transpose(0, -1)
+    with natively():
+        dst = typedcopy.copy_(torch.empty(src.shape, dtype=f64), src)
+    assert_same(dst.view(3, 2), ordinary(6, f32).view(2, 3).t().double())
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0, 2), (0, 0)])
+def test_empty(shape):
+    dst = torch.empty(shape, dtype=bf16)
+    with natively():
+        assert typedcopy.copy_(dst, torch.empty(shape)) is dst
+    assert dst._version == 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_memory_need_not_be_aligned(dtype):
+    def misaligned(tensor):
+        raw = bytearray(b"\0" + bytes(tensor.view(u8).tolist()))
+        return torch.frombuffer(raw, dtype=dtype, offset=1).view(20, 20), raw
+
+    values = ordinary(400, dtype)
+    for arrange in (lambda x: x), torch.t:
+        dst, raw = misaligned(ordinary(400, dtype, seed=1))
+        with natively(2):
+            typedcopy.copy_(dst, arrange(misaligned(values)[0]))
+            wide = typedcopy.copy_(torch.empty(20, 20, dtype=torch.complex128), dst)
+        want = arrange(values.view(20, 20))
+        assert_same(torch.frombuffer(raw[1:], dtype=dtype).view(20, 20), want)
+        assert_same(wide, expected(want, torch.complex128))
+
+
+@pytest.mark.parametrize("dtype", [u8, f32], ids=name)
+def test_strides_past_2_to_the_31(dtype, tmp_path):
+    stride = 2**31 + 5
+    # A sparse file, so that only the pages in use take memory.
+    huge = torch.from_file(str(tmp_path / "huge"), shared=True, size=stride + 100, dtype=dtype)
+    far, values = huge.as_strided((2, 100), (stride, 1)), ordinary(200, dtype).view(2, 100)
+    with natively(2):
+        typedcopy.copy_(far, values)
+        back = typedcopy.copy_(torch.empty(100, 2, dtype=f64), far.t())
+    assert_same(huge[stride:], values[1])
+    assert_same(back, values.t().double())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transposed", [False, True])
+def test_more_than_2_to_the_31_elements(transposed):
+    rows, cols = 46_349, 46_351
+    assert rows * cols > 2**31
+    src = torch.arange(251, dtype=u8).repeat(math.ceil(rows * cols / 251))[: rows * cols]
+    src = src.view(cols, rows).t() if transposed else src.view(rows, cols)
+    with natively():
+        dst = typedcopy.to(src, torch.int16, memory_format=torch.contiguous_format)
+    for start in range(0, rows, 1024):
+        assert torch.equal(dst[start : start + 1024], src[start : start + 1024].to(torch.int16))
