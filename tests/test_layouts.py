@@ -32,7 +32,7 @@ pairs = st.one_of(
 
 def parts(plan):
     pattern, stages = re.fullmatch(r"(\w+), .*: (.*)", plan.kernel).groups()
-    return pattern, stages.split(" -> ")
+    return pattern, re.split(" -> | and ", stages)
 
 
 def check_dense(src, dst_dtype, src_dtype):
@@ -109,8 +109,9 @@ def test_the_plan_fits_the_layout(src, pattern, stages):
     ],
     ids=lambda src: f"{tuple(src.shape)}{src.stride()}",
 )
-def test_streamed_copies(src, pair, threads):
-    dst = View(tuple(src.shape), meta(*src.shape).stride(), offset=3)
+@pytest.mark.parametrize(("offset", "threads"), [(0, 1), (3, 3)], indirect=["threads"])
+def test_streamed_copies(src, pair, offset, threads):
+    dst = View(tuple(src.shape), meta(*src.shape).stride(), offset)
     assert parts(check_copy(dst, pair[0], view_of(src), pair[1]))[1][-1] == "stream"
 
 

@@ -27,7 +27,7 @@ bool prepare_if_fresh(const Tensor& dst, char* data) {
 
 void run_on_host(const Transfer& transfer, bool fresh) {
   const auto& [dst, src, layout, conversion] = transfer;
-  const cpu::Plan plan = cpu::make_plan(machine(), layout, conversion, fresh);
+  const cpu::Plan plan = cpu::make_plan(machine(), transfer, fresh);
   const auto run = [&](int64_t first, int64_t last) {
     cpu::run(machine(), plan, transfer.dst, transfer.src, first, last);
   };
@@ -54,7 +54,7 @@ void copy_cpu(View dst, View src) {
 
 std::string describe_on_host(const Transfer& transfer) {
   const auto plan = [](const Transfer& t) {
-    return cpu::describe(cpu::make_plan(machine(), t.layout, t.conversion));
+    return cpu::describe(cpu::make_plan(machine(), t));
   };
   const Overlap shared = overlap(transfer);
   if (shared == Overlap::None) return plan(transfer);

@@ -91,6 +91,9 @@ concept IsNarrow = IsFloat<F> && F::bits < 32;
 template <class F>
 concept IsComplex = F::kind == Kind::Complex;
 
+template <class F>
+concept IsSigned = F::has_sign_bit || (IsInteger<F> && F::is_signed);
+
 // Whether converting leaves the bits as they are. A bool does not even to itself: any byte
 // other than 0 becomes 1.
 template <class To, class From>

@@ -36,6 +36,7 @@ struct Tile {
 // What only some kernels read.
 struct Extras {
   bool saturate;               // casts: see Conversion
+  bool streams;  // casts: bypass the cache wherever dst is aligned
   const int64_t* dst_offsets;  // scatter: where each column is, in place of a stride
   const int64_t* src_offsets;  // gather: likewise
   Ahead ahead;
@@ -53,7 +54,10 @@ struct Extras {
 
 using Kernel = void (*)(const Tile&);
 
-// Kernels that change values need adjacent columns on both sides.
+// Kernels that change values need adjacent columns on both sides, and are slow on rows shorter
+// than their batch.
+inline constexpr int kMaxBatch = 64;
+
 struct SignKernels {
   Kernel negate;
   Kernel conjugate;

@@ -37,7 +37,7 @@ Machine detect_machine(std::string_view cap) {
   const int64_t cache = usable_cache_bytes();
 #ifdef __x86_64__
   // Every processor with AVX2 has F16C.
-  if (cap != "baseline" && __builtin_cpu_supports("avx2")) {
+  if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (cap != "avx2" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
       return {"avx512", &avx512::kCastTable, &avx512::kMoveTable, cache};

@@ -6,7 +6,6 @@
 namespace typedcopy::cpu {
 namespace {
 
-constexpr int64_t kMinCastRun = 64;       // elements: the largest batch of any cast kernel
 constexpr int64_t kMinStreamedRun = 256;  // bytes
 
 // Appends stages, tracking where the tile's elements stand after each.
@@ -22,21 +21,22 @@ class Pipeline {
         at_{plan.tiling.rows().src, plan.tiling.cols().src},
         width_(conversion.src.width()) {}
 
-  void build(bool converts) {
-    const int dst_width = conversion_.dst.width();
-    bool writes_dst = false;
+  void build(bool converts, bool aligned) {
+    bool done = false;
     if (converts && casts_first()) {
       add_conversion(/*flipped=*/true);
     } else if (converts) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
       add_conversion(/*flipped=*/false);
-      writes_dst = runs_along_rows(dst_, dst_width);
+      // The last conversion can write dst itself, unless its one row is to be repeated.
+      done = runs_along_rows(dst_, width_) && !repeats_rows() && (aligned || !plan_.streams);
     }
+    if (done) return;
 
     if (plan_.streams) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
       add(Step::Stream, moves().stream, dst_);
-    } else if (!writes_dst) {
+    } else {
       if (is_indexed(at_) && dst_.col != width_) add_move(buffer(width_));
       add_move(dst_);
     }
@@ -46,23 +46,28 @@ class Pipeline {
   static bool is_indexed(Strides side) { return side.col == kIndexed; }
 
   bool runs_along_rows(Strides side, int width) const {
-    return side.col == width && (rows_ == 1 || cols_ >= kMinCastRun || side.row == cols_ * width);
+    return side.col == width && (rows_ == 1 || cols_ >= kMaxBatch || side.row == cols_ * width);
   }
 
   // Casting ahead of a fill converts each value once; ahead of a transpose, it leaves fewer
   // bytes to shuffle.
   bool casts_first() const {
     if (at_.col == 0) return rows_ == 1 || at_.row == width_;
-    const bool runs = at_.row == width_ && (rows_ >= kMinCastRun || at_.col == rows_ * width_);
+    const bool runs = at_.row == width_ && (rows_ >= kMaxBatch || at_.col == rows_ * width_);
     return runs && rows_ > 1 && at_.col > width_ && conversion_.dst.width() < width_;
   }
 
   // Rows a power of two apart would compete for a few sets of the cache.
   static int64_t pitch(int64_t bytes, int64_t elements) {
-    return elements >= kMinCastRun && bytes % 256 == 0 ? bytes + kCacheLine : bytes;
+    return elements >= kMaxBatch && bytes % 256 == 0 ? bytes + kCacheLine : bytes;
   }
 
-  Strides buffer(int width) const { return {pitch(cols_ * width, cols_), width}; }
+  // What src repeats is held once: see Stage.
+  bool repeats_rows() const { return at_.row == 0 && rows_ > 1 && cols_ >= kMaxBatch; }
+
+  Strides buffer(int width) const {
+    return {repeats_rows() ? 0 : pitch(cols_ * width, cols_), width};
+  }
 
   Strides flipped_buffer(int width) const {
     return {width, at_.col == 0 ? 0 : pitch(rows_ * width, rows_)};
@@ -73,7 +78,7 @@ class Pipeline {
   }
 
   void add(Step step, Kernel kernel, Strides to, bool flipped = false) {
-    plan_.stages[plan_.length++] = {kernel, step, uint8_t(width_), flipped, to};
+    plan_.stages[plan_.length++] = {kernel, step, flipped, to};
     at_ = to;
   }
 
@@ -134,27 +139,38 @@ bool can_stream(const Tiling& tiling, int width) {
          cols.tile * (dense ? rows.tile : 1) * width >= kMinStreamedRun;
 }
 
+// Whether every row of every tile starts a cache line. One run can be made to.
+bool starts_on_lines(const Tiling& tiling, const char* dst) {
+  if (tiling.pattern == Pattern::Contiguous) return true;
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const bool dense = cols.tile == cols.size && rows.dst == cols.size * cols.dst;
+  uintptr_t offsets = uintptr_t(dst) | (cols.tile < cols.size ? cols.tile * cols.dst : 0);
+  if (rows.size > 1) offsets |= dense && cols.size < kMaxBatch ? rows.tile * rows.dst : rows.dst;
+  for (int i = 2; i < tiling.rank; ++i) offsets |= tiling.axes[i].dst;
+  return offsets % kCacheLine == 0;
+}
+
 }  // namespace
 
-Plan make_plan(const Machine& machine, const Layout& layout, const Conversion& conversion,
-               bool fresh) {
-  const auto& [dst, src, saturate] = conversion;
+Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
+  const Layout& layout = transfer.layout;
+  const auto& [dst, src, saturate] = transfer.conversion;
   const CastTable& table = *machine.casts;
   const bool converts = table.casts[dst.scalar->id * table.count + src.scalar->id] != nullptr ||
                         dst.negated != src.negated || dst.conjugated != src.conjugated;
   const int64_t numel = layout.numel();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
-  const bool large = numel * dst.width() + read > machine.cache_bytes;
 
   Plan plan;
-  choose_tiling(layout, {dst.width(), src.width(), large}, plan.tiling);
   plan.length = 0;
   plan.saturate = saturate;
-  plan.prefetches = large;
-  plan.streams = large && !fresh && can_stream(plan.tiling, dst.width());
+  plan.large = numel * dst.width() + read > machine.cache_bytes;
+  choose_tiling(layout, {dst.width(), src.width(), plan.large}, plan.tiling);
+  plan.streams = plan.large && !fresh && can_stream(plan.tiling, dst.width());
+  const bool aligned = !plan.streams || starts_on_lines(plan.tiling, transfer.dst);
   const Axis& cols = plan.tiling.cols();
-  plan.overhang = plan.streams && cols.tile < cols.size ? kCacheLine / dst.width() : 0;
-  Pipeline(machine, conversion, plan).build(converts);
+  plan.overhang = !aligned && cols.tile < cols.size ? kCacheLine / dst.width() : 0;
+  Pipeline(machine, transfer.conversion, plan).build(converts, aligned);
   return plan;
 }
 
@@ -171,7 +187,7 @@ std::string describe(const Plan& plan) {
   for (int i = 0; i < plan.length; ++i) {
     text += (i == 0 ? ": " : " -> ") + std::string(kSteps[int(plan.stages[i].step)]);
   }
-  return text;
+  return plan.streams && plan.stages[plan.length - 1].step != Step::Stream ? text + " and stream" : text;
 }
 
 }  // namespace typedcopy::cpu

@@ -31,9 +31,8 @@ enum class Step : uint8_t {
 struct Stage {
   Kernel kernel;
   Step step;
-  uint8_t width;   // of the elements that it writes
   bool flipped;    // it runs down the columns, ahead of the stage that transposes or fills
-  Strides stride;  // of the buffer that it writes
+  Strides stride;  // of the buffer that it writes; 0 where src repeats, and one is enough
 };
 
 struct Plan {
@@ -41,15 +40,14 @@ struct Plan {
   Stage stages[8];
   int length;
   int64_t overhang;  // columns that a tile shares with the next: see Extras
+  bool large;  // it does not fit the cache
   bool streams;
-  bool prefetches;
   bool saturate;
 };
 
 // `fresh` says that dst has not been touched yet. The system clears each new page on first use,
 // which leaves it in cache, so streaming to it would only add work.
-Plan make_plan(const Machine& machine, const Layout& layout, const Conversion& conversion,
-               bool fresh = false);
+Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh = false);
 
 // Such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
 std::string describe(const Plan& plan);

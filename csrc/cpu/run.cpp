@@ -70,10 +70,8 @@ Ahead source_of(const Tiling& tiling, const char* src, int64_t rows, int64_t col
 }
 
 void run_stage(const Stage& stage, Tile tile) {
-  if (stage.flipped) {
-    if (tile.src_stride.col == 0) tile.cols = 1;  // ahead of a fill, every column is the first
-    tile = flipped(tile);
-  }
+  if (stage.flipped) tile = flipped(tile);
+  if (tile.dst_stride.row == 0) tile.rows = 1;
   if (stage.step <= Step::Stream && tile.dst_stride.row == tile.cols * tile.dst_stride.col &&
       tile.src_stride.row == tile.cols * tile.src_stride.col) {
     tile.cols *= std::exchange(tile.rows, 1);
@@ -89,7 +87,7 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
     list_offsets(tiling.folded, &Dim::dst, dst_offsets);
     list_offsets(tiling.folded, &Dim::src, src_offsets);
   }
-  Extras extras{plan.saturate, dst_offsets, src_offsets, {}, false, 0};
+  Extras extras{plan.saturate, false, dst_offsets, src_offsets, {}, false, 0};
   const Strides dst_stride{tiling.rows().dst, tiling.cols().dst};
   const Strides src_stride{tiling.rows().src, tiling.cols().src};
 
@@ -98,10 +96,10 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
     char* const tile_dst = dst + cursor.dst;
     Tile tile{nullptr, src + cursor.src, cursor.rows(), cursor.cols(plan.overhang),
               {},      src_stride,       &extras};
-    extras.continues = cursor.continues_row();
+    extras.continues = plan.overhang > 0 && cursor.continues_row();
     extras.overhang = tile.cols - cursor.cols(0);
     cursor.advance();
-    if (plan.prefetches) {
+    if (plan.large) {
       extras.ahead = source_of(tiling, src + cursor.src, cursor.rows(), cursor.cols(plan.overhang));
     }
 
@@ -110,6 +108,7 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
       const bool is_last = i == plan.length - 1;
       tile.dst = is_last ? tile_dst : buffers[i % 2];
       tile.dst_stride = is_last ? dst_stride : stage.stride;
+      extras.streams = is_last && plan.streams;
       run_stage(stage, tile);
       if (stage.step == Step::Transpose) extras.ahead = {};  // it has been fetched
       tile.src = tile.dst;
@@ -118,25 +117,40 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
   }
 }
 
+// With no buffer to fit, the tiles of a contiguous copy are one run.
+void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
+  const Axis& axis = plan.tiling.cols();
+  const Extras extras{plan.saturate, plan.streams, nullptr, nullptr, {}, false, 0};
+  const auto run_rows = [&](int64_t at, int64_t rows, int64_t cols, int64_t pitch) {
+    plan.stages[0].kernel({dst + at * axis.dst, src + at * axis.src, rows, cols,
+                           {pitch * axis.dst, axis.dst}, {pitch * axis.src, axis.src}, &extras});
+  };
+  int64_t at = first * axis.tile;
+  const int64_t end = std::min(last * axis.tile, axis.size);
+  if (plan.large) {
+    // One core cannot keep memory busy from one place, since the prefetcher runs only so far
+    // ahead of each stream. So it works on several in turn, an odd number of pieces apart to keep
+    // them in different cache sets.
+    constexpr int64_t kStreams = 8;
+    const int64_t piece = std::max<int64_t>(kMaxBatch, 256 / axis.dst);
+    const int64_t head = -uintptr_t(dst + at * axis.dst) % kCacheLine / axis.dst;
+    const int64_t pieces = (end - at - head) / (kStreams * piece);
+    if (pieces > 0) {
+      const int64_t pitch = ((pieces - 1) | 1) * piece;
+      if (head > 0) run_rows(at, 1, head, 0);
+      for (int64_t i = 0; i < pitch; i += piece) run_rows(at + head + i, kStreams, piece, pitch);
+      at += head + kStreams * pitch;
+    }
+  }
+  if (at < end) run_rows(at, 1, end - at, 0);
+}
+
 }  // namespace
 
 void run(const Machine& machine, const Plan& plan, char* dst, const char* src, int64_t first,
          int64_t last) {
-  if (plan.tiling.pattern == Pattern::Contiguous && plan.length == 1) {
-    // With no buffer to fit, the tiles are one run.
-    const Axis& axis = plan.tiling.cols();
-    const int64_t begin = first * axis.tile, end = std::min(last * axis.tile, axis.size);
-    const Extras extras{plan.saturate, nullptr, nullptr, {}, false, 0};
-    plan.stages[0].kernel({dst + begin * axis.dst,
-                           src + begin * axis.src,
-                           1,
-                           end - begin,
-                           {0, axis.dst},
-                           {0, axis.src},
-                           &extras});
-  } else {
-    run_tiles(plan, dst, src, first, last);
-  }
+  const bool is_one_run = plan.tiling.pattern == Pattern::Contiguous && plan.length == 1;
+  (is_one_run ? run_contiguous : run_tiles)(plan, dst, src, first, last);
   if (plan.streams) machine.moves->drain();
 }
 

@@ -101,6 +101,8 @@ void size_tile(Tiling& tiling, const TilingRequest& request) {
     fit(tiling, std::max(elements, cols.size), cols.size);
   } else if (!crossed && cols.src > request.src_width && cols.size >= kMinTileElements) {
     fit(tiling, elements, elements, 1);  // a slice with a step is deinterleaved row by row
+  } else if (rows.src == 0 && cols.size >= kMaxBatch && cols.src == request.src_width) {
+    fit(tiling, 64 * elements, elements, 64);  // the buffers hold one row for all
   } else if (!crossed) {
     // If src continues along an outer axis, come back to it while its lines are still near.
     bool revisits = false;

@@ -14,8 +14,8 @@ CSRC = Path(csrc.__file__).parent
 # No -march=native, and nothing that lets the compiler change a result.
 _FLAGS = ("-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall", "-Wextra")
 _X86_SETS = {
-    "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"),
-    "avx2": ("-mavx2", "-mf16c"),
+    "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c", "-mfma"),
+    "avx2": ("-mavx2", "-mf16c", "-mfma"),
 }
 
 

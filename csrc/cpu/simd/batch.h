@@ -22,6 +22,11 @@ TYPEDCOPY_INLINE void store_batch(char* to, const Batch<Count>& x) {
   TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i) store(to + i * kVectorBytes, x.part[i]);
 }
 
+template <int Count>
+TYPEDCOPY_INLINE void stream_batch(char* to, const Batch<Count>& x) {
+  TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i) store_streaming(to + i * kVectorBytes, x.part[i]);
+}
+
 // Applies f to each register, seen as lanes of T.
 template <class T, int Count, class F>
 TYPEDCOPY_INLINE Batch<Count> map(const Batch<Count>& x, F f) {
@@ -105,10 +110,30 @@ TYPEDCOPY_INLINE auto resize(const Batch<Count>& x) {
   }
 }
 
-// Lanes of half the width, for values that are known to fit.
+template <int To, int From, int Count>
+TYPEDCOPY_INLINE auto pack_in_slots(const Batch<Count>& x) {
+  if constexpr (To == From) {
+    return x;
+  } else {
+    return pack_in_slots<To, From / 2>(
+        merge(x, [](Register a, Register b) { return pack_slots<From>(a, b); }));
+  }
+}
+
+// `resize`, for values that are known to fit.
+template <int To, int From, int Count>
+TYPEDCOPY_INLINE auto pack(const Batch<Count>& x) {
+  return collect<From / To>(pack_in_slots<To, From>(x));
+}
+
+// Bytes that are zero exactly where the elements of `Width` bytes were. They need collecting.
 template <int Width, int Count>
-TYPEDCOPY_INLINE Batch<Count / 2> pack(const Batch<Count>& x) {
-  return collect<2>(merge(x, [](Register a, Register b) { return pack_slots<Width>(a, b); }));
+TYPEDCOPY_INLINE auto squeeze(const Batch<Count>& x) {
+  if constexpr (Width == 1) {
+    return x;
+  } else {
+    return squeeze<Width / 2>(merge(x, [](Register a, Register b) { return squeeze_slots(a, b); }));
+  }
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

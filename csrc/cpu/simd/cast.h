@@ -11,22 +11,24 @@ extern const CastTable kCastTable;
 template <class F>
 inline constexpr int kLaneBytes = IsComplex<F> ? F::bytes / 2 : F::bytes;
 
-// Enough elements to fill a register at the narrowest step (floats pass through 32 bits), and to
-// cover a cache line of the wider side.
+// Enough elements to fill a register at the narrowest step (floats pass through 32 bits), and two
+// cache lines on the wider side, up to kMaxBatch.
 template <class To, class From>
 inline constexpr int kBatchElements = [] {
-  const int narrowest = min(4, min(kLaneBytes<To>, kLaneBytes<From>));
-  const int widest = To::bytes > From::bytes ? To::bytes : From::bytes;
-  return kVectorBytes / narrowest * widest < kCacheLine ? kCacheLine / widest
-                                                        : kVectorBytes / narrowest;
+  const int fills_register = kVectorBytes / min(4, min(kLaneBytes<To>, kLaneBytes<From>));
+  const int fills_lines = 2 * kCacheLine / (To::bytes > From::bytes ? To::bytes : From::bytes);
+  const int wanted = kHasAvx2 ? min(fills_lines, kMaxBatch) : fills_lines / 4;
+  return fills_register > wanted ? fills_register : wanted;
 }();
 
 // Rows shorter than a batch go through the same kernel, padded.
 [[gnu::noinline]] inline void run_padded(Kernel kernel, const Tile& tile, int elements,
                                          int dst_width, int src_width) {
-  alignas(kCacheLine) char dst[16 * kCacheLine], src[16 * kCacheLine];
+  alignas(kCacheLine) char dst[16 * kMaxBatch], src[16 * kMaxBatch];
   __builtin_memset(src, 0, elements * src_width);
-  const Tile padded{dst, src, 1, elements, {}, {}, tile.extras};
+  Extras extras{};
+  extras.saturate = tile.extras->saturate;
+  const Tile padded{dst, src, 1, elements, {}, {}, &extras};
   for (int64_t r = 0; r < tile.rows; ++r) {
     __builtin_memcpy(src, tile.src + r * tile.src_stride.row, tile.cols * src_width);
     kernel(padded);
@@ -43,13 +45,24 @@ template <class To, class From, class Op>
 
   const Tile t = tile;  // a store through char* could change anything that is not a local
   const bool saturate = t.extras->saturate;
+  // One test says both whether to stream and whether the address allows it.
+  const uintptr_t unstreamed = t.extras->streams ? kVectorBytes - 1 : ~uintptr_t{0};
+  const int64_t last = t.cols - kElements;
   for (int64_t r = 0; r < t.rows; ++r) {
     char* const dst = t.dst + r * t.dst_stride.row;
     const char* const src = t.src + r * t.src_stride.row;
-    for (int64_t c = 0; c < t.cols; c += kElements) {
-      const int64_t at = min(c, t.cols - kElements);
+    for (int64_t at = 0;;) {
       const auto x = load_batch<kRegisters>(src + at * From::bytes);
-      store_batch(dst + at * To::bytes, Op::template of<To, From>(x, saturate));
+      const auto y = Op::template of<To, From>(x, saturate);
+      char* const to = dst + at * To::bytes;
+      if (uintptr_t(to) & unstreamed) [[likely]] {
+        store_batch(to, y);
+      } else {
+        stream_batch(to, y);
+      }
+      if ((at += kElements) <= last) [[likely]] continue;
+      if (at == t.cols) break;
+      at = last;
     }
   }
 }

@@ -1,57 +1,10 @@
 // Any format to any other, a batch at a time. Each rule peels one layer off a pair.
 #pragma once
 
-#include "core/narrow_float.h"
-#include "cpu/simd/float8.h"
 #include "cpu/simd/integers.h"
+#include "cpu/simd/narrow_floats.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
-
-template <IsNarrow From, int Count>
-TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
-  const auto from_bfloat16 = [](const auto& spread_out) {
-    return zip<2>(spread_out, [](Register) { return Register{}; }, [](Register v) { return v; });
-  };
-  if constexpr (std::is_same_v<From, format::BFloat16>) {
-    return from_bfloat16(spread<2>(x));
-  } else if constexpr (WidensByTable<format::BFloat16, From>) {
-    return from_bfloat16(widen_float8<format::BFloat16, From>(spread<4>(x)));
-  } else if constexpr (kHasAvx2 && std::is_same_v<From, format::Half>) {
-    return split(
-        x, [](Register v) { return halves_to_floats<0>(v); },
-        [](Register v) { return halves_to_floats<1>(v); });
-  } else {
-    return map<uint32_t>(resize<4, From::bytes>(x),
-                         [](Vector<uint32_t> v) { return decode<From>(v); });
-  }
-}
-
-template <IsNarrow To, int Count>
-TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, bool saturate) {
-  if constexpr (NarrowsFromBFloat16<To>) {
-    return narrow_bfloat16<To>(round_to_odd(x), saturate);
-  } else if constexpr (kHasAvx2 && std::is_same_v<To, format::Half>) {
-    return merge(x, [](Register a, Register b) { return floats_to_halves(a, b); });
-  } else {
-    const auto codes =
-        pack<4>(map<uint32_t>(x, [=](Vector<uint32_t> v) { return encode<To>(v, saturate); }));
-    if constexpr (To::bytes == 2) {
-      return codes;
-    } else {
-      return pack<2>(codes);
-    }
-  }
-}
-
-// Bytes that are zero exactly where the elements of `Width` bytes were. They need collecting.
-template <int Width, int Count>
-TYPEDCOPY_INLINE auto squeeze(const Batch<Count>& x) {
-  if constexpr (Width == 1) {
-    return x;
-  } else {
-    return squeeze<Width / 2>(merge(x, [](Register a, Register b) { return squeeze_slots(a, b); }));
-  }
-}
 
 // Clears the bits that do not decide whether a value is zero.
 template <class F, int Count>
@@ -96,7 +49,7 @@ TYPEDCOPY_INLINE auto bool_to_float(const Batch<Count>& x) {
 
 template <class To, class From, int Count>
 TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool saturate) {
-  using format::BFloat16, format::Float32;
+  using format::Float32;
   if constexpr (IsBitwise<To, From>) {
     return x;
   } else if constexpr (IsBool<To>) {
@@ -113,15 +66,16 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
     return resize<To::bytes, 1>(to_bool<From>(x));
   } else if constexpr (IsInteger<To> && IsInteger<From>) {
     return resize<To::bytes, From::bytes, From::is_signed>(x);
+  } else if constexpr (Translates<To, From>) {
+    return map<uint8_t>(x, [=](Bytes v) { return translate<To, From>(v, saturate); });
   } else if constexpr (WidensByTable<To, From>) {
     return widen_float8<To, From>(spread<2>(x));
-  } else if constexpr (NarrowsFromBFloat16<To> &&
-                       (std::is_same_v<From, BFloat16> || WidensByTable<BFloat16, From>)) {
-    return narrow_bfloat16<To>(convert<BFloat16, From>(x, saturate), saturate);
+  } else if constexpr (IsNarrow<To>) {
+    return float32_to_narrow<To, From>(convert<Float32, From>(x, saturate), saturate);
+  } else if constexpr (IsNarrow<From> && IsInteger<To>) {
+    return float_to_integer<To, Float32, From>(narrow_to_float32<From>(x));
   } else if constexpr (IsNarrow<From>) {
     return convert<To, Float32>(narrow_to_float32<From>(x), saturate);
-  } else if constexpr (IsNarrow<To>) {
-    return float32_to_narrow<To>(convert<Float32, From>(x, saturate), saturate);
   } else if constexpr (IsInteger<From>) {
     return integer_to_float<To, From>(x);
   } else if constexpr (IsInteger<To>) {

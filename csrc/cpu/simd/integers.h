@@ -88,19 +88,6 @@ TYPEDCOPY_INLINE Vector<uint64_t> truncate_saturating(Vector<uint64_t> bits) {
   return magnitude >= 0x1p63 ? INT64_MAX + (bits >> 63) : truncate_wrapping<format::Float64>(bits);
 }
 
-template <IsInteger To, IsFloat From, int Count>
-TYPEDCOPY_INLINE auto truncate_exactly(const Batch<Count>& x) {
-  using Bits = Vector<typename From::Code>;
-  if constexpr (To::bits > From::bits) {
-    return truncate_exactly<To, format::Float64>(to_doubles<float>(x));
-  } else if constexpr (IsSaturating<To>) {
-    return map<uint64_t>(x, [](Bits v) { return truncate_saturating(v); });
-  } else {
-    return resize<To::bytes, From::bytes>(
-        map<typename From::Code>(x, [](Bits v) { return truncate_wrapping<From>(v); }));
-  }
-}
-
 template <IsFloat From, int Count>
 TYPEDCOPY_INLINE auto truncate_to_int32(const Batch<Count>& x) {
   if constexpr (From::bits == 32) {
@@ -110,27 +97,50 @@ TYPEDCOPY_INLINE auto truncate_to_int32(const Batch<Count>& x) {
   }
 }
 
+template <int Count>
+TYPEDCOPY_INLINE bool any_unrepresentable(const Batch<Count>& int32s) {
+  auto least = as<int32_t>(int32s.part[0]);
+  TYPEDCOPY_UNROLL for (int i = 1; i < Count; ++i) least = min(least, as<int32_t>(int32s.part[i]));
+  return any_bit(Register(least == kUnrepresentable));
+}
+
 template <IsInteger To, IsFloat From, int Count>
-TYPEDCOPY_INLINE auto float_to_integer(const Batch<Count>& x) {
-  if constexpr (IsSaturating<To> && To::bits == 32 && From::bits == 32) {
-    return map<float>(x, [](Vector<float> v) {
-      return (as<int32_t>(truncate_floats(Register(v))) ^ (v >= 0x1p31f)) & (v == v);
-    });
-  } else if constexpr (IsSaturating<To> && To::bits == 32) {
+TYPEDCOPY_INLINE auto truncate_exactly(const Batch<Count>& x) {
+  using Bits = Vector<typename From::Code>;
+  if constexpr (To::bits > From::bits) {
+    return truncate_exactly<To, format::Float64>(to_doubles<float>(x));
+  } else if constexpr (!IsSaturating<To>) {
+    return resize<To::bytes, From::bytes>(
+        map<typename From::Code>(x, [](Bits v) { return truncate_wrapping<From>(v); }));
+  } else if constexpr (To::bits == 64) {
+    return map<uint64_t>(x, [](Bits v) { return truncate_saturating(v); });
+  } else if constexpr (From::bits == 64) {
     return truncate_to_int32<From>(map<double>(x, [](Vector<double> v) {
       return Register(min(v, as<double>(splat<double>(INT32_MAX)))) & Register(v == v);
     }));
   } else {
-    const auto int32s = truncate_to_int32<From>(x);
-    // A float32 beyond int32 is a multiple of 256, as kUnrepresentable is.
-    if constexpr (From::bits == 64 || To::bits > 8) {
-      if (any_bit(map<int32_t>(int32s, [](Vector<int32_t> v) { return v == kUnrepresentable; })))
-          [[unlikely]] {
-        return truncate_exactly<To, From>(x);
-      }
-    }
-    return resize<To::bytes, 4, true>(int32s);
+    return map<float>(x, [](Vector<float> v) {
+      return (as<int32_t>(truncate_floats(Register(v))) ^ (v >= 0x1p31f)) & (v == v);
+    });
   }
+}
+
+// Whether every finite value fits int32.
+template <IsFloat F>
+inline constexpr bool kFitsInt32 = int(F::nonfinite >> F::mantissa_bits) - F::bias < 31;
+
+// `Origin` is the format that the values had before they were widened to From.
+template <IsInteger To, IsFloat From, IsFloat Origin = From, int Count>
+TYPEDCOPY_INLINE auto float_to_integer(const Batch<Count>& x) {
+  const auto int32s = truncate_to_int32<From>(x);
+  // kUnrepresentable has 0 in its low bits. That is right for infinity and NaN, and for a finite
+  // value beyond int32 if its significand ends above those bits.
+  constexpr bool kAlwaysRight =
+      To::bits < 32 && (kFitsInt32<Origin> || Origin::mantissa_bits + To::bits <= 31);
+  if constexpr (!kAlwaysRight) {
+    if (any_unrepresentable(int32s)) [[unlikely]] return truncate_exactly<To, From>(x);
+  }
+  return resize<To::bytes, 4, true>(int32s);
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

@@ -42,7 +42,7 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 inline constexpr int kVectorBytes = TYPEDCOPY_VECTOR_BYTES;
 // x86 shuffles are cheap within a slot of 16 bytes, and dear across slots.
 inline constexpr int kSlots = kVectorBytes / 16;
-// Byte look-ups, half conversions and per-lane shifts, which plain x86-64 lacks.
+// Byte look-ups, half conversions, fused multiply-add and per-lane shifts, which plain x86-64 lacks.
 inline constexpr bool kHasAvx2 = kSlots > 1;
 
 template <class T, int Bytes>
@@ -168,7 +168,8 @@ TYPEDCOPY_INLINE V zip_slots(V a, V b) {
   return shuffle<Word<Width>, PickZip<16 / Width, Half>>(a, b);
 }
 
-// In each slot: the lanes of a, then of b, at half their width. Each must fit that, unsigned.
+// In each slot: the lanes of a, then of b, at half their width. Each must fit that, unsigned,
+// though AVX2 saturates those that are too large.
 template <int Width>
 TYPEDCOPY_INLINE Register pack_slots(Register a, Register b) {
 #ifdef X86
@@ -197,6 +198,7 @@ TYPEDCOPY_INLINE Register unzip_slots(Register a, Register b) {
 }
 
 // In each slot: a byte for each 16 bits of a, then of b, that is zero only where they are.
+// On x86 it has their sign too.
 TYPEDCOPY_INLINE Register squeeze_slots(Register a, Register b) {
 #ifdef X86
   return X86(packs_epi16)(a, b);
@@ -224,6 +226,18 @@ TYPEDCOPY_INLINE bool any_bit(Register v) {
   return !_mm256_testz_si256(v, v);
 #else
   return v[0] | v[1];
+#endif
+}
+
+TYPEDCOPY_INLINE bool any_nan(Register a, Register b) {
+#if TYPEDCOPY_VECTOR_BYTES == 64
+  return _mm512_cmp_ps_mask(as<float>(a), as<float>(b), _CMP_UNORD_Q);
+#elif TYPEDCOPY_VECTOR_BYTES == 32
+  return _mm256_movemask_ps(_mm256_cmp_ps(as<float>(a), as<float>(b), _CMP_UNORD_Q));
+#elif defined(X86)
+  return _mm_movemask_ps(_mm_cmpunord_ps(as<float>(a), as<float>(b)));
+#else
+  return any_bit(Register((as<float>(a) != as<float>(a)) | (as<float>(b) != as<float>(b))));
 #endif
 }
 
@@ -335,19 +349,46 @@ TYPEDCOPY_INLINE Register floats_to_halves(Register a, Register b) {
   return join(X86(cvtps_ph)(as<float>(a), kNearest), X86(cvtps_ph)(as<float>(b), kNearest));
 }
 
-// For each byte, its entry in a table of 16 that every slot holds; 0 for a byte of 16 or more.
 TYPEDCOPY_INLINE Register look_up(Register table, Register index) {
-  return X86(shuffle_epi8)(table, X86(adds_epu8)(index, splat<uint8_t>(0x70)));
+  return X86(shuffle_epi8)(table, index);
 }
 
-// max(a - b, 0) on unsigned 16-bit lanes.
-TYPEDCOPY_INLINE Register excess(Register a, Register b) { return X86(subs_epu16)(a, b); }
+// On unsigned bytes.
+TYPEDCOPY_INLINE Register add_saturating(Register a, Register b) { return X86(adds_epu8)(a, b); }
+
+// On signed bytes.
+TYPEDCOPY_INLINE Register subtract_saturating(Register a, Register b) {
+  return X86(subs_epi8)(a, b);
+}
+
+// Negates the bytes of v where those of `sign` are negative. Where they are 0, v must be too.
+TYPEDCOPY_INLINE Register apply_sign(Register v, Register sign) {
+#if TYPEDCOPY_VECTOR_BYTES == 64
+  return Register(as<int8_t>(sign) < 0 ? -as<int8_t>(v) : as<int8_t>(v));
+#else
+  return _mm256_sign_epi8(v, sign);
+#endif
+}
+
+// a * b + c on floats, rounded once.
+TYPEDCOPY_INLINE Register multiply_add(Register a, Register b, Register c) {
+  return Register(X86(fmadd_ps)(as<float>(a), as<float>(b), as<float>(c)));
+}
+
+// For each 32 bits: its two signed halves, times those of `weights`, summed.
+TYPEDCOPY_INLINE Register weigh_halves(Register v, Register weights) {
+  return X86(madd_epi16)(v, weights);
+}
 #else
 template <int Half>
 Register halves_to_floats(Register v);
 Register floats_to_halves(Register a, Register b);
 Register look_up(Register table, Register index);
-Register excess(Register a, Register b);
+Register add_saturating(Register a, Register b);
+Register subtract_saturating(Register a, Register b);
+Register apply_sign(Register v, Register sign);
+Register multiply_add(Register a, Register b, Register c);
+Register weigh_halves(Register v, Register weights);
 #endif
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

@@ -1,0 +1,176 @@
+// Conversions from 8-bit types by table look-up, a whole register of bytes at a time.
+// The compiler fills the tables from core/convert.h, and says where a scheme does not fit.
+#pragma once
+
+#include "core/convert.h"
+#include "cpu/simd/batch.h"
+
+namespace typedcopy::cpu::TYPEDCOPY_ISA {
+
+using Bytes = Vector<uint8_t>;
+
+// 16 entries, repeated in every slot.
+struct ByteTable {
+  alignas(kVectorBytes) uint8_t bytes[kVectorBytes] = {};
+
+  constexpr void set(int index, uint32_t value) {
+    for (int slot = 0; slot < kSlots; ++slot) bytes[16 * slot + index] = uint8_t(value);
+  }
+
+  // The entry for the low four bits of each byte; 0 where the high bit is set.
+  TYPEDCOPY_INLINE Bytes operator[](Bytes index) const {
+    return Bytes(look_up(load(bytes), Register(index)));
+  }
+};
+
+// Any function from bytes to bytes, as a chain of tables. Table k is indexed by x - 16k, so it
+// answers for every x from 16k on, and holds the difference from the table before it. Where the
+// function repeats itself there is no difference, and no table. A source with a sign goes by its
+// magnitude, which halves the chain.
+template <class To, class From>
+struct Translation {
+  static constexpr bool folds = IsSigned<From>;
+  ByteTable tables[2][16];  // by Conversion::saturate
+  bool needed[16] = {};
+  int length = 0;
+  uint8_t odd_one[2] = {};  // the correction for 0x80, which has no positive twin
+
+  constexpr Translation() {
+    for (int saturate = 0; saturate < 2; ++saturate) {
+      const auto of = [=](int x) { return convert_one<To, From>(uint8_t(x), saturate); };
+      for (int x = 0; x < (folds ? 128 : 256); ++x) {
+        const uint8_t difference = of(x) ^ (x % 128 < 16 ? 0 : of(x - 16));
+        tables[saturate][x / 16].set(x % 16, difference);
+        needed[x / 16] |= difference != 0;
+      }
+      const uint8_t chained = IsInteger<From> ? 0 : of(0);
+      if (folds) odd_one[saturate] = of(0x80) ^ with_sign(chained);
+    }
+    for (const bool is_needed : needed) length += is_needed;
+  }
+
+  static constexpr uint8_t with_sign(uint8_t magnitude) {
+    if constexpr (IsNegatable<To>) return negative<To>(magnitude);
+    return magnitude;
+  }
+};
+
+template <class To, class From>
+inline constexpr Translation<To, From> kTranslation;
+
+// A longer chain than this loses to arithmetic in wider lanes.
+template <class To, class From>
+concept Translates = kHasAvx2 && To::bits == 8 && From::bits == 8 &&
+                     (IsFloat<To> || IsFloat<From>) && kTranslation<To, From>.length <= 10;
+
+template <class To, class From>
+  requires Translates<To, From>
+TYPEDCOPY_INLINE Bytes translate(Bytes x, bool saturate) {
+  using Signed = Vector<int8_t>;
+  constexpr const Translation<To, From>& kChain = kTranslation<To, From>;
+  const int variant = To::overflow == format::Overflow::AskTorch && saturate;
+  const Bytes magnitude = !kChain.folds     ? x
+                          : IsInteger<From> ? Bytes(Signed(x) < 0 ? -Signed(x) : Signed(x))
+                                            : x & 0x7f;
+  Bytes y{};
+  TYPEDCOPY_UNROLL for (int k = 0; k < 16; ++k) {
+    if (!kChain.needed[k]) continue;
+    const Register from = Register(k < 8 ? magnitude : magnitude ^ 0x80);
+    const Register index = k % 8 ? subtract_saturating(from, splat<int8_t>(k % 8 * 16)) : from;
+    y ^= kChain.tables[variant][k][Bytes(index)];
+  }
+  if constexpr (kChain.folds && IsInteger<To>) {
+    y = Bytes(apply_sign(Register(y), Register(x)));
+  } else if constexpr (kChain.folds && To::has_sign_bit) {
+    if constexpr (To::nan == format::Nan::NegativeZero) {
+      y |= x & 0x80 & ~Bytes(y == 0);
+    } else {
+      y |= x & 0x80;
+    }
+  }
+  if constexpr (kChain.odd_one[0] || kChain.odd_one[1]) {
+    y ^= Bytes(x == 0x80) & kChain.odd_one[variant];
+  }
+  return y;
+}
+
+// Widening a float shifts its code and adds a constant, but for a few codes at each end:
+// subnormals, infinity and NaN. Rotated to sit side by side, they index a table of corrections.
+template <class To, class From>
+struct Widening {
+  static constexpr int shift = To::mantissa_bits - From::mantissa_bits;
+  static constexpr int rebias = (To::bias - From::bias) * (1 << To::mantissa_bits);
+  static constexpr int rotation = From::nan == format::Nan::Ieee      ? From::mantissa + 1
+                                  : From::nan == format::Nan::AllOnes ? 1
+                                                                      : 0;
+  ByteTable low, high;
+  bool complete = shift >= 0 && shift <= 8;
+
+  constexpr Widening() {
+    for (uint32_t code = 0; complete && code <= From::magnitude; ++code) {
+      const uint32_t exact = convert_one<To, From>(uint8_t(code), false);
+      const uint32_t correction = (exact ^ ((code << shift) + rebias)) & 0xffff;
+      const uint32_t index = (code + rotation) & From::magnitude;
+      if (index < 16) {
+        low.set(index, correction);
+        high.set(index, correction >> 8);
+      } else {
+        complete = correction == 0;
+      }
+    }
+  }
+};
+
+template <class To, class From>
+inline constexpr Widening<To, From> kWidening;
+
+template <class To, class From>
+concept WidensByTable =
+    kHasAvx2 && IsFloat<From> && From::bits == 8 &&
+    (std::is_same_v<To, format::BFloat16> || std::is_same_v<To, format::Half>) &&
+    kWidening<To, From>.complete;
+
+// x86 has no shifts of bytes.
+template <int Count>
+TYPEDCOPY_INLINE Bytes shift_bytes_left(Bytes v) {
+  return as<uint8_t>(as<uint16_t>(v) << Count) & uint8_t(0xff << Count);
+}
+
+template <int Count>
+TYPEDCOPY_INLINE Bytes shift_bytes_right(Bytes v) {
+  return as<uint8_t>(as<uint16_t>(v) >> Count) & uint8_t(0xff >> Count);
+}
+
+// Computes the low and the high bytes of the result apart. The batch must have been spread.
+template <class To, class From, int Count>
+  requires WidensByTable<To, From>
+TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {
+  using W = Widening<To, From>;
+  const auto& tables = kWidening<To, From>;
+  // The part of the rebias below bit 8 is added ahead of the shift, so that it carries.
+  const auto magnitude = [](Bytes code) {
+    return (code & uint8_t(From::magnitude)) + uint8_t((W::rebias & 0xff) >> W::shift);
+  };
+  const auto correction = [](const ByteTable& table, Bytes code) {
+    const Bytes index = (code + uint8_t(W::rotation)) & uint8_t(From::magnitude);
+    return table[Bytes(add_saturating(Register(index), splat<uint8_t>(0x70)))];  // 0 from 16 on
+  };
+  constexpr uint32_t kNan = encode<To>(kInfinity32 | kQuiet32, false);
+  const auto nan = [](Bytes code, uint8_t bits) {
+    return From::nan == format::Nan::NegativeZero ? Bytes(code == 0x80) & bits : Bytes{};
+  };
+  const auto low = [&](Register v) {
+    const Bytes code = as<uint8_t>(v);
+    const Bytes linear = shift_bytes_left<W::shift>(code + uint8_t((W::rebias & 0xff) >> W::shift));
+    return Register((linear ^ correction(tables.low, code)) | nan(code, uint8_t(kNan)));
+  };
+  const auto high = [&](Register v) {
+    const Bytes code = as<uint8_t>(v);
+    const Bytes linear = shift_bytes_right<8 - W::shift>(magnitude(code)) + uint8_t(W::rebias >> 8);
+    return Register((linear ^ correction(tables.high, code)) | nan(code, kNan >> 8) |
+                    (code & uint8_t(From::sign)));
+  };
+  return zip<1>(x, low, high);
+}
+
+}  // namespace typedcopy::cpu::TYPEDCOPY_ISA
