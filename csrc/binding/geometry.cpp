@@ -7,6 +7,11 @@
 namespace typedcopy {
 namespace {
 
+size_t bytes_held(const c10::TensorImpl& tensor) {
+  const c10::Storage& storage = tensor.unsafe_storage();
+  return storage && storage.data() ? storage.nbytes() : 0;
+}
+
 // A tensor's sizes outlive `untyped_storage().resize_(0)`, which sharding libraries rely on.
 void check_storage(const Tensor& tensor, int width, const char* name) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
@@ -20,8 +25,7 @@ void check_storage(const Tensor& tensor, int width, const char* name) {
     TORCH_CHECK(strides[i] >= 0 || sizes[i] == 1, name, " has a negative stride");
   }
   overflow |= c10::mul_overflows(needed, uint64_t(width), &needed);
-  const c10::Storage& storage = impl.storage();
-  const size_t held = storage && storage.data() ? storage.nbytes() : 0;
+  const size_t held = bytes_held(impl);
   TORCH_CHECK(!overflow && needed <= held, name, " with sizes ", sizes, ", strides ", strides,
               " and offset ", impl.storage_offset(), " needs ", needed,
               " bytes, but its storage has ", held, "; was it freed or resized?");
@@ -47,9 +51,18 @@ void check_shapes(const Tensor& dst, const Tensor& src) {
   TORCH_CHECK(fits, "src of shape ", from, " does not broadcast to dst of shape ", to);
 }
 
+bool is_plain_run(const c10::TensorImpl& tensor, int width) {
+  uint64_t needed;
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+         !c10::mul_overflows(uint64_t(tensor.storage_offset()) + tensor.numel(), uint64_t(width), &needed) &&
+         needed <= bytes_held(tensor);
+}
+
 Transfer inspect(View dst, View src) {
-  Transfer transfer{nullptr, nullptr, {}, {element(dst, "dst"), element(src, "src")}};
+  Transfer transfer;  // braces would clear every dimension
   Conversion& conversion = transfer.conversion;
+  conversion.dst = element(dst, "dst");
+  conversion.src = element(src, "src");
   conversion.saturate = saturates(*conversion.dst.scalar);
 
   const auto sizes = dst.tensor.sizes(), dst_strides = dst.tensor.strides();

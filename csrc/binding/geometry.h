@@ -11,6 +11,9 @@ namespace typedcopy {
 // Throws unless src broadcasts to dst.
 void check_shapes(const Tensor& dst, const Tensor& src);
 
+// Whether a tensor is contiguous, holds its values as they are, and lies within its storage.
+bool is_plain_run(const c10::TensorImpl& tensor, int width);
+
 // The layout of a copy into a dst that is not empty. Throws for an expanded dst, for a tensor
 // that reaches past its storage, and for a sign bit on a type without negatives.
 // Leaves the pointers null, since asking for dst's gives copy-on-write storage its own copy.

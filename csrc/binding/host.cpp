@@ -23,6 +23,23 @@ bool prepare_if_fresh(const Tensor& dst, char* data) {
          cpu::prepare_fresh_pages(data, dst.nbytes());
 }
 
+// Most copies are one short run, and planning would take them longer than copying does.
+bool copy_short_run(View dst, View src) {
+  c10::TensorImpl &to = *dst.tensor.unsafeGetTensorImpl(), &from = *src.tensor.unsafeGetTensorImpl();
+  const Scalar &dst_scalar = kTable.scalars[dst.scalar], &src_scalar = kTable.scalars[src.scalar];
+  const int64_t count = to.numel();
+  if (count != from.numel() || count > kBytesPerThread ||
+ count * (dst_scalar.width + src_scalar.width) >= 2 * kBytesPerThread) {
+    return false;
+  }
+  if (!is_plain_run(to, dst_scalar.width) || !is_plain_run(from, src_scalar.width)) return false;
+  char* const out = static_cast<char*>(to.mutable_data());
+  const char* const in = static_cast<const char*>(from.data());
+  if (out < in + count * src_scalar.width && in < out + count * dst_scalar.width) return false;
+  cpu::run_short(machine(), out, in, count, {{&dst_scalar}, {&src_scalar}, saturates(dst_scalar)});
+  return true;
+}
+
 }  // namespace
 
 void run_on_host(const Transfer& transfer, bool fresh) {
@@ -39,6 +56,7 @@ void run_on_host(const Transfer& transfer, bool fresh) {
 }
 
 void copy_cpu(View dst, View src) {
+  if (copy_short_run(dst, src)) return;
   const Transfer transfer = prepare(dst, src);
   switch (overlap(transfer)) {
     case Overlap::Identical: return;

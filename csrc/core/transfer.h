@@ -23,8 +23,8 @@ struct Conversion {
 };
 
 struct Transfer {
-  char* dst;
-  const char* src;
+  char* dst = nullptr;
+  const char* src = nullptr;
   Layout layout;
   Conversion conversion;
 };

@@ -1,8 +1,10 @@
 // What this processor can do, asked once.
 #pragma once
 
+#include <bit>
 #include <string_view>
 
+#include "core/transfer.h"
 #include "cpu/kernels.h"
 
 namespace typedcopy::cpu {
@@ -12,6 +14,15 @@ struct Machine {
   const CastTable* casts;
   const MoveTable* moves;
   int64_t cache_bytes;  // a copy that touches more than this cannot stay in cache
+
+  // Null where the bits stay as they are.
+  Kernel cast(const Conversion& conversion) const {
+    return casts->casts[conversion.dst.scalar->id * casts->count + conversion.src.scalar->id];
+  }
+
+  const MoveKernels& moves_of(int width) const {
+    return moves->by_log2_width[std::countr_zero(unsigned(width))];
+  }
 };
 
 // The widest instruction set that the processor has, up to the one named `cap` if that is not

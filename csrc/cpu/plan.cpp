@@ -1,7 +1,6 @@
 #include "cpu/plan.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace typedcopy::cpu {
 namespace {
@@ -35,7 +34,7 @@ class Pipeline {
 
     if (plan_.streams) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
-      add(Step::Stream, moves().stream, dst_);
+      add(Step::Stream, machine_.moves_of(width_).stream, dst_);
     } else {
       if (is_indexed(at_) && dst_.col != width_) add_move(buffer(width_));
       add_move(dst_);
@@ -73,10 +72,6 @@ class Pipeline {
     return {width, at_.col == 0 ? 0 : pitch(rows_ * width, rows_)};
   }
 
-  const MoveKernels& moves() const {
-    return machine_.moves->by_log2_width[std::countr_zero(unsigned(width_))];
-  }
-
   void add(Step step, Kernel kernel, Strides to, bool flipped = false) {
     plan_.stages[plan_.length++] = {kernel, step, flipped, to};
     at_ = to;
@@ -95,15 +90,13 @@ class Pipeline {
     const auto& [dst, src, saturate] = conversion_;
     signs(src);
     width_ = dst.width();
-    if (const Kernel cast = table.casts[dst.scalar->id * table.count + src.scalar->id]) {
-      step(Step::Cast, cast);
-    }
+    if (const Kernel cast = machine_.cast(conversion_)) step(Step::Cast, cast);
     signs(dst);
   }
 
   // The best kernel from where the elements stand to `to`.
   void add_move(Strides to) {
-    const MoveKernels& kernels = moves();
+    const MoveKernels& kernels = machine_.moves_of(width_);
     const Strides from = at_;
     if (is_indexed(from)) return add(Step::Gather, kernels.gather, to);
     if (is_indexed(to)) return add(Step::Scatter, kernels.scatter, to);
@@ -155,9 +148,7 @@ bool starts_on_lines(const Tiling& tiling, const char* dst) {
 Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
   const Layout& layout = transfer.layout;
   const auto& [dst, src, saturate] = transfer.conversion;
-  const CastTable& table = *machine.casts;
-  const bool converts = table.casts[dst.scalar->id * table.count + src.scalar->id] != nullptr ||
-                        dst.negated != src.negated || dst.conjugated != src.conjugated;
+  const bool converts = machine.cast(transfer.conversion) || dst.negated != src.negated || dst.conjugated != src.conjugated;
   const int64_t numel = layout.numel();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
 

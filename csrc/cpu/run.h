@@ -10,4 +10,12 @@ namespace typedcopy::cpu {
 void run(const Machine& machine, const Plan& plan, char* dst, const char* src, int64_t first,
          int64_t last);
 
+// The plan of a contiguous copy that has no sign bits and fits the cache, without making it.
+inline void run_short(const Machine& machine, char* dst, const char* src, int64_t count,
+                      const Conversion& conversion) {
+  const Kernel cast = machine.cast(conversion);
+  const Extras extras{conversion.saturate, false, nullptr, nullptr, {}, false, 0};
+  (cast ? cast : machine.moves_of(conversion.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
+}
+
 }  // namespace typedcopy::cpu

@@ -28,6 +28,7 @@ class Object:
     source: Path
     command: Sequence[str]  # the compiler and its flags
     variant: str = ""  # tells apart the objects of one source
+    label: str = ""  # for progress, if not the name of the source
 
     @property
     def name(self) -> str:
@@ -68,7 +69,7 @@ def _build_file(library: Library) -> bytes:
         return str(file).replace("$", "$$")  # the writer escapes only spaces and colons
 
     for item in library.objects:
-        label = item.source.name + (f" for {item.variant}" if item.variant else "")
+        label = (item.label or item.source.name) + (f" for {item.variant}" if item.variant else "")
         variables = {"compiler": quoted(item.command), "label": quoted([label]).strip("'")}
         writer.build(item.name, "compile", path(item.source), variables=variables)
     inputs = [item.name for item in library.objects] + [path(file) for file in library.archives]

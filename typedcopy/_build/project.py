@@ -66,7 +66,7 @@ class Project:
 
     @cached_property
     def _binding_key(self) -> str:
-        sources = _files(recipes.CSRC, "binding/*.*")
+        sources = _files(recipes.CSRC, "binding/*.*", "python/*.*")
         return store.digest([self._kernels_key, *sources, *_torch_identity()])
 
     def kernels(self) -> Path:

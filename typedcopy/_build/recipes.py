@@ -55,16 +55,23 @@ def binding(generated: Path, archive: Path) -> Library:
         *base,
         *("-isystem", str(root / "include"), "-isystem", str(python_headers)),
         f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}",
-        "-DNDEBUG",
+        *("-DNDEBUG", "-fno-plt"),
         "-fopenmp",  # at::parallel_for is inline, and serial without it
     ]
     # The switches only choose and call: -O1 gives the same code in half the time.
     switches = [*base, "-O1", "-Wno-unused-parameter"]
-    objects = [Object(source, with_torch) for source in _sources(CSRC / "binding")]
+    objects = [_as_one(CSRC / part, with_torch) for part in ("binding", "python")]
     objects += [Object(s, switches) for s in _sources(generated) if s.name != "cpu_casts.cpp"]
     libraries = [f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
     link = quoted([*compiler(), "-shared", "-fopenmp", *user_flags()])
     return Library("binding.so", objects, f"{link} $in {quoted(libraries)} -o $out", [archive])
+
+
+def _as_one(folder: Path, command: list[str]) -> Object:
+    """A folder as one translation unit: torch's headers take longer to read than all of ours,
+    and a small copy is mostly calls that can then be inlined."""
+    *others, last = _sources(folder)
+    return Object(last, [*command, *(f"-include{source}" for source in others)], label=f"{folder.name}/")
 
 
 def _sources(folder: Path) -> list[Path]:

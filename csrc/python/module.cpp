@@ -8,8 +8,8 @@
 #include "binding/geometry.h"
 #include "binding/host.h"
 #include "binding/ownership.h"
-#include "binding/python.h"
 #include "binding/registry.h"
+#include "python/boundary.h"
 
 namespace typedcopy::python {
 namespace {
