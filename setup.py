@@ -12,10 +12,11 @@ from setuptools.errors import CompileError
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-from typedcopy._build.ninja import BuildError  # noqa: E402
-from typedcopy._build.project import PREBUILT, Project  # noqa: E402
 from typedcopy.codegen.document import DeclarationError  # noqa: E402
 from typedcopy.codegen.load import SHIPPED  # noqa: E402
+
+from typedcopy._build.ninja import BuildError  # noqa: E402
+from typedcopy._build.project import PREBUILT, Project  # noqa: E402
 
 
 class BuildTable(build_ext):

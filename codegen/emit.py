@@ -1,5 +1,7 @@
 """Renders the model and its routing as C++."""
 
+import textwrap
+
 from . import fragments as f
 from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
 from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function
@@ -84,7 +86,10 @@ def _scalars_header(declarations: Declarations) -> str:
         scalars=[
             f.SCALAR(name=scalar.name, id=index, format=_format(scalar.format))
             for index, scalar in enumerate(declarations.scalars)
-        ]
+        ],
+        names=textwrap.fill(
+            ", ".join(s.name for s in declarations.scalars), 96, subsequent_indent="    "
+        ),
     )
 
 

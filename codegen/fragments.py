@@ -98,6 +98,9 @@ namespace typedcopy::declared {
 
 ${scalars}
 
+using Scalars = List<
+    ${names}>;
+
 }  // namespace typedcopy::declared
 """)
 

@@ -21,7 +21,8 @@ _SECTIONS = ("backends", "densities", "scalar_types")
 _DEVICES = ("cpu", "cuda", "xpu", "mps", "mtia", "hpu", "privateuse1")
 _LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
 # Generated code uses these beside the declared names.
-_RESERVED = ("Backend", "Scalar", "ScalarID", "Table", "Tensor", "Type", "TypeID", "Undeclared")
+_RESERVED = {"Backend", "BackendInfo", "Copy", "CopyFrom", "Declared", "List", "Scalar", "Scalars"}
+_RESERVED |= {"Tensor", "Type", "TypeID"}
 
 
 def files(path: Path) -> list[Path]:

@@ -73,7 +73,11 @@ def _contract_integer(value, dtype):
         return 0
     if dtype in (torch.int32, torch.int64):
         return int(max(info.min, min(info.max, value)))
-    return 0 if math.isinf(value) else (int(value) - info.min) % 2**info.bits + info.min
+    if math.isinf(value) or (
+        dtype in (torch.int8, torch.int16, torch.uint16) and abs(value) >= 2**31
+    ):
+        return 0
+    return (int(value) - info.min) % 2**info.bits + info.min
 
 
 def expected(src, dtype):

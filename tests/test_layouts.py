@@ -21,7 +21,7 @@ PATTERNS = {
 }
 STAGES = {
     *("cast", "rows", "fill", "transpose", "interleave"),
-    *("deinterleave", "strided", "gather", "scatter"),
+    *("deinterleave", "pick", "strided", "gather", "scatter"),
 }
 
 pairs = st.one_of(
@@ -56,7 +56,7 @@ def test_random_layouts(threads):
 
 @pytest.mark.parametrize("dtype", BY_WIDTH, ids=name)
 def test_every_edge_of_a_transposed_block(dtype):
-    sizes = [2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 515]
+    sizes = [2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 515, 1024]
     for rows, cols in itertools.product(sizes, sizes):
         check_dense(meta(cols, rows).t(), dtype, dtype)
 
@@ -85,7 +85,7 @@ def test_narrow_dimensions(group, pair):
         (meta(300, 200).t(), "transpose", ["cast", "transpose"]),
         (meta(3, 999).t(), "interleave", ["cast", "interleave"]),
         (meta(999, 3).t(), "deinterleave", ["cast", "deinterleave"]),
-        (meta(999)[::2], "strided", ["deinterleave", "cast"]),
+        (meta(999)[::2], "strided", ["pick", "cast"]),
         (meta(9999)[::50], "strided", ["strided", "cast"]),
         (meta(999, 3, 3).mT, "indexed", ["gather", "cast"]),
     ],

@@ -54,7 +54,8 @@ void check_shapes(const Tensor& dst, const Tensor& src) {
 bool is_plain_run(const c10::TensorImpl& tensor, int width) {
   uint64_t needed;
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
-         !c10::mul_overflows(uint64_t(tensor.storage_offset()) + tensor.numel(), uint64_t(width), &needed) &&
+         !c10::mul_overflows(uint64_t(tensor.storage_offset()) + tensor.numel(), uint64_t(width),
+                             &needed) &&
          needed <= bytes_held(tensor);
 }
 

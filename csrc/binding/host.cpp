@@ -25,11 +25,12 @@ bool prepare_if_fresh(const Tensor& dst, char* data) {
 
 // Most copies are one short run, and planning would take them longer than copying does.
 bool copy_short_run(View dst, View src) {
-  c10::TensorImpl &to = *dst.tensor.unsafeGetTensorImpl(), &from = *src.tensor.unsafeGetTensorImpl();
+  c10::TensorImpl &to = *dst.tensor.unsafeGetTensorImpl(),
+                  &from = *src.tensor.unsafeGetTensorImpl();
   const Scalar &dst_scalar = kTable.scalars[dst.scalar], &src_scalar = kTable.scalars[src.scalar];
   const int64_t count = to.numel();
   if (count != from.numel() || count > kBytesPerThread ||
- count * (dst_scalar.width + src_scalar.width) >= 2 * kBytesPerThread) {
+      count * (dst_scalar.width + src_scalar.width) >= 2 * kBytesPerThread) {
     return false;
   }
   if (!is_plain_run(to, dst_scalar.width) || !is_plain_run(from, src_scalar.width)) return false;
@@ -71,9 +72,7 @@ void copy_cpu(View dst, View src) {
 }
 
 std::string describe_on_host(const Transfer& transfer) {
-  const auto plan = [](const Transfer& t) {
-    return cpu::describe(cpu::make_plan(machine(), t));
-  };
+  const auto plan = [](const Transfer& t) { return cpu::describe(cpu::make_plan(machine(), t)); };
   const Overlap shared = overlap(transfer);
   if (shared == Overlap::None) return plan(transfer);
   if (shared == Overlap::Identical) return "none: dst and src are the same elements";

@@ -109,7 +109,9 @@ TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype
 
 TypeID type_id(const Tensor& tensor) {
   if (!tensor.defined()) return kUndeclared;
-  return type_id(tensor.device().type(), tensor.layout(), tensor.scalar_type());
+  const bool is_dense = tensor.key_set().has(c10::DispatchKey::Dense);  // quicker than layout()
+  return type_id(tensor.device().type(), is_dense ? c10::kStrided : tensor.layout(),
+                 tensor.scalar_type());
 }
 
 const Type& type_of(const Tensor& tensor) {

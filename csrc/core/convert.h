@@ -66,13 +66,16 @@ TYPEDCOPY_INLINE constexpr Storage<To> truncate(Storage<From> x) {
   const bool is_negative = x & From::sign;
   const int exponent = int(magnitude >> From::mantissa_bits) - From::bias;
   if (magnitude > From::nonfinite || exponent < 0) return 0;
+  if (WrapsThroughInt32<To> && exponent >= 31) return 0;
   if (IsSaturating<To> && exponent >= To::bits - 1) {
     return Storage<To>(Storage<To>(-1) >> 1) + is_negative;
   }
   using Wide = Word<(From::bits < To::bits ? To::bytes : From::bytes)>;
   const Wide significand = (x & From::mantissa) | (From::mantissa + 1);
   const int shift = exponent - From::mantissa_bits;
-  const Wide value = shift >= To::bits ? 0 : shift >= 0 ? significand << shift : significand >> -shift;
+  const Wide value = shift >= To::bits ? 0
+                     : shift >= 0      ? significand << shift
+                                       : significand >> -shift;
   return Storage<To>(is_negative ? 0 - value : value);
 }
 
@@ -87,7 +90,8 @@ TYPEDCOPY_INLINE constexpr Storage<To> change_precision(Storage<From> x) {
 }
 
 template <class To, class From>
-TYPEDCOPY_INLINE constexpr Storage<To> convert_one(Storage<From> x, [[maybe_unused]] bool saturate) {
+TYPEDCOPY_INLINE constexpr Storage<To> convert_one(Storage<From> x,
+                                                   [[maybe_unused]] bool saturate) {
   using format::Float32;
   if constexpr (IsBitwise<To, From>) {
     return x;

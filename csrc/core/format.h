@@ -100,26 +100,26 @@ template <class To, class From>
 concept IsBitwise = (std::is_same_v<To, From> && !IsBool<To>) ||
                     (IsInteger<To> && IsInteger<From> && To::bits == From::bits);
 
+template <class To, class From>
+concept Converts = std::is_same_v<To, From> ||
+                   (To::Format::kind != Kind::Opaque && From::Format::kind != Kind::Opaque);
+
 // Out of range, a float saturates to these integers and wraps to all others.
 template <class F>
 concept IsSaturating = IsInteger<F> && F::is_signed && F::bits >= 32;
 
-// The format that conversion to F shares its code with.
+// To these it wraps only from within int32, and gives 0 from beyond, as x86 does.
 template <class F>
-struct Destination {
-  using Format = F;
-};
-template <IsInteger F>
-  requires(F::bits < 32)
-struct Destination<F> {
-  using Format = format::Unsigned<F::bits>;
-};
+concept WrapsThroughInt32 = IsInteger<F> && (F::bits == 16 || (F::bits == 8 && F::is_signed));
 
 template <int Id, class F>
 struct Declared {
   static constexpr int id = Id;
   using Format = F;
 };
+
+template <class... S>
+struct List {};
 
 // A declared type as the code that is not generated sees it.
 struct Scalar {

@@ -36,7 +36,7 @@ struct Tile {
 // What only some kernels read.
 struct Extras {
   bool saturate;               // casts: see Conversion
-  bool streams;  // casts: bypass the cache wherever dst is aligned
+  bool streams;                // casts: bypass the cache wherever dst is aligned
   const int64_t* dst_offsets;  // scatter: where each column is, in place of a stride
   const int64_t* src_offsets;  // gather: likewise
   Ahead ahead;
@@ -72,18 +72,21 @@ struct CastTable {
 // The widest group that has a kernel of its own in `interleave` and `deinterleave`. A group that
 // fills 16 bytes can be transposed, but up to 9 (a 3x3 filter) that wastes part of each block.
 inline constexpr int kMaxGroup = 15;
-constexpr int max_group(int width) { return width == 1 ? kMaxGroup : width <= 4 ? 9 : 0; }
+constexpr int max_group(int width) {
+  return width == 1 ? kMaxGroup : width <= 4 ? 9 : width == 8 ? 4 : 0;
+}
 
 // Kernels that only move bits, for one element width.
 struct MoveKernels {
-  Kernel rows;                         // adjacent columns on both sides
-  Kernel stream;                       // the same, with stores that bypass the cache
-  Kernel fill;                         // one source element for each row
-  Kernel transpose;                    // adjacent columns in dst, adjacent rows in src
-  Kernel strided;                      // anything
-  Kernel gather;                       // src by `offsets`
-  Kernel scatter;                      // dst by `offsets`
-  Kernel interleave[kMaxGroup + 1];    // a transpose to a dense dst of [n] columns
+  Kernel rows;                       // adjacent columns on both sides
+  Kernel stream;                     // the same, with stores that bypass the cache
+  Kernel fill;                       // one source element for each row
+  Kernel transpose;                  // adjacent columns in dst, adjacent rows in src
+  Kernel transpose_out;              // the same, faster from a src that is in the first-level cache
+  Kernel strided;                    // anything
+  Kernel gather;                     // src by `offsets`
+  Kernel scatter;                    // dst by `offsets`
+  Kernel interleave[kMaxGroup + 1];  // a transpose to a dense dst of [n] columns
   Kernel deinterleave[kMaxGroup + 1];  // a transpose from src columns [n] elements apart
 };
 

@@ -21,6 +21,9 @@ class Pipeline {
         width_(conversion.src.width()) {}
 
   void build(bool converts, bool aligned) {
+    if (plan_.tiling.detours) {
+      add(Step::Rows, machine_.moves_of(width_).rows, flipped_buffer(width_), /*flipped=*/true);
+    }
     bool done = false;
     if (converts && casts_first()) {
       add_conversion(/*flipped=*/true);
@@ -109,10 +112,15 @@ class Pipeline {
       return add(Step::Interleave, kernels.interleave[cols_], to);
     }
     if (from.col == 0) return add(Step::Fill, kernels.fill, to);
-    if (group <= limit && (rows_ == 1 || (runs_down && rows_ <= group))) {
+    if (runs_down && rows_ <= group && group <= limit) {
       return add(Step::Deinterleave, kernels.deinterleave[group], to);
     }
-    if (runs_down) return add(Step::Transpose, kernels.transpose, to);
+    if (runs_down) {
+      const bool from_buffer = plan_.length > 0 && !plan_.large;
+      return add(Step::Transpose, from_buffer ? kernels.transpose_out : kernels.transpose, to);
+    }
+    if (group <= limit && cols_ >= kMaxBatch)
+      return add(Step::Pick, kernels.deinterleave[group], to);
     add(Step::Strided, kernels.strided, to);
   }
 
@@ -148,7 +156,8 @@ bool starts_on_lines(const Tiling& tiling, const char* dst) {
 Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
   const Layout& layout = transfer.layout;
   const auto& [dst, src, saturate] = transfer.conversion;
-  const bool converts = machine.cast(transfer.conversion) || dst.negated != src.negated || dst.conjugated != src.conjugated;
+  const bool converts = machine.cast(transfer.conversion) || dst.negated != src.negated ||
+                        dst.conjugated != src.conjugated;
   const int64_t numel = layout.numel();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
 
@@ -156,7 +165,7 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
   plan.length = 0;
   plan.saturate = saturate;
   plan.large = numel * dst.width() + read > machine.cache_bytes;
-  choose_tiling(layout, {dst.width(), src.width(), plan.large}, plan.tiling);
+  choose_tiling(layout, {dst.width(), src.width(), converts, plan.large}, plan.tiling);
   plan.streams = plan.large && !fresh && can_stream(plan.tiling, dst.width());
   const bool aligned = !plan.streams || starts_on_lines(plan.tiling, transfer.dst);
   const Axis& cols = plan.tiling.cols();
@@ -168,9 +177,9 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
 std::string describe(const Plan& plan) {
   constexpr const char* kPatterns[] = {"contiguous", "rows",         "broadcast", "transpose",
                                        "interleave", "deinterleave", "indexed",   "strided"};
-  constexpr const char* kSteps[] = {"cast",         "negate",  "conjugate", "rows",
-                                    "stream",       "fill",    "transpose", "interleave",
-                                    "deinterleave", "strided", "gather",    "scatter"};
+  constexpr const char* kSteps[] = {"cast",    "negate",    "conjugate",  "rows",         "stream",
+                                    "fill",    "transpose", "interleave", "deinterleave", "pick",
+                                    "strided", "gather",    "scatter"};
   const Tiling& tiling = plan.tiling;
   std::string text = kPatterns[int(tiling.pattern)];
   text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");
@@ -178,7 +187,8 @@ std::string describe(const Plan& plan) {
   for (int i = 0; i < plan.length; ++i) {
     text += (i == 0 ? ": " : " -> ") + std::string(kSteps[int(plan.stages[i].step)]);
   }
-  return plan.streams && plan.stages[plan.length - 1].step != Step::Stream ? text + " and stream" : text;
+  return plan.streams && plan.stages[plan.length - 1].step != Step::Stream ? text + " and stream"
+                                                                           : text;
 }
 
 }  // namespace typedcopy::cpu

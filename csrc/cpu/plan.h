@@ -22,6 +22,7 @@ enum class Step : uint8_t {
   Transpose,
   Interleave,
   Deinterleave,
+  Pick,  // every n-th element: the first plane of a deinterleave, row by row
   Strided,
   Gather,
   Scatter,
@@ -40,7 +41,7 @@ struct Plan {
   Stage stages[8];
   int length;
   int64_t overhang;  // columns that a tile shares with the next: see Extras
-  bool large;  // it does not fit the cache
+  bool large;        // it does not fit the cache
   bool streams;
   bool saturate;
 };

@@ -69,14 +69,19 @@ Ahead source_of(const Tiling& tiling, const char* src, int64_t rows, int64_t col
   return {uintptr_t(src), outer.size, run, outer.src};
 }
 
-void run_stage(const Stage& stage, Tile tile) {
-  if (stage.flipped) tile = flipped(tile);
+void run_stage(const Stage& stage, const Tile& whole) {
+  Tile tile = stage.flipped ? flipped(whole) : whole;
   if (tile.dst_stride.row == 0) tile.rows = 1;
   if (stage.step <= Step::Stream && tile.dst_stride.row == tile.cols * tile.dst_stride.col &&
       tile.src_stride.row == tile.cols * tile.src_stride.col) {
     tile.cols *= std::exchange(tile.rows, 1);
   }
-  stage.kernel(tile);
+  const int64_t calls = stage.step == Step::Pick ? std::exchange(tile.rows, 1) : 1;
+  for (int64_t i = 0; i < calls; ++i) {
+    stage.kernel(tile);
+    tile.dst += tile.dst_stride.row;
+    tile.src += tile.src_stride.row;
+  }
 }
 
 void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
@@ -122,8 +127,13 @@ void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first,
   const Axis& axis = plan.tiling.cols();
   const Extras extras{plan.saturate, plan.streams, nullptr, nullptr, {}, false, 0};
   const auto run_rows = [&](int64_t at, int64_t rows, int64_t cols, int64_t pitch) {
-    plan.stages[0].kernel({dst + at * axis.dst, src + at * axis.src, rows, cols,
-                           {pitch * axis.dst, axis.dst}, {pitch * axis.src, axis.src}, &extras});
+    plan.stages[0].kernel({dst + at * axis.dst,
+                           src + at * axis.src,
+                           rows,
+                           cols,
+                           {pitch * axis.dst, axis.dst},
+                           {pitch * axis.src, axis.src},
+                           &extras});
   };
   int64_t at = first * axis.tile;
   const int64_t end = std::min(last * axis.tile, axis.size);

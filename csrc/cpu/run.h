@@ -15,7 +15,8 @@ inline void run_short(const Machine& machine, char* dst, const char* src, int64_
                       const Conversion& conversion) {
   const Kernel cast = machine.cast(conversion);
   const Extras extras{conversion.saturate, false, nullptr, nullptr, {}, false, 0};
-  (cast ? cast : machine.moves_of(conversion.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
+  (cast ? cast
+        : machine.moves_of(conversion.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
 }
 
 }  // namespace typedcopy::cpu

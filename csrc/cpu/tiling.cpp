@@ -89,35 +89,64 @@ void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = 
   if (rows.tile < rows.size && rows.tile > kCacheLine) rows.tile -= rows.tile % kCacheLine;
 }
 
+void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
+  const auto [narrow, wide] = std::minmax(request.dst_width, request.src_width);
+  // Runs that are a multiple of this apart fall in at most four sets of the first-level cache.
+  const bool src_conflicts = tiling.cols().src % 1024 == 0,
+             dst_conflicts = tiling.rows().dst % 1024 == 0;
+  if (request.converts && request.dst_width < request.src_width) {
+    tiling.detours = false;  // the cast is the detour
+  } else if (request.large || request.converts) {
+    tiling.detours = src_conflicts && narrow <= (request.large ? 1 : 2);
+  } else {
+    tiling.detours = src_conflicts || dst_conflicts;
+  }
+
+  // Memory wants runs of about 512 bytes on both sides, and the second-level cache holds the
+  // tile. When memory is not the limit, a tile that is buffered should fit the first level.
+  const bool small = !request.large && (request.converts || tiling.detours);
+  const int64_t least = request.converts ? kMaxBatch : 32;
+  const int64_t rows =
+      std::clamp<int64_t>(small ? 256 / narrow : 512 / request.src_width, least, 128);
+  const int64_t cols =
+      std::max(least, small ? (16 << 10) / narrow / rows : 512 / request.dst_width);
+  const int64_t elements = (64 << 10) / wide;
+  fit(tiling, elements, std::min(cols, elements / rows), rows);
+}
+
 void size_tile(Tiling& tiling, const TilingRequest& request) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   const int wide = std::max(request.dst_width, request.src_width);
-  // The two buffers of a tile stay in the first-level cache. Out of cache, smaller tiles keep
-  // reads and writes in flight together.
-  const int64_t elements = (request.large ? 4096 : 8192) / unsigned(wide);
-  const bool crossed = rows.size > 1 && read_cost(rows) < cols.src;
+  // A fill converts its one column and needs no more room.
+  const bool fills =
+      tiling.pattern == Pattern::Broadcast && (rows.size == 1 || rows.src == request.src_width);
+  const bool buffered =
+      request.large || (request.converts && !fills) || tiling.pattern == Pattern::Indexed;
+  // Buffers stay in the first-level cache. Where memory sets the pace, smaller tiles keep reads
+  // and writes in flight together.
+  const bool waits = request.large || (tiling.pattern == Pattern::Strided && wide >= 8);
+  const int64_t elements = (!buffered ? 64 << 10 : waits ? 4 << 10 : 8 << 10) / unsigned(wide);
 
   if (tiling.pattern == Pattern::Indexed) {
     fit(tiling, std::max(elements, cols.size), cols.size);
-  } else if (!crossed && cols.src > request.src_width && cols.size >= kMinTileElements) {
-    fit(tiling, elements, elements, 1);  // a slice with a step is deinterleaved row by row
-  } else if (rows.src == 0 && cols.size >= kMaxBatch && cols.src == request.src_width) {
+  } else if (rows.size > 1 && rows.src == 0 && cols.size >= kMaxBatch &&
+             cols.src == request.src_width) {
     fit(tiling, 64 * elements, elements, 64);  // the buffers hold one row for all
-  } else if (!crossed) {
+  } else if (rows.size == 1 || read_cost(rows) >= cols.src) {
     // If src continues along an outer axis, come back to it while its lines are still near.
     bool revisits = false;
     for (int i = 2; i < tiling.rank; ++i) revisits |= read_cost(tiling.axes[i]) < rows.src;
-    fit(tiling, elements, elements, revisits && cols.size * wide >= 32 ? 32 : INT64_MAX);
+    fit(tiling, elements, elements, !revisits ? INT64_MAX : cols.size * wide >= 32 ? 32 : 256);
   } else if (cols.size <= kMaxGroup) {
-    fit(tiling, 2 * elements, cols.size);
+    fit(tiling, std::min<int64_t>(2 * elements, (16 << 10) / wide), cols.size);
   } else if (rows.size <= kMaxGroup) {
-    const int64_t lines = std::max<int64_t>(1, 2 * elements / rows.size / kCacheLine);
-    fit(tiling, kBufferBytes, lines * kCacheLine);
+    const int64_t lines =
+        std::min<int64_t>(2 * elements, (16 << 10) / wide) / rows.size / kCacheLine;
+    fit(tiling, kBufferBytes, std::max<int64_t>(1, lines) * kCacheLine);
   } else if (tiling.pattern == Pattern::Transpose) {
-    // Memory wants runs of about 512 bytes on both sides; the second-level cache holds the tile.
-    fit(tiling, (64 << 10) / wide, 512 / request.dst_width, std::min(128, 512 / request.src_width));
+    size_transposed_tile(tiling, request);
   } else {
-    fit(tiling, elements, 64);
+    fit(tiling, (8 << 10) / wide, 64);
   }
 }
 
@@ -147,6 +176,7 @@ void order_loops(Tiling& tiling) {
 
 void choose_tiling(const Layout& logical, const TilingRequest& request, Tiling& tiling) {
   const Layout layout = logical.in_dst_order();
+  tiling.detours = false;
   tiling.ordered = may_write_twice(layout, request.dst_width);
   if (tiling.ordered) {
     take_axes(logical, 1, request, tiling);
@@ -154,7 +184,9 @@ void choose_tiling(const Layout& logical, const TilingRequest& request, Tiling& 
     fit(tiling, kMaxFolded, kMaxFolded, 1);
   } else {
     take_axes(layout, layout.rank() > 1 ? pick_rows(layout) : 1, request, tiling);
-    if (tiling.rank > 2 && tiling.cols().size * tiling.rows().size < kMinTileElements) {
+    const int64_t least = std::min(request.dst_width, request.src_width) == 1 ? 2 * kMinTileElements
+                                                                              : kMinTileElements;
+    if (tiling.rank > 2 && tiling.cols().size * tiling.rows().size < least) {
       fold_axes(layout, request, tiling);
       tiling.pattern = Pattern::Indexed;
     } else {

@@ -21,8 +21,8 @@ struct Axis : Dim {
   int64_t tile;  // how many of its elements one tile spans
 };
 
-// A tile with `overhang` fits one buffer of this size, at either width.
-inline constexpr int64_t kBufferBytes = 96 << 10;
+// What a tile may need in a buffer: 64 KiB, a quarter more for overhang, and again for padding.
+inline constexpr int64_t kBufferBytes = 104 << 10;
 inline constexpr int64_t kMaxFolded = 512;
 // In place of the stride of folded columns that are not evenly spaced.
 inline constexpr int64_t kIndexed = -1;
@@ -36,6 +36,7 @@ struct Tiling {
   int64_t tiles;
   Layout folded;  // Indexed: the dimensions that axes[0] stands for
   Pattern pattern;
+  bool detours;  // Transpose: src goes through a buffer first, as its strides defeat the cache
   bool ordered;  // dst repeats memory: the tiles must run one by one, so that the last write wins
 
   const Axis& cols() const { return axes[0]; }
@@ -45,6 +46,7 @@ struct Tiling {
 struct TilingRequest {
   int dst_width;
   int src_width;
+  bool converts;
   bool large;  // memory sets the pace, not the cache
 };
 

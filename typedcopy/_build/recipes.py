@@ -1,8 +1,8 @@
 """What each library is made of, and with which flags."""
 
 import os
-import platform
 import shlex
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -23,16 +23,17 @@ def user_flags() -> list[str]:
     return shlex.split(os.environ.get("CXXFLAGS", ""))
 
 
-def _compile(generated: Path) -> list[str]:
+def compile(generated: Path) -> list[str]:
     return [*compiler(), *_FLAGS, f"-I{CSRC}", f"-I{generated}", *user_flags()]
 
 
-def kernels(generated: Path, machine: str = platform.machine()) -> Library:
+def kernels(generated: Path) -> Library:
     """The planner and the CPU kernels. They know nothing of torch."""
-    base = _compile(generated)
-    sets = {**(_X86_SETS if machine == "x86_64" else {}), "baseline": ()}
+    base = compile(generated)
+    target = subprocess.check_output([*base, "-dumpmachine"], text=True)
+    sets = {**(_X86_SETS if target.startswith("x86_64") else {}), "baseline": ()}
     vectorised = [
-        Object(source, [*base, f"-DTYPEDCOPY_ISA={isa}", *flags], isa)
+        Object(source, [*base, f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *flags], isa)
         for source in (generated / "cpu_casts.cpp", CSRC / "cpu/simd/moves.cpp")
         for isa, flags in sets.items()
     ]
@@ -50,7 +51,7 @@ def binding(generated: Path, archive: Path) -> Library:
             f"Python.h is not in {python_headers}: install Python's headers (python3-dev)"
         )
     root = Path(torch.__file__).parent
-    base = _compile(generated)
+    base = compile(generated)
     with_torch = [
         *base,
         *("-isystem", str(root / "include"), "-isystem", str(python_headers)),

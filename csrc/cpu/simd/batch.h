@@ -24,7 +24,8 @@ TYPEDCOPY_INLINE void store_batch(char* to, const Batch<Count>& x) {
 
 template <int Count>
 TYPEDCOPY_INLINE void stream_batch(char* to, const Batch<Count>& x) {
-  TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i) store_streaming(to + i * kVectorBytes, x.part[i]);
+  TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i)
+      store_streaming(to + i * kVectorBytes, x.part[i]);
 }
 
 // Applies f to each register, seen as lanes of T.

@@ -11,12 +11,13 @@ extern const CastTable kCastTable;
 template <class F>
 inline constexpr int kLaneBytes = IsComplex<F> ? F::bytes / 2 : F::bytes;
 
-// Enough elements to fill a register at the narrowest step (floats pass through 32 bits), and two
-// cache lines on the wider side, up to kMaxBatch.
+// Enough elements to fill a register at the narrowest step (floats pass through 32 bits), and to
+// spread the loop's own cost over a few cache lines: more of them for floats to integers.
 template <class To, class From>
 inline constexpr int kBatchElements = [] {
   const int fills_register = kVectorBytes / min(4, min(kLaneBytes<To>, kLaneBytes<From>));
-  const int fills_lines = 2 * kCacheLine / (To::bytes > From::bytes ? To::bytes : From::bytes);
+  const int lines = IsInteger<To> && !IsInteger<From> && To::bytes <= 4 ? 4 : 2;
+  const int fills_lines = lines * kCacheLine / (To::bytes > From::bytes ? To::bytes : From::bytes);
   const int wanted = kHasAvx2 ? min(fills_lines, kMaxBatch) : fills_lines / 4;
   return fills_register > wanted ? fills_register : wanted;
 }();
@@ -60,7 +61,8 @@ template <class To, class From, class Op>
       } else {
         stream_batch(to, y);
       }
-      if ((at += kElements) <= last) [[likely]] continue;
+      if ((at += kElements) <= last) [[likely]]
+        continue;
       if (at == t.cols) break;
       at = last;
     }
@@ -92,8 +94,10 @@ template <class Dst, class Src, class To = typename Dst::Format, class From = ty
 constexpr Kernel cast_kernel() {
   if constexpr (IsBitwise<To, From>) {
     return nullptr;
+  } else if constexpr (IsInteger<To> && (To::bits == 16 || !(IsFloat<From> || IsComplex<From>))) {
+    return apply<format::Unsigned<To::bits>, From, Convert>;  // the sign makes no difference
   } else {
-    return apply<typename Destination<To>::Format, From, Convert>;
+    return apply<To, From, Convert>;
   }
 }
 

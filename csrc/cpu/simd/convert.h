@@ -72,8 +72,6 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
     return widen_float8<To, From>(spread<2>(x));
   } else if constexpr (IsNarrow<To>) {
     return float32_to_narrow<To, From>(convert<Float32, From>(x, saturate), saturate);
-  } else if constexpr (IsNarrow<From> && IsInteger<To>) {
-    return float_to_integer<To, Float32, From>(narrow_to_float32<From>(x));
   } else if constexpr (IsNarrow<From>) {
     return convert<To, Float32>(narrow_to_float32<From>(x), saturate);
   } else if constexpr (IsInteger<From>) {

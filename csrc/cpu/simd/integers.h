@@ -101,7 +101,7 @@ template <int Count>
 TYPEDCOPY_INLINE bool any_unrepresentable(const Batch<Count>& int32s) {
   auto least = as<int32_t>(int32s.part[0]);
   TYPEDCOPY_UNROLL for (int i = 1; i < Count; ++i) least = min(least, as<int32_t>(int32s.part[i]));
-  return any_bit(Register(least == kUnrepresentable));
+  return any_equal(least, kUnrepresentable);
 }
 
 template <IsInteger To, IsFloat From, int Count>
@@ -125,20 +125,14 @@ TYPEDCOPY_INLINE auto truncate_exactly(const Batch<Count>& x) {
   }
 }
 
-// Whether every finite value fits int32.
-template <IsFloat F>
-inline constexpr bool kFitsInt32 = int(F::nonfinite >> F::mantissa_bits) - F::bias < 31;
-
-// `Origin` is the format that the values had before they were widened to From.
-template <IsInteger To, IsFloat From, IsFloat Origin = From, int Count>
+template <IsInteger To, IsFloat From, int Count>
 TYPEDCOPY_INLINE auto float_to_integer(const Batch<Count>& x) {
   const auto int32s = truncate_to_int32<From>(x);
-  // kUnrepresentable has 0 in its low bits. That is right for infinity and NaN, and for a finite
-  // value beyond int32 if its significand ends above those bits.
-  constexpr bool kAlwaysRight =
-      To::bits < 32 && (kFitsInt32<Origin> || Origin::mantissa_bits + To::bits <= 31);
+  // kUnrepresentable has 0 in its low bits. So has a float32 beyond int32, in the lowest 8.
+  constexpr bool kAlwaysRight = WrapsThroughInt32<To> || (To::bits == 8 && From::bits == 32);
   if constexpr (!kAlwaysRight) {
-    if (any_unrepresentable(int32s)) [[unlikely]] return truncate_exactly<To, From>(x);
+    if (any_unrepresentable(int32s)) [[unlikely]]
+      return truncate_exactly<To, From>(x);
   }
   return resize<To::bytes, 4, true>(int32s);
 }

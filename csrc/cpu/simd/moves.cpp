@@ -6,15 +6,16 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 template <int Width, int Size = max_group(Width)>
 constexpr MoveKernels move_kernels() {
   if constexpr (Size < 2) {
-    return {rows<Width>,
-            stream<Width>,
-            fill<Width>,
-            transpose<Width>,
-            strided<Width>,
-            indexed<Width, true>,
-            indexed<Width, false>,
-            {},
-            {}};
+    MoveKernels kernels{};
+    kernels.rows = rows<Width>;
+    kernels.stream = stream<Width>;
+    kernels.fill = fill<Width>;
+    kernels.transpose = transpose<Width>;
+    kernels.transpose_out = transpose<Width, true>;
+    kernels.strided = strided<Width>;
+    kernels.gather = indexed<Width, true>;
+    kernels.scatter = indexed<Width, false>;
+    return kernels;
   } else {
     MoveKernels kernels = move_kernels<Width, Size - 1>();
     kernels.interleave[Size] = interleave<Width, Size>;

@@ -47,7 +47,8 @@ TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x) {
   return pack<1, 4>(map<uint32_t>(x, [](Words v) {
     const Words magnitude = magnitude_of<Origin>(v);
     const Words code = (magnitude + kQuiet32) >> 23;
-    return IsInteger<Origin> ? code : code + Words(magnitude == kQuiet32);  // the tie that goes down
+    return IsInteger<Origin> ? code
+                             : code + Words(magnitude == kQuiet32);  // the tie that goes down
   }));
 }
 
@@ -69,7 +70,8 @@ TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, bool saturate) {
   const auto pack_words = [](Register a, Register b) {
     return Register(as<uint16_t>(pack_slots<4>(a, b)) >> kSpare);
   };
-  auto codes = merge(merge(weighed, pack_words), [](Register a, Register b) { return pack_slots<2>(a, b); });
+  auto codes =
+      merge(merge(weighed, pack_words), [](Register a, Register b) { return pack_slots<2>(a, b); });
 
   const uint8_t limit = (In::limit(saturate) - In::rebias) >> In::shift;
   const auto signs = squeeze<4>(x);

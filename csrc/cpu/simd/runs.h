@@ -6,6 +6,11 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
+// Into the second-level cache. The address need not be valid.
+TYPEDCOPY_INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 // Spreads the prefetches of a tile evenly over a kernel's steps. In one burst they would fill
 // the queue of misses and stall the kernel.
 class Prefetcher {
@@ -18,7 +23,7 @@ class Prefetcher {
 
   TYPEDCOPY_INLINE void step() {
     for (int64_t i = 0; i < per_step_; ++i) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead_.at + offset_), 0, 2);
+      prefetch(ahead_.at + offset_);
       if ((offset_ += kCacheLine) < ahead_.run_bytes) continue;
       offset_ = 0;
       ahead_.at += ahead_.stride;
@@ -44,20 +49,18 @@ TYPEDCOPY_INLINE void move(char* dst, const char* src) {
 
 // Rows of at least `Block` bytes; below a cache line, of less than twice that.
 template <int Block>
-void move_rows(const Tile t, int64_t bytes) {
+TYPEDCOPY_INLINE void move_rows(const Tile t, int64_t bytes) {
   if constexpr (Block > 1) {
     if (bytes < Block) return move_rows<Block / 2>(t, bytes);
   }
   for (int64_t r = 0; r < t.rows; ++r) {
     char* const dst = t.dst + r * t.dst_stride.row;
     const char* const src = t.src + r * t.src_stride.row;
-    if constexpr (Block < kCacheLine) {
-      move<Block>(dst, src);
-    } else {
-      for (int64_t at = 0; at < bytes - Block; at += Block) {
-        move<Block>(dst + at, src + at);
-      }
+    int64_t at = 0;
+    if constexpr (Block == kCacheLine) {
+      for (; at + 2 * Block < bytes; at += 2 * Block) move<2 * Block>(dst + at, src + at);
     }
+    if (at + Block < bytes) move<Block>(dst + at, src + at);
     move<Block>(dst + bytes - Block, src + bytes - Block);
   }
 }
@@ -68,8 +71,10 @@ void rows(const Tile& tile) {
 }
 
 // Only whole cache lines are streamed: a part of one costs memory a read and a write.
-[[gnu::noinline]] inline void stream_rows(const Tile t, int width) {
-  const int64_t bytes = t.cols * width, owned = bytes - t.extras->overhang * width;
+template <int Width>
+void stream(const Tile& tile) {
+  const Tile t = tile;
+  const int64_t bytes = t.cols * Width, owned = bytes - t.extras->overhang * Width;
   Prefetcher prefetcher(t.extras->ahead, t.rows * (owned / kCacheLine) + (owned < kCacheLine));
   for (int64_t r = 0; r < t.rows; ++r) {
     char* const dst = t.dst + r * t.dst_stride.row;
@@ -84,11 +89,6 @@ void rows(const Tile& tile) {
     }
     if (at < owned) __builtin_memcpy(dst + at, src + at, bytes - at);
   }
-}
-
-template <int Width>
-void stream(const Tile& tile) {
-  stream_rows(tile, Width);
 }
 
 template <int Width>
@@ -119,7 +119,14 @@ void fill(const Tile& tile) {
     } else {
       value = decltype(value){} + load<Word<Width>>(src);
     }
-    _Pragma("GCC unroll 2") for (int64_t at = 0; at < last; at += Block) store(dst + at, value);
+    int64_t at = 0;
+    for (; at + 3 * Block < last; at += 4 * Block) {
+      // With no loads to follow, the hardware is late to fetch the lines that stores need.
+      TYPEDCOPY_UNROLL for (int i = 0; i < 4 * Block; i += kCacheLine)
+          prefetch(uintptr_t(dst) + at + i + 2048);
+      TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + at + i * Block, value);
+    }
+    for (; at < last; at += Block) store(dst + at, value);
     store(dst + last, value);
   }
 }

@@ -50,31 +50,40 @@ TYPEDCOPY_INLINE void transpose_deck(Register (&deck)[Count]) {
   }
 }
 
-template <int Width, int Bytes = kVectorBytes>
+// A block is one slot high and `Bytes` wide. Blocks go along dst's runs or along src's: the side
+// that is not followed is visited in pieces, which only the first-level cache makes cheap.
+template <int Width, bool FollowsDst = false, int Bytes = (Width < 4 ? kVectorBytes : kCacheLine)>
 void transpose(const Tile& tile) {
-  using V = Vector<long long, Bytes>;
-  constexpr int kRows = 16 / Width, kCols = Bytes / Width;
-  if (tile.rows < kRows || tile.cols < kRows) {
-    return strided<Width>(tile);
-  }
+  using V = Vector<long long, min(Bytes, kVectorBytes)>;
+  constexpr int kRows = 16 / Width, kCols = Bytes / Width, kDecks = Bytes / sizeof(V);
+  if (tile.rows < kRows || tile.cols < kRows) return strided<Width>(tile);
   if constexpr (Bytes > 16) {
-    if (tile.cols < kCols) return transpose<Width, Bytes / 2>(tile);
+    if (tile.cols < kCols) return transpose<Width, FollowsDst, Bytes / 2>(tile);
   }
   const Tile t = tile;
   Prefetcher prefetcher(t.extras->ahead, (t.rows / kRows) * (t.cols / kCols));
-  for (int64_t c = 0; c < t.cols; c += kCols) {
-    const int64_t col = min(c, t.cols - kCols);
-    for (int64_t r = 0; r < t.rows; r += kRows) {
-      const int64_t row = min(r, t.rows - kRows);
-      const char* const src = t.src + col * t.src_stride.col + row * Width;
+  const int64_t outer = FollowsDst ? t.rows : t.cols, inner = FollowsDst ? t.cols : t.rows;
+  constexpr int kOuter = FollowsDst ? kRows : kCols, kInner = FollowsDst ? kCols : kRows;
+  for (int64_t i = 0; i < outer; i += kOuter) {
+    for (int64_t j = 0; j < inner; j += kInner) {
+      const int64_t a = min(i, outer - kOuter), b = min(j, inner - kInner);
+      const int64_t row = FollowsDst ? a : b, col = FollowsDst ? b : a;
+      const char* src = t.src + col * t.src_stride.col + row * Width;
       char* const dst = t.dst + row * t.dst_stride.row + col * Width;
       prefetcher.step();
-      V deck[kRows];
-      TYPEDCOPY_UNROLL for (int i = 0; i < kRows; ++i) {
-        deck[i] = load_slots<V>(src + i * t.src_stride.col, kRows * t.src_stride.col);
+      V decks[kDecks][kRows];
+      TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
+        TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
+          const int64_t column = d * int(sizeof(V)) / Width + k;
+          decks[d][k] = load_slots<V>(src + column * t.src_stride.col, kRows * t.src_stride.col);
+        }
+        riffle<Width, kRows>(decks[d]);
       }
-      riffle<Width, kRows>(deck);
-      TYPEDCOPY_UNROLL for (int i = 0; i < kRows; ++i) store(dst + i * t.dst_stride.row, deck[i]);
+      TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
+        TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
+          store(dst + k * t.dst_stride.row + d * sizeof(V), decks[d][k]);
+        }
+      }
     }
   }
 }

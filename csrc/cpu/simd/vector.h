@@ -42,7 +42,8 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 inline constexpr int kVectorBytes = TYPEDCOPY_VECTOR_BYTES;
 // x86 shuffles are cheap within a slot of 16 bytes, and dear across slots.
 inline constexpr int kSlots = kVectorBytes / 16;
-// Byte look-ups, half conversions, fused multiply-add and per-lane shifts, which plain x86-64 lacks.
+// Byte look-ups, half conversions, fused multiply-add and per-lane shifts, which plain x86-64
+// lacks.
 inline constexpr bool kHasAvx2 = kSlots > 1;
 
 template <class T, int Bytes>
@@ -226,6 +227,16 @@ TYPEDCOPY_INLINE bool any_bit(Register v) {
   return !_mm256_testz_si256(v, v);
 #else
   return v[0] | v[1];
+#endif
+}
+
+TYPEDCOPY_INLINE bool any_equal(Vector<int32_t> v, int32_t value) {
+#if TYPEDCOPY_VECTOR_BYTES == 64
+  return _mm512_cmpeq_epi32_mask(Register(v), splat(value));
+#elif defined(X86)
+  return X86(movemask_epi8)(Register(v == value));
+#else
+  return any_bit(Register(v == value));
 #endif
 }
 

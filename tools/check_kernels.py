@@ -1,0 +1,46 @@
+#!/usr/bin/env python3
+"""Builds tests/native/check_kernels.cpp with the torch-free kernels, and runs it.
+
+CXX and CXXFLAGS choose the compiler, the target and any sanitizers.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+from typedcopy.codegen import emit, load, output  # noqa: E402
+
+from typedcopy._build import ninja, recipes  # noqa: E402
+from typedcopy._build.project import Project, report  # noqa: E402
+
+
+def build(declarations: Path, folder: Path) -> Path:
+    """The kernels of the installed package serve if they were built the same way."""
+    project = Project(declarations, folder, folder)
+    output.write(emit.emit(project.declarations), folder / "generated")
+    main = ninja.Object(
+        ROOT / "tests/native/check_kernels.cpp", recipes.compile(folder / "generated")
+    )
+    link = ninja.quoted([*ninja.compiler(), *recipes.user_flags()]) + " $in -o $out"
+    program = ninja.Library("check_kernels", [main], link, [project.kernels()])
+    return ninja.run(program, folder / "check", report)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where to build")
+    parser.add_argument("--declarations", type=Path, default=load.SHIPPED)
+    parser.add_argument("--layouts", default="2000", help="how many random layouts to copy")
+    parser.add_argument("--under", default="", help="a command to run it with, such as an emulator")
+    args = parser.parse_args()
+    program = build(args.declarations, args.folder.resolve())
+    return subprocess.call([*shlex.split(args.under), program, args.layouts])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
