@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -148,6 +149,6 @@ def _scalars(section: Value, shipped: Iterable[Scalar]) -> tuple[Scalar, ...]:
     known = dict(by_name)
     scalars: dict[str, Scalar] = {}
     for entry in sorted(entries, key=is_complex):  # a component may stand below its complex type
-        scalar = scalars[entry.name] = _record(entry, by_name, lambda e: load_scalar(e, known))
+        scalar = scalars[entry.name] = _record(entry, by_name, partial(load_scalar, known=known))
         known |= spellings([scalar])
     return _distinct(entries, [scalars[entry.name] for entry in entries], "dtype")

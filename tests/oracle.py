@@ -1,4 +1,4 @@
-"""What a copy should give: torch's answer where it has one, and the contract's where it has none."""
+"""What a copy should give: torch's answer where it has one, or else the contract's."""
 
 import math
 import warnings

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import torch  # noqa: F401  (the module links to torch's libraries, which this loads)
 
+from ._build.ninja import BuildError
 from ._build.project import Project
 from .codegen.model import Declarations
 
@@ -27,5 +28,8 @@ def load_binding(project: Project) -> Binding:
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    isa, cache_bytes, scalars = module.initialize()
+    try:
+        isa, cache_bytes, scalars = module.initialize()
+    except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
+        raise BuildError(str(error)) from None
     return Binding(module, path, project.declarations, isa, cache_bytes, frozenset(scalars))

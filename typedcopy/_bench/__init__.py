@@ -1,0 +1,1 @@
+"""`typedcopy bench`: `suites` makes the cases, `race` times them, `report` shows the ratios."""

@@ -1,0 +1,87 @@
+"""Casts every weight of a safetensors checkpoint to bfloat16 and float8 and back.
+
+Checks the bits against torch, and prints both times.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+import typedcopy
+
+Cast = Callable[[Tensor, torch.dtype], Tensor]
+
+
+def checkpoint(name: str) -> Path:
+    if Path(name).is_dir():
+        return Path(name, "model.safetensors")
+    if Path(name).exists() or name.endswith(".safetensors"):
+        return Path(name)
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(name, "model.safetensors"))
+
+
+def cast_all(
+    cast: Cast, tensors: list[Tensor], dtypes: list[torch.dtype]
+) -> tuple[list[Tensor], float]:
+    """The results, and the best of three times."""
+    times = []
+    for _ in range(3):
+        results: list[Tensor] = []  # frees the last round's outside the timing
+        start = time.perf_counter()
+        results += map(cast, tensors, dtypes)
+        times.append(time.perf_counter() - start)
+    return results, min(times)
+
+
+def same_bits(a: Tensor, b: Tensor) -> bool:
+    """A NaN may be any NaN: torch's own differ from one layout to the next."""
+    bytes_a, bytes_b = (x.reshape(-1, 1).view(torch.uint8) for x in (a, b))
+    both_nan = (a.float().isnan() & b.float().isnan()).reshape(-1)
+    return bool(((bytes_a == bytes_b).all(1) | both_nan).all())
+
+
+def compare(label: str, tensors: list[Tensor], dtypes: list[torch.dtype]) -> list[Tensor]:
+    ours, our_time = cast_all(typedcopy.to, tensors, dtypes)
+    theirs, their_time = cast_all(Tensor.to, tensors, dtypes)
+    if not all(map(same_bits, ours, theirs)) or typedcopy.stats().delegated:
+        sys.exit(f"{label}: typedcopy's kernels did not give torch's bits")
+    print(
+        f"{label:20} typedcopy {our_time * 1e3:7.1f} ms   torch {their_time * 1e3:7.1f} ms   "
+        f"{their_time / our_time:5.1f}x   same bits"
+    )
+    return ours
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "model",
+        nargs="?",
+        default="distilbert/distilgpt2",
+        help="a .safetensors file, a model's folder, or its name on the Hugging Face hub",
+    )
+    model = parser.parse_args().model
+    try:
+        weights = [w for w in load_file(checkpoint(model)).values() if w.is_floating_point()]
+    except (OSError, SafetensorError, ValueError) as error:
+        sys.exit(f"cannot read {model}: {error}")
+    if not weights:
+        sys.exit(f"{model} has no floating-point weights")
+
+    print(f"{len(weights)} tensors, {sum(w.numel() for w in weights):,} elements")
+    for name in "bfloat16", "float8_e4m3fn", "float8_e5m2":
+        narrow = compare(f"to {name}", weights, [getattr(torch, name)] * len(weights))
+        compare(f"from {name}", narrow, [weight.dtype for weight in weights])
+
+
+if __name__ == "__main__":
+    main()

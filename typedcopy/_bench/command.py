@@ -1,0 +1,47 @@
+"""Runs the suites that the command line names."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from .._shipped import interface
+from . import report, suites
+from .race import Result, race
+
+
+def _processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.split(":")[1].strip() for line in lines if "model name" in line), "unknown")
+
+
+def bench(names: Sequence[str], threads: int, json: Path | None, heat_map: Path | None) -> None:
+    warnings.filterwarnings("ignore", "Casting complex values|.*support is experimental")
+    torch.set_num_threads(threads)
+    isa = interface.binding().isa
+    setting = {
+        "processor": _processor(),
+        "isa": isa,
+        "threads": threads,
+        "torch": torch.__version__,
+    }
+    heading = f"{setting['processor']}, {isa}, {threads} thread(s), torch {torch.__version__}"
+    print(heading)
+
+    results: list[Result] = []
+    for name in dict.fromkeys(names):
+        suite: Callable[[], suites.Suite] = getattr(suites, name)
+        done = []
+        for label, make in tqdm(list(suite()), desc=name, leave=False, unit="case"):
+            case = make()
+            done.append(Result(name, label, case.elements, race(case)))
+        print("\n" + report.table(done), flush=True)
+        results += done
+
+    if json:
+        json.write_text(report.as_json(setting, results) + "\n")
+    if heat_map:
+        pairs = [result for result in results if result.suite == "pairs"]
+        report.heat_map(pairs, f"64Ki contiguous elements; {heading}", heat_map)

@@ -1,0 +1,62 @@
+"""Times contenders against each other. Only ratios within one race mean anything."""
+
+import ctypes
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from .._shipped import stats
+
+Call = Callable[[], object]
+
+OURS = "typedcopy"
+ROUNDS = 7
+ROUND_SECONDS = 1e-3
+
+
+@dataclass(frozen=True)
+class Case:
+    elements: int
+    contenders: Mapping[str, Call]  # OURS and "torch", and any peers
+
+
+@dataclass(frozen=True)
+class Result:
+    suite: str
+    label: str
+    elements: int
+    seconds: Mapping[str, float]  # per call
+
+    def speedup(self, peer: str) -> float:
+        return self.seconds[peer] / self.seconds[OURS]
+
+
+def memcpy(moved_bytes: int) -> Call:
+    """A plain copy that reads and writes this many bytes in all, on as many threads as we use."""
+    src, dst = torch.ones(-(-moved_bytes // 8)), torch.ones(-(-moved_bytes // 8))
+    if torch.get_num_threads() > 1:
+        return lambda: dst.copy_(src)
+    return lambda: ctypes.memmove(dst.data_ptr(), src.data_ptr(), src.nbytes)
+
+
+def _seconds(call: Call, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(case: Case) -> dict[str, float]:
+    """Contenders take turns, so that a busy spell slows them all, and each keeps its best round."""
+    delegated = stats().delegated
+    calls = case.contenders
+    repeats = {
+        name: max(1, int(ROUND_SECONDS / min(_seconds(call, 1), _seconds(call, 1))))
+        for name, call in calls.items()
+    }
+    rounds = [{name: _seconds(calls[name], repeats[name]) for name in calls} for _ in range(ROUNDS)]
+    if stats().delegated != delegated:
+        raise RuntimeError("a copy was handed to torch, so the timing would not be typedcopy's")
+    return {name: min(times[name] for times in rounds) for name in calls}

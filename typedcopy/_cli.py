@@ -1,0 +1,133 @@
+"""The `typedcopy` command. Only the subcommands that need torch import it."""
+
+import argparse
+import importlib.util
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._build.ninja import BuildError
+from ._build.project import Project, cache_root
+from .codegen import emit, load, output
+from .codegen.document import DeclarationError
+from .codegen.routing import direction
+
+SUITES = ("summary", "pairs", "small", "layouts", "large", "alloc", "scaling", "float8")
+DEFAULT_SUITES = ("pairs", "small", "layouts", "large", "alloc")
+
+
+class UsageError(Exception):
+    pass
+
+
+def generate(args: argparse.Namespace) -> None:
+    changes = output.write(emit.emit(load.load(args.declarations)), args.out)
+    print(
+        f"{args.out}: {len(changes.written)} written, {len(changes.unchanged)} unchanged, "
+        f"{len(changes.removed)} removed"
+    )
+
+
+def check(args: argparse.Namespace) -> None:
+    declared = load.load(args.declarations)
+    types = declared.types
+    copies = sum(direction(dst, src) is not None for dst in types for src in types)
+    print(f"backends: {', '.join(backend.name for backend in declared.backends)}")
+    print(f"densities: {', '.join(density.name for density in declared.densities)}")
+    print(f"scalar types: {', '.join(scalar.name for scalar in declared.scalars)}")
+    print(f"ok: {len(types)} types, {copies} copies")
+
+
+def build(args: argparse.Namespace) -> None:
+    start = time.monotonic()
+    path = Project.cached(args.declarations).binding()
+    print(f"{path} is up to date ({time.monotonic() - start:.0f} s)")
+
+
+def info(args: argparse.Namespace) -> None:
+    import torch
+
+    from ._shipped import interface
+
+    project = interface.project
+    path = project.find_binding()
+    print(f"torch            {torch.__version__}, {torch.get_num_threads()} thread(s)")
+    print(f"backends         {', '.join(b.name for b in project.declarations.backends)}")
+    print(f"cache            {cache_root()}")
+    print(f"binding          {path or 'not built for this torch yet: run `typedcopy build`'}")
+    if path is None:
+        print("instruction set  chosen when the binding loads")
+        return
+    binding = interface.binding()
+    print(f"instruction set  {binding.isa}")
+    print(f"streams above    {binding.cache_bytes >> 20} MiB read and written")
+    print(
+        f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared"
+    )
+
+
+def bench(args: argparse.Namespace) -> None:
+    suites = args.suites or list(DEFAULT_SUITES)
+    # Minutes of timing should not end in an error that could be seen now.
+    for name in suites:
+        if name not in SUITES:
+            raise UsageError(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
+    if args.threads < 1:
+        raise UsageError("--threads must be at least 1")
+    for path in filter(None, (args.json, args.heat_map)):
+        if path.is_dir() or not path.parent.is_dir():
+            raise UsageError(f"cannot write {path}: it must be a file in a folder that exists")
+    if args.heat_map:
+        if not importlib.util.find_spec("matplotlib"):
+            raise UsageError("--heat-map needs matplotlib: pip install matplotlib")
+        if args.heat_map.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise UsageError("--heat-map takes a .png, .svg or .pdf file")
+        suites.append("pairs")
+
+    from ._bench.command import bench
+
+    bench(suites, args.threads, args.json, args.heat_map)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="typedcopy", description="Typed tensor copies for torch.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parsers = {}
+    for run, summary in (
+        (generate, "write the C++ of a set of declarations"),
+        (check, "validate declarations, and say what they declare"),
+        (build, "compile whatever the installed torch still needs"),
+        (info, "show torch, instruction set, backends and cache"),
+        (bench, "time typedcopy beside torch, NumPy and memcpy"),
+    ):
+        parsers[run] = commands.add_parser(run.__name__, help=summary, description=summary)
+        parsers[run].set_defaults(run=run)
+    for run in generate, check, build:
+        parsers[run].add_argument(
+            "declarations",
+            nargs="?",
+            type=Path,
+            default=load.SHIPPED,
+            help="a YAML file, or a folder of them (default: the shipped ones)",
+        )
+    parsers[generate].add_argument("--out", type=Path, required=True, metavar="DIR")
+    option = parsers[bench].add_argument
+    choices = f"any of {', '.join(SUITES)} (default: {' '.join(DEFAULT_SUITES)})"
+    option("suites", nargs="*", metavar="SUITE", help=choices)
+    option("--threads", type=int, default=1, help="(default: 1)")
+    option("--json", type=Path, metavar="FILE", help="write every timing")
+    option("--heat-map", type=Path, metavar="FILE", help="draw the pairs; needs matplotlib")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.run(args)
+    except (BuildError, DeclarationError, OSError, UsageError) as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
