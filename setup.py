@@ -15,6 +15,7 @@ sys.path.insert(0, str(ROOT))
 from typedcopy.codegen.document import DeclarationError  # noqa: E402
 from typedcopy.codegen.load import SHIPPED  # noqa: E402
 
+from typedcopy._build import cuda  # noqa: E402
 from typedcopy._build.ninja import BuildError  # noqa: E402
 from typedcopy._build.project import PREBUILT, Project  # noqa: E402
 
@@ -24,19 +25,22 @@ class BuildTable(build_ext):
         project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT)
         try:
             libraries = [project.kernels()]
-            if importlib.util.find_spec("torch"):  # or else the first use builds the binding
-                libraries.append(project.binding())
+            if importlib.util.find_spec("torch"):  # or else the first use builds these
+                libraries += [project.runtime(), project.binding()]
+            for backend in project.declarations.backends:
+                if backend.device == "cuda" and (targets := cuda.listed_architectures()):
+                    libraries.append(project.device(backend, targets))
         except (BuildError, DeclarationError) as error:
             raise CompileError(str(error)) from None
         if not self.inplace:
             target = Path(self.build_lib, "typedcopy", PREBUILT.name)
             shutil.rmtree(target, ignore_errors=True)
-            target.mkdir(parents=True)
             for library in libraries:
-                shutil.copy(library, target)
+                (target / library.parent.name).mkdir(parents=True)
+                shutil.copy(library, target / library.parent.name)
 
     def get_outputs(self) -> list[str]:
-        return [str(path) for path in Path(self.build_lib, "typedcopy", PREBUILT.name).glob("*")]
+        return [str(path) for path in Path(self.build_lib, "typedcopy", PREBUILT.name).glob("*/*")]
 
     def get_output_mapping(self) -> dict[str, str]:
         return {}

@@ -75,10 +75,11 @@ class Value:
         return self.data.strip()
 
     def integer(self) -> int:
-        match = isinstance(self.data, str) and re.fullmatch(r"([-+]?\d{1,18})(\.0*)?", self.text())
-        if not match:
+        number = r"[-+]?(\d{1,15}\.?\d*|\.\d+)([eE][-+]?\d)?"
+        is_number = isinstance(self.data, str) and re.fullmatch(number, self.text(), re.ASCII)
+        if not (is_number and float(self.text()).is_integer()):
             raise self.expected("a whole number")
-        return int(match[1])
+        return int(float(self.text()))
 
     def boolean(self) -> bool:
         if not isinstance(self.data, str) or self.text().lower() not in _BOOLEANS:
@@ -178,7 +179,10 @@ def read(path: Path) -> Value:
     if len(raw) > MAX_BYTES:
         raise start.error(f"the file is larger than {MAX_BYTES >> 10} KiB")
     try:
-        root = yaml.compose(raw, _Composer)
+        # YAML allows a tab at the end of a line, where nobody can see it; PyYAML does not.
+        root = yaml.compose(
+            re.sub(rb"(?<![ \t])[ \t]+(?=\r?$)", b"", raw, flags=re.MULTILINE), _Composer
+        )
     except yaml.reader.ReaderError as error:
         where = Location(path, raw.count(b"\n", 0, error.position) + 1)
         raise where.error(f"unreadable text ({error.reason}); save the file as UTF-8") from None

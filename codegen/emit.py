@@ -1,6 +1,7 @@
 """Renders the model and its routing as C++."""
 
 import textwrap
+from collections.abc import Sequence
 
 from . import fragments as f
 from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
@@ -17,6 +18,8 @@ def emit(declarations: Declarations) -> dict[str, str]:
         "types.h": _types_header(declarations),
         "types.cpp": _types_source(declarations),
     }
+    if any(backend.header for backend in declarations.backends):
+        files |= _device_casts(declarations.scalars)
     for backend in declarations.backends:
         functions = [
             _function(function(declarations, type))
@@ -108,6 +111,20 @@ def _cpu_casts(declarations: Declarations) -> str:
     )
 
 
+def _device_casts(scalars: Sequence[Scalar]) -> dict[str, str]:
+    """In several files, since a device's compiler is slow and uses one core."""
+    rows = [f.DEVICE_ROW(dst=dst.name, casts=[_cast(dst, s) for s in scalars]) for dst in scalars]
+    parts = ["\n\n".join(rows[at : at + 4]) for at in range(0, len(rows), 4)]
+    index = f.DEVICE_INDEX(
+        declarations=[f.DEVICE_ROW_DECLARATION(dst=dst.name) for dst in scalars],
+        rows=[f"kCastsTo{dst.name}," for dst in scalars],
+    )
+    return {
+        f"device_casts_{number}.cpp": f.DEVICE_CASTS_SOURCE(tables=tables)
+        for number, tables in enumerate([index, *parts])
+    }
+
+
 def _types_header(declarations: Declarations) -> str:
     return f.TYPES_HEADER(
         backends=[backend.name for backend in declarations.backends],
@@ -118,7 +135,12 @@ def _types_header(declarations: Declarations) -> str:
 
 def _types_source(declarations: Declarations) -> str:
     return f.TYPES_SOURCE(
-        backends=[f.BACKEND_ROW(name=b.name, device=b.device) for b in declarations.backends],
+        backends=[
+            f.BACKEND_ROW(
+                name=b.name, device=b.device, registers_copy=str(b.registers_copy).lower()
+            )
+            for b in declarations.backends
+        ],
         scalars=[
             f.SCALAR_ROW(name=s.name, dtype=s.dtype, optional=str(s.optional).lower())
             for s in declarations.scalars

@@ -130,6 +130,37 @@ constinit const CastTable kCastTable{${count}, kCasts, kSigns};
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
 """)
 
+DEVICE_ROW = Fragment("""
+extern const Launcher kCastsTo${dst}[] = {
+    ${casts}
+};
+""")
+
+DEVICE_ROW_DECLARATION = Fragment("""
+extern const Launcher kCastsTo${dst}[];
+""")
+
+DEVICE_INDEX = Fragment("""
+${declarations}
+
+const Launcher* const kCastsByDst[] = {
+    ${rows}
+};
+""")
+
+DEVICE_CASTS_SOURCE = Fragment("""
+// Compiled once for each device backend.
+#include "device/casts.h"
+#include "scalars.h"
+
+namespace typedcopy::device {
+namespace scalar = declared;
+
+${tables}
+
+}  // namespace typedcopy::device
+""")
+
 TYPE_STRUCT = Fragment("""
 struct ${type}Type { static Copy s_copy_; static CopyFrom _s_copy_from; };
 """)
@@ -157,7 +188,7 @@ ${structs}
 """)
 
 BACKEND_ROW = Fragment("""
-{"${name}", "${device}"},
+{"${name}", "${device}", /*registers_copy=*/${registers_copy}},
 """)
 
 SCALAR_ROW = Fragment("""

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from .. import csrc
 from .. import declarations as shipped_declarations
 from .document import DeclarationError, Value, read
 from .load_scalars import is_complex, load_scalar, spellings
 from .model import Backend, Declarations, Density, Scalar
 
 SHIPPED = Path(shipped_declarations.__file__).parent
+SOURCES = Path(csrc.__file__).parent
 VERSION = 1
 MAX_SCALARS = 128
 
@@ -118,10 +120,28 @@ def _distinct(entries: Iterable[Value], records: Iterable[T], key: str) -> tuple
     return tuple(seen.values())
 
 
+def _header(header: Value) -> Path:
+    """Beside the declaration, or else among the shipped sources."""
+    name = header.text().replace("\\", "/")
+    for folder in header.where.path.parent, SOURCES:
+        if (folder / name).is_file():
+            return (folder / name).resolve()
+    raise header.error(f"there is no file {name!r} in {header.where.path.parent.absolute()}")
+
+
 def _backends(section: Value, shipped: Iterable[Backend]) -> tuple[Backend, ...]:
     def define(entry: Value) -> Backend:
-        device = entry.fields(("device",))["device"].choice({name: name for name in _DEVICES})
-        return Backend(entry.name, device)
+        fields = entry.fields(("device",), ("header", "registers_copy"))
+        backend = Backend(entry.name, fields["device"].choice({name: name for name in _DEVICES}))
+        if header := fields.get("header"):
+            if backend.is_host:
+                raise header.error("the CPU's kernels are built in; remove its header")
+            backend = replace(backend, header=_header(header))
+        if (registers := fields.get("registers_copy")) and registers.boolean():
+            if backend.device != "privateuse1" or not backend.header:
+                raise registers.error("registers_copy is for a privateuse1 backend with a header")
+            backend = replace(backend, registers_copy=True)
+        return backend
 
     entries, by_name = _entries(section), {backend.name: backend for backend in shipped}
     backends = _distinct(entries, [_record(e, by_name, define) for e in entries], "device")

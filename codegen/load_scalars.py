@@ -20,6 +20,19 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "opaque": (("bits",), ()),
 }
 
+# torch's second names.
+_ALIASES = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+    "chalf": "complex32",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+}
+
 # Formats that are not one case of the general narrow float: the hardware's own two, and the
 # two prefixes of float32.
 _FIXED_FLOATS = (
@@ -32,7 +45,8 @@ _FIXED_FLOATS = (
 
 def spellings(scalars: Iterable[Scalar]) -> dict[str, Scalar]:
     """Scalar types by their own name and by torch's."""
-    return {spelling: scalar for scalar in scalars for spelling in (scalar.name, scalar.dtype)}
+    known = {spelling: scalar for scalar in scalars for spelling in (scalar.name, scalar.dtype)}
+    return known | {alias: known[dtype] for alias, dtype in _ALIASES.items() if dtype in known}
 
 
 def load_scalar(entry: Value, known: Mapping[str, Scalar]) -> Scalar:
@@ -44,6 +58,7 @@ def load_scalar(entry: Value, known: Mapping[str, Scalar]) -> Scalar:
     fields = entry.fields(("dtype", "kind", *required), ("optional", *optional))
 
     dtype = fields["dtype"].text().lower().removeprefix("torch.")
+    dtype = _ALIASES.get(dtype, dtype)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", dtype):
         raise fields["dtype"].expected("the name of a torch dtype, such as float32")
     is_optional = "optional" in fields and fields["optional"].boolean()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from pathlib import Path
 
 
 class Nan(Enum):
@@ -80,6 +81,8 @@ class Scalar:
 class Backend:
     name: str
     device: str
+    header: Path | None = None  # its primitives; without them, its copies are torch's
+    registers_copy: bool = False  # torch's own copies to and from it use the table
 
     @property
     def is_host(self) -> bool:

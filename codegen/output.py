@@ -36,9 +36,10 @@ def write_if_changed(path: Path, content: bytes) -> bool:
     return True
 
 
-def write(files: Mapping[str, str], folder: Path) -> Changes:
+def write(files: Mapping[str, str], folder: Path, owned: bool = False) -> Changes:
+    """In a folder that is `owned`, a file counts as ours even if it has lost its banner."""
     folder.mkdir(parents=True, exist_ok=True)
-    ours = {path.name for path in folder.iterdir() if _is_ours(path)}
+    ours = {path.name for path in folder.iterdir() if owned or _is_ours(path)}
     for name in files:
         if name not in ours and (folder / name).exists():
             raise FileExistsError(

@@ -1,4 +1,4 @@
-# Where tensors live. `device` is torch's device type.
+# Where tensors live. `device` is torch's device type; `header` holds a device's primitives.
 version: 1
 
 backends:
@@ -6,3 +6,4 @@ backends:
     device: cpu
   CUDA:
     device: cuda
+    header: cuda/backend.cuh

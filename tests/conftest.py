@@ -9,6 +9,14 @@ settings.register_profile("thorough", settings.get_profile("quick"), derandomize
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["emulated", "cuda"], help="for tests/devices")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "devices" and not config.getoption("--device")) or None
+
+
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:Casting complex values")
     config.addinivalue_line("filterwarnings", "ignore:.*support is experimental")

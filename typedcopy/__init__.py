@@ -3,7 +3,7 @@
 import os as _os
 import typing as _typing
 
-__all__ = ["copy_", "explain", "stats", "table", "to"]
+__all__ = ["copy_", "explain", "load", "stats", "table", "to"]
 
 # Installing moves codegen/, csrc/ and declarations/ into this package. In a checkout they lie
 # beside it.
@@ -11,7 +11,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "codegen")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 if _typing.TYPE_CHECKING:
-    from ._shipped import copy_, explain, stats, table, to
+    from ._shipped import copy_, explain, load, stats, table, to
 else:
     # torch takes seconds to import, and the generator has no use for it.
     def __getattr__(name: str) -> object:

@@ -7,10 +7,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ._build import cuda
 from ._build.ninja import BuildError
 from ._build.project import Project, cache_root
 from .codegen import emit, load, output
 from .codegen.document import DeclarationError
+from .codegen.model import Backend
 from .codegen.routing import direction
 
 SUITES = ("summary", "pairs", "small", "layouts", "large", "alloc", "scaling", "float8")
@@ -41,8 +43,29 @@ def check(args: argparse.Namespace) -> None:
 
 def build(args: argparse.Namespace) -> None:
     start = time.monotonic()
-    path = Project.cached(args.declarations).binding()
-    print(f"{path} is up to date ({time.monotonic() - start:.0f} s)")
+    project = Project.cached(args.declarations)
+    backends = [backend for backend in project.declarations.backends if backend.header]
+    gpus = [backend for backend in backends if backend.device == "cuda"]
+    if args.cuda and not gpus:
+        raise UsageError("--cuda: the declarations have no CUDA backend")
+    paths = [project.device(backend) for backend in backends if backend not in gpus]
+    if args.cuda:
+        paths.append(project.device(gpus[0], cuda.architectures()))
+    for path in project.binding(), *paths:
+        print(path)
+    print(f"up to date after {time.monotonic() - start:.0f} s")
+
+
+def _state(project: Project, backend: Backend) -> str:
+    if backend.is_host:
+        return "built in"
+    if not backend.header:
+        return "left to torch"
+    built = "built" if project.find_device(backend) else "not built"
+    if backend.device != "cuda":
+        return built
+    gpus = ", ".join(cuda.visible_architectures()) or "no GPU"
+    return f"{built}; {gpus}; {cuda.nvcc() or 'no nvcc'}"
 
 
 def info(args: argparse.Namespace) -> None:
@@ -53,7 +76,8 @@ def info(args: argparse.Namespace) -> None:
     project = interface.project
     path = project.find_binding()
     print(f"torch            {torch.__version__}, {torch.get_num_threads()} thread(s)")
-    print(f"backends         {', '.join(b.name for b in project.declarations.backends)}")
+    states = (f"{b.name} ({_state(project, b)})" for b in project.declarations.backends)
+    print(f"backends         {', '.join(states)}")
     print(f"cache            {cache_root()}")
     print(f"binding          {path or 'not built for this torch yet: run `typedcopy build`'}")
     if path is None:
@@ -112,6 +136,7 @@ def _parser() -> argparse.ArgumentParser:
             help="a YAML file, or a folder of them (default: the shipped ones)",
         )
     parsers[generate].add_argument("--out", type=Path, required=True, metavar="DIR")
+    parsers[build].add_argument("--cuda", action="store_true", help="the CUDA library too")
     option = parsers[bench].add_argument
     choices = f"any of {', '.join(SUITES)} (default: {' '.join(DEFAULT_SUITES)})"
     option("suites", nargs="*", metavar="SUITE", help=choices)

@@ -48,6 +48,8 @@ class _Unloaded:
 
 
 class Interface:
+    PUBLIC = ("copy_", "explain", "stats", "table", "to")
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self.table = Table(self.binding)
@@ -83,7 +85,7 @@ class Interface:
         result: Tensor | None = self._module.to(src, dtype, memory_format)
         return src.to(dtype=dtype, memory_format=memory_format) if result is None else result
 
-    def explain(self, dst: Tensor, src: Tensor) -> Plan:
+    def explain(self, dst: Tensor, src: Tensor, non_blocking: bool = False) -> Plan:
         """Says what `copy_(dst, src)` would do, and copies nothing.
 
         Raises as `copy_` does for shapes, strides and storage that do not fit.
@@ -97,7 +99,7 @@ class Interface:
         if direction(to, source) is None:
             reason = f"there is no copy from {source.name} to {to.name}, so it raises"
             return Plan(False, reason, hops, "", binding.isa)
-        return Plan(True, "", hops, binding.module.describe(dst, src), binding.isa)
+        return Plan(True, "", hops, binding.module.describe(dst, src, non_blocking), binding.isa)
 
     def stats(self) -> Stats:
         """Counts the calls that typedcopy served, and those that it handed to torch."""

@@ -2,6 +2,7 @@
 
 from ._build.project import Project
 from ._interface import Interface
+from ._load import load as load
 
 interface = Interface(Project.cached())
 

@@ -80,8 +80,7 @@ const char* why_delegated(const Tensor& src, const Target& target) {
   if (const char* reason = why_delegated(src, src)) return reason;
   const c10::TensorOptions options = src.options().merge_in(target.options);
   if (options.layout() != c10::kStrided) return "a sparse result";
-  return why_foreign(
-      type_id(options.device().type(), c10::kStrided, options.dtype().toScalarType()));
+  return why_foreign(options.device(), c10::kStrided, options.dtype().toScalarType());
 }
 
 Tensor to_native(const Tensor& src, const Target& target) {

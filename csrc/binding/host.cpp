@@ -63,22 +63,16 @@ void copy_cpu(View dst, View src) {
     case Overlap::Identical: return;
     case Overlap::None: return run_on_host(transfer, prepare_if_fresh(dst.tensor, transfer.dst));
     case Overlap::Possible:
-      Staging staging = stage(transfer, &Dim::dst);
+      Staging staging = stage_overlap(transfer);
       const c10::DataPtr buffer = c10::GetDefaultCPUAllocator()->allocate(staging.bytes);
-      staging.use(static_cast<char*>(buffer.get()));
+      staging.unpack.src = staging.pack.dst = static_cast<char*>(buffer.get());
       run_on_host(staging.pack, cpu::prepare_fresh_pages(staging.pack.dst, staging.bytes));
       run_on_host(staging.unpack);
   }
 }
 
 std::string describe_on_host(const Transfer& transfer) {
-  const auto plan = [](const Transfer& t) { return cpu::describe(cpu::make_plan(machine(), t)); };
-  const Overlap shared = overlap(transfer);
-  if (shared == Overlap::None) return plan(transfer);
-  if (shared == Overlap::Identical) return "none: dst and src are the same elements";
-  const Staging staging = stage(transfer, &Dim::dst);
-  return c10::str("overlap, through a temporary of ", staging.bytes, " bytes: ", plan(staging.pack),
-                  "; then ", plan(staging.unpack));
+  return cpu::describe(cpu::make_plan(machine(), transfer));
 }
 
 }  // namespace typedcopy

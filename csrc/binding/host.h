@@ -10,7 +10,7 @@ namespace typedcopy {
 // The two sides must not overlap. For `fresh`, see make_plan.
 void run_on_host(const Transfer& transfer, bool fresh = false);
 
-// What copy_cpu would do.
+// What run_on_host would do.
 std::string describe_on_host(const Transfer& transfer);
 
 }  // namespace typedcopy

@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "binding/devices.h"
 #include "binding/registry.h"
 
 namespace typedcopy {
@@ -46,16 +47,20 @@ const char* why_foreign(const Tensor& tensor) {
   return tensor.is_meta() ? "a meta tensor" : nullptr;
 }
 
-const char* why_foreign(TypeID type) {
+const char* why_foreign(c10::Device device, c10::Layout layout, c10::ScalarType dtype) {
+  const TypeID type = type_id(device.type(), layout, dtype);
   if (type == kUndeclared) return "a device, layout or dtype that is not declared";
-  return kTable.types[int(type)].backend == Backend{} ? nullptr : "a device without kernels";
+  if (device.is_cpu() || find_primitives(kTable.types[int(type)].backend, device)) return nullptr;
+  return "a device whose kernels are not available";
 }
 
 const char* why_delegated(const Tensor& dst, const Tensor& src) {
   if (const char* reason = why_foreign_thread()) return reason;
   for (const Tensor* tensor : {&dst, &src}) {
     if (const char* reason = why_foreign(*tensor)) return reason;
-    if (const char* reason = why_foreign(type_id(*tensor))) return reason;
+    if (tensor->is_cpu() && type_id(*tensor) != kUndeclared) continue;
+    if (const char* reason = why_foreign(tensor->device(), tensor->layout(), tensor->scalar_type()))
+      return reason;
   }
   const bool sparse = dst.layout() != c10::kStrided && src.layout() != c10::kStrided;
   return sparse ? "a copy between sparse tensors" : nullptr;

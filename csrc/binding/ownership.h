@@ -10,10 +10,15 @@
 namespace typedcopy {
 
 // Each gives the reason to leave something to torch, or null.
-const char* why_foreign_thread();               // a mode or a transform is active
-const char* why_foreign(const Tensor& tensor);  // it is more than its type and its memory
-const char* why_foreign(TypeID type);           // no kernels serve it
-const char* why_delegated(const Tensor& dst, const Tensor& src);  // all of the above
+
+// A mode or a transform is active.
+const char* why_foreign_thread();
+// The tensor is more than its type and its memory.
+const char* why_foreign(const Tensor& tensor);
+// No kernels serve the type. Loads the device's, the first time.
+const char* why_foreign(c10::Device device, c10::Layout layout, c10::ScalarType dtype);
+// All of the above.
+const char* why_delegated(const Tensor& dst, const Tensor& src);
 
 struct Stats {
   std::atomic<int64_t> native;

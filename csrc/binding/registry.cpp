@@ -21,12 +21,6 @@ TypeID ids[kDevices][kLayouts][kDtypes];
 std::bitset<256> saturating;
 cpu::Machine this_machine;
 
-c10::DeviceType torch_device(Backend backend) {
-  // This one goes by whatever name its owner has given it.
-  const std::string name = kTable.backends[int(backend)].device;
-  return name == "privateuse1" ? c10::kPrivateUse1 : c10::Device(name).type();
-}
-
 c10::Layout torch_layout(std::string_view name) {
   if (name == "sparse_coo") return c10::kSparse;
   if (name == "sparse_csr") return c10::kSparseCsr;
@@ -91,6 +85,12 @@ void initialize_registry() {
           TypeID(&type - kTable.types.data());
     }
   }
+}
+
+c10::DeviceType torch_device(Backend backend) {
+  // This one goes by whatever name its owner has given it.
+  const std::string name = kTable.backends[int(backend)].device;
+  return name == "privateuse1" ? c10::kPrivateUse1 : c10::Device(name).type();
 }
 
 const cpu::Machine& machine() { return this_machine; }

@@ -19,6 +19,8 @@ void initialize_registry();
 
 const cpu::Machine& machine();
 
+c10::DeviceType torch_device(Backend backend);
+
 TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype);
 
 // The declared name, or else torch's words for device, layout and dtype.

@@ -24,6 +24,7 @@ using CopyFrom = void(const Tensor& src, const Tensor& dst, bool non_blocking);
 struct BackendInfo {
   const char* name;
   const char* device;
+  bool registers_copy;  // torch's own copies to and from it are to use the table
 };
 
 struct Type {

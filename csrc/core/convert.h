@@ -59,6 +59,19 @@ TYPEDCOPY_INLINE constexpr Storage<F> negative(Storage<F> x) {
   }
 }
 
+// The value of what a lazy view stores, and the reverse.
+template <class F>
+TYPEDCOPY_INLINE constexpr Storage<F> with_signs(Storage<F> x, [[maybe_unused]] bool negated,
+                                                 [[maybe_unused]] bool conjugated) {
+  if constexpr (IsNegatable<F>) {
+    if (negated) x = negative<F>(x);
+  }
+  if constexpr (IsComplex<F>) {
+    if (conjugated) x.imaginary = negative<typename F::Component>(x.imaginary);
+  }
+  return x;
+}
+
 // float32 or float64 to an integer. In bits, since C++ leaves the cases out of range undefined.
 template <IsInteger To, IsFloat From>
 TYPEDCOPY_INLINE constexpr Storage<To> truncate(Storage<From> x) {

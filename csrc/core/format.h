@@ -112,6 +112,12 @@ concept IsSaturating = IsInteger<F> && F::is_signed && F::bits >= 32;
 template <class F>
 concept WrapsThroughInt32 = IsInteger<F> && (F::bits == 16 || (F::bits == 8 && F::is_signed));
 
+// The destination whose kernel serves To: often an integer's sign makes no difference.
+template <class To, class From>
+using SharedDestination =
+    std::conditional_t<IsInteger<To> && (To::bits == 16 || !(IsFloat<From> || IsComplex<From>)),
+                       format::Unsigned<To::bits>, To>;
+
 template <int Id, class F>
 struct Declared {
   static constexpr int id = Id;

@@ -20,6 +20,14 @@ struct Conversion {
   Element dst;
   Element src;
   bool saturate = false;  // the installed torch's answer to dst's Overflow::AskTorch
+
+  // IsBitwise, at run time and with the sign bits.
+  bool keeps_bits() const {
+    const bool alike = dst.scalar->kind == Kind::Integer
+                           ? src.scalar->kind == Kind::Integer && dst.width() == src.width()
+                           : dst.scalar == src.scalar && dst.scalar->kind != Kind::Bool;
+    return alike && dst.negated == src.negated && dst.conjugated == src.conjugated;
+  }
 };
 
 struct Transfer {

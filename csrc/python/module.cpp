@@ -5,8 +5,8 @@
 #include <torch/csrc/MemoryFormat.h>
 
 #include "binding/copy.h"
-#include "binding/geometry.h"
-#include "binding/host.h"
+#include "binding/devices.h"
+#include "binding/explain.h"
 #include "binding/ownership.h"
 #include "binding/registry.h"
 #include "python/boundary.h"
@@ -81,25 +81,26 @@ py::object classify(PyObject* const* args) {
   return py::make_tuple(id(args[0]), id(args[1]));
 }
 
-// (dst, src) -> what the kernels would do, for a pair that has an arm
+// (dst, src, non_blocking) -> what the kernels would do, for a pair that has an arm
 py::object describe(PyObject* const* args) {
   const Tensor &dst = tensor_argument(args[0], "dst"), &src = tensor_argument(args[1], "src");
-  check_shapes(dst, src);
-  if (dst.numel() == 0) return py::str("none: dst is empty");
-  const Type &to = type_of(dst), &from = type_of(src);
-  Transfer transfer = inspect({dst, to.backend, to.scalar}, {src, from.backend, from.scalar});
-  transfer.dst = static_cast<char*>(const_cast<void*>(dst.const_data_ptr()));
-  transfer.src = static_cast<const char*>(src.const_data_ptr());
-  return py::str(describe_on_host(transfer));
+  return py::str(explain(dst, src, bool_argument(args[2], "non_blocking")));
 }
 
 py::object counts(PyObject* const*) {
   return py::make_tuple(stats.native.load(), stats.delegated.load());
 }
 
-// () -> (instruction set, cache bytes, the names of the scalar types that this torch has)
-py::object initialize(PyObject* const*) {
+// (locate) -> (instruction set, cache bytes, the names of the scalar types that this torch has)
+// locate(backend, problem) gives the path of a backend's library or "", and hears of a library
+// that would not run.
+py::object initialize(PyObject* const* args) {
   initialize_registry();
+  const py::handle locate = py::handle(args[0]).inc_ref();  // for good, as the module is
+  initialize_devices([locate](const char* backend, const char* problem) {
+    const py::gil_scoped_acquire gil;
+    return locate(backend, problem).cast<std::string>();
+  });
   py::list scalars;
   for (const Scalar& scalar : kTable.scalars) {
     if (torch_dtype(scalar)) scalars.append(scalar.name);
@@ -112,9 +113,9 @@ PyMethodDef methods[] = {
     method<copy_typed, 5>("copy_typed"),
     method<to, 3>("to"),
     method<classify, 2>("classify"),
-    method<describe, 2>("describe"),
+    method<describe, 3>("describe"),
     method<counts, 0>("counts"),
-    method<initialize, 0>("initialize"),
+    method<initialize, 1>("initialize"),
     {},
 };
 

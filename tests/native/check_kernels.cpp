@@ -28,22 +28,13 @@ std::mt19937_64 random_bits(1);
 
 int64_t below(int64_t n) { return random_bits() % n; }
 
-template <class F>
-Storage<F> with_signs(Storage<F> x, const Element& side) {
-  if constexpr (IsNegatable<F>) x = side.negated ? negative<F>(x) : x;
-  if constexpr (IsComplex<F>) {
-    if (side.conjugated) x.imaginary = negative<typename F::Component>(x.imaginary);
-  }
-  return x;
-}
-
 template <class To, class From>
 void reference(char* dst, const char* src, const Conversion& conversion) {
   Storage<From> x;
   std::memcpy(&x, src, sizeof x);
-  const auto y = with_signs<To>(
-      convert_one<To, From>(with_signs<From>(x, conversion.src), conversion.saturate),
-      conversion.dst);
+  x = with_signs<From>(x, conversion.src.negated, conversion.src.conjugated);
+  auto y = convert_one<To, From>(x, conversion.saturate);
+  y = with_signs<To>(y, conversion.dst.negated, conversion.dst.conjugated);
   std::memcpy(dst, &y, sizeof y);
 }
 

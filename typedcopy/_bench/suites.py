@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -144,7 +145,7 @@ def scaling() -> Suite:
 
 def float8() -> Suite:
     """Beside numkong, the fastest decoder that we know of, if it is installed."""
-    names = {e4m3: "e4m3", e5m2: "e5m2", bf16: "bf16", f32: "f32"}
+    names: dict[torch.dtype, Any] = {e4m3: "e4m3", e5m2: "e5m2", bf16: "bf16", f32: "f32"}
 
     def case(count: int, src_dtype: torch.dtype, dtype: torch.dtype) -> Case:
         src, dst = sample((count,), src_dtype), torch.zeros(count, dtype=dtype)

@@ -1,7 +1,7 @@
 """Runs compilers through ninja: in parallel, and only for what changed."""
 
-import io
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,13 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ninja
-from ninja import ninja_syntax
 
 from ..codegen.output import write_if_changed
+from .store import digest
 
 Progress = Callable[[str], object]
 
 _STEP = "step: "
+_INTACT = "objects.checksums"
+_RULES = """\
+rule compile
+  command = $compiler -MD -MF $out.d -c $in -o $out
+  description = compiling $label
+  depfile = $out.d
+  deps = gcc
+rule link
+  command = {link}
+  description = linking $out"""
 
 
 class BuildError(RuntimeError):
@@ -55,36 +65,51 @@ def compiler() -> list[str]:
 
 def quoted(words: Sequence[str | Path]) -> str:
     """Words as part of a command in a ninja file."""
-    return str(ninja_syntax.escape(shlex.join(map(str, words))))
+    return shlex.join(map(str, words)).replace("$", "$$")
+
+
+def _path(path: str | Path) -> str:
+    return re.sub(r"[$ :]", r"$\g<0>", str(path))
 
 
 def _build_file(library: Library) -> bytes:
-    text = io.StringIO()
-    writer = ninja_syntax.Writer(text, width=1 << 20)
-    command = "$compiler -MD -MF $out.d -c $in -o $out"
-    writer.rule("compile", command, "compiling $label", depfile="$out.d", deps="gcc")
-    writer.rule("link", library.command, "linking $out")
-
-    def path(file: Path) -> str:
-        return str(file).replace("$", "$$")  # the writer escapes only spaces and colons
-
+    lines = [_RULES.format(link=library.command)]
     for item in library.objects:
         label = (item.label or item.source.name) + (f" for {item.variant}" if item.variant else "")
-        variables = {"compiler": quoted(item.command), "label": quoted([label]).strip("'")}
-        writer.build(item.name, "compile", path(item.source), variables=variables)
-    inputs = [item.name for item in library.objects] + [path(file) for file in library.archives]
-    writer.build(library.name, "link", inputs)
-    return text.getvalue().encode()
+        lines += [
+            f"build {_path(item.name)}: compile {_path(item.source)}",
+            f"  compiler = {quoted(item.command)}",
+            f"  label = {label}",
+        ]
+    inputs = [*(item.name for item in library.objects), *library.archives]
+    lines.append(f"build {library.name}: link {' '.join(map(_path, inputs))}\n")
+    return "\n".join(lines).encode()
+
+
+def _forget_damaged(folder: Path) -> None:
+    """ninja trusts time stamps, which say nothing of a file that was cut short or overwritten."""
+    record = folder / _INTACT
+    intact = record.read_bytes().split() if record.exists() else []
+    for path in folder.glob("*.o"):
+        if digest([path.name, path]).encode() not in intact:
+            path.unlink()
+
+
+def _remember_intact(folder: Path) -> None:
+    checksums = [digest([path.name, path]) for path in sorted(folder.glob("*.o"))]
+    write_if_changed(folder / _INTACT, "\n".join(checksums).encode())
 
 
 def run(library: Library, folder: Path, progress: Progress) -> Path:
     """Builds in `folder`, which remembers what is up to date."""
     folder.mkdir(parents=True, exist_ok=True)
     write_if_changed(folder / "build.ninja", _build_file(library))
+    _forget_damaged(folder)
+    (folder / library.name).unlink(missing_ok=True)
     jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
     diagnostics = []
     with subprocess.Popen(
-        [Path(ninja.BIN_DIR) / "ninja", "-j", jobs],
+        [shutil.which("ninja", path=ninja.BIN_DIR) or "ninja", "-j", jobs],
         cwd=folder,
         env=os.environ | {"NINJA_STATUS": _STEP + "[%f/%t] "},
         stdout=subprocess.PIPE,
@@ -96,10 +121,9 @@ def run(library: Library, folder: Path, progress: Progress) -> Path:
         for line in process.stdout:
             if line.startswith(_STEP):
                 progress(line.removeprefix(_STEP).rstrip())
-            elif not line.startswith("ninja: "):
+            elif not line.startswith(("ninja: build stopped", "ninja: warning")):
                 diagnostics.append(line)
-            elif line.startswith(("ninja: error", "ninja: fatal")):
-                diagnostics.append(line)
+    _remember_intact(folder)
     if process.returncode:
         raise BuildError(f"building {library.name} in {folder} failed:\n{''.join(diagnostics)}")
     if diagnostics:

@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..codegen import emit, load, output
-from ..codegen.model import Declarations
-from . import ninja, recipes, store
+from ..codegen.model import Backend, Declarations
+from . import cuda, ninja, recipes, store
 
-PACKAGE = Path(__file__).parent.parent
+PACKAGE = Path(__file__).resolve().parent.parent
 PREBUILT = PACKAGE / "_prebuilt"  # what setup.py made
 
 
@@ -30,16 +30,21 @@ def cache_root() -> Path:
     return Path(extensions).absolute() / "typedcopy"
 
 
-def _torch_identity() -> list[str]:
+def _torch_key() -> str:
     """A binding built for another torch loads without complaint, and then misreads tensors."""
     import torch
 
     abi = f"{torch.compiled_with_cxx11_abi()} {sysconfig.get_config_var('SOABI')}"
-    return [torch.__version__, str(torch.version.git_version), abi]
+    return store.digest([torch.__version__, str(torch.version.git_version), abi])
 
 
-def _files(folder: Path, *patterns: str) -> list[Path]:
-    return sorted(path for pattern in patterns for path in folder.glob(pattern))
+def _key(sources: str, *facts: str | Path) -> str:
+    """Of the C++ in some folders, of all that generates and builds it, and of further facts."""
+    patterns = [f"{folder}/**/*.*" for folder in sources.split()]
+    files = [path for pattern in patterns for path in sorted(load.SOURCES.glob(pattern))]
+    files += sorted(Path(load.__file__).parent.glob("*.py"))
+    files += [Path(recipes.__file__), Path(cuda.__file__)]
+    return store.digest([*files, platform.machine(), *recipes.user_flags(), *facts])
 
 
 @dataclass(frozen=True)
@@ -57,53 +62,79 @@ class Project:
     def declarations(self) -> Declarations:
         return load.load(self.path)
 
-    @cached_property
-    def _kernels_key(self) -> str:
-        sources = _files(recipes.CSRC, "core/*.*", "cpu/**/*.*")
-        generator = _files(Path(load.__file__).parent, "*.py")
-        settings = [repr(self.declarations), platform.machine(), *recipes.user_flags()]
-        return store.digest([*sources, *generator, Path(recipes.__file__), *settings])
-
-    @cached_property
-    def _binding_key(self) -> str:
-        sources = _files(recipes.CSRC, "binding/*.*", "python/*.*")
-        return store.digest([self._kernels_key, *sources, *_torch_identity()])
-
     def kernels(self) -> Path:
-        return self._library("kernels.a", self._kernels_key, "kernels", recipes.kernels)
+        if self.path != load.SHIPPED and self.declarations.scalars == load.load().scalars:
+            return Project.cached().kernels()
+        key = _key("core cpu device", repr(self.declarations.scalars))
+        return self._library("kernels.a", key, "cpu", recipes.kernels)
+
+    def runtime(self) -> Path:
+        if self.path != load.SHIPPED:
+            return Project.cached().runtime()
+        key = _key("core cpu device binding python", _torch_key())
+        return self._library("runtime.a", key, f"runtime-{_torch_key()}", recipes.runtime)
 
     def binding(self) -> Path:
         if found := self.find_binding():
             return found
-        archive, folder = self.kernels(), f"torch-{store.digest(_torch_identity())}"
-        return self._library(
-            "binding.so", self._binding_key, folder, lambda out: recipes.binding(out, archive)
-        )
+        archives = self.runtime(), self.kernels()
+        folder = f"binding-{_torch_key()}"
+        return self._library("binding.so", self._binding_key, folder, lambda g: recipes.binding(g, archives))
 
     def find_binding(self) -> Path | None:
-        return store.find([self.results, PREBUILT], "binding.so", self._binding_key)
+        return self._find("binding.so", self._binding_key)
 
-    def _library(
-        self, name: str, key: str, folder: str, recipe: Callable[[Path], ninja.Library]
-    ) -> Path:
-        if found := store.find([self.results, PREBUILT], name, key):
+    def device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path:
+        """For CUDA, a library with at least these architectures."""
+        if found := self.find_device(backend, architectures):
+            return found
+        header, targets = backend.header, sorted(architectures)
+        assert header
+
+        def recipe(generated: Path) -> ninja.Library:
+            if backend.device == "cuda":
+                return cuda.library(generated, header, targets)
+            return recipes.device(generated, header, recipes.compile(generated), recipes.link_shared())
+
+        key = self._device_key(backend) + "".join(f"{target}_" for target in targets)
+        return self._library("device.so", key, backend.name, recipe)
+
+    def find_device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path | None:
+        covers = "*" + "".join(f"{target}_*" for target in sorted(architectures))
+        return self._find("device.so", self._device_key(backend) + covers)
+
+    @cached_property
+    def _binding_key(self) -> str:
+        backends = [(b.name, b.device, b.registers_copy, bool(b.header)) for b in self.declarations.backends]
+        declared = repr((backends, self.declarations.densities, self.declarations.scalars))
+        return _key("core cpu device binding python", _torch_key(), declared)
+
+    def _device_key(self, backend: Backend) -> str:
+        assert backend.header
+        beside = sorted(backend.header.parent.iterdir())
+        headers = [path for path in beside if path.suffix in (".h", ".hpp", ".cuh")]
+        return _key("core device", repr(self.declarations.scalars), backend.header, *headers)
+
+    def _find(self, name: str, key: str) -> Path | None:
+        return store.find([self.results, PREBUILT, Project.cached().results], name, key)
+
+    def _library(self, name: str, key: str, folder: str, recipe: Callable[[Path], ninja.Library]) -> Path:
+        if found := self._find(name, key):
             return found
         try:
-            with self._lock():
-                if found := store.find([self.results], name, key):  # another process built it
+            self.workspace.mkdir(parents=True, exist_ok=True)
+            # The system frees the lock when its holder dies, so a killed build blocks nobody.
+            with FileLock(self.workspace / "lock"):
+                if found := self._find(name, key):  # another process built it meanwhile
                     return found
-                report(f"building {name} in {self.workspace}; later runs reuse it")
                 generated = self.workspace / "generated"
-                output.write(emit.emit(self.declarations), generated)
-                built = ninja.run(recipe(generated), self.workspace / folder, report)
-                return store.publish(built, self.results, key)
+                output.write(emit.emit(self.declarations), generated, owned=True)
+                library = recipe(generated)
+                report(f"building {name} in {self.workspace / folder}; later runs reuse it")
+                built = ninja.run(library, self.workspace / folder, report)
+                return store.publish(built, self.results / folder, key)
         except OSError as error:
             raise ninja.BuildError(
-                f"cannot build in {self.workspace} ({error}): "
+                f"cannot build in {self.workspace} ({error.strerror or error}): "
                 "set TORCH_EXTENSIONS_DIR to a folder that can be written"
             ) from None
-
-    def _lock(self) -> FileLock:
-        """The system frees it when its holder dies, so a killed build blocks nobody."""
-        self.workspace.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.workspace / "lock")

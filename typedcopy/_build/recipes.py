@@ -4,45 +4,53 @@ import os
 import shlex
 import subprocess
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
-from .. import csrc
+from ..codegen.load import SOURCES
 from .ninja import BuildError, Library, Object, compiler, quoted
 
-CSRC = Path(csrc.__file__).parent
-
 # No -march=native, and nothing that lets the compiler change a result.
-_FLAGS = ("-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall", "-Wextra")
+HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall", "-Wextra")
 _X86_SETS = {
     "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c", "-mfma"),
     "avx2": ("-mavx2", "-mf16c", "-mfma"),
 }
+_ARCHIVE = "ar rcsD $out $in"
 
 
 def user_flags() -> list[str]:
     return shlex.split(os.environ.get("CXXFLAGS", ""))
 
 
+def common_flags(generated: Path) -> list[str]:
+    return ["-std=c++20", "-O2", f"-I{SOURCES}", f"-I{generated}"]
+
+
 def compile(generated: Path) -> list[str]:
-    return [*compiler(), *_FLAGS, f"-I{CSRC}", f"-I{generated}", *user_flags()]
+    return [*compiler(), *common_flags(generated), *HOST_FLAGS, *user_flags()]
+
+
+def link_shared(*flags: str) -> str:
+    return f"{quoted([*compiler(), '-shared', *user_flags()])} $in {quoted(flags)} -o $out"
 
 
 def kernels(generated: Path) -> Library:
-    """The planner and the CPU kernels. They know nothing of torch."""
+    """The planners and the CPU kernels. They know nothing of torch."""
     base = compile(generated)
     target = subprocess.check_output([*base, "-dumpmachine"], text=True)
     sets = {**(_X86_SETS if target.startswith("x86_64") else {}), "baseline": ()}
     vectorised = [
         Object(source, [*base, f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *flags], isa)
-        for source in (generated / "cpu_casts.cpp", CSRC / "cpu/simd/moves.cpp")
+        for source in (generated / "cpu_casts.cpp", SOURCES / "cpu/simd/moves.cpp")
         for isa, flags in sets.items()
     ]
-    plain = [Object(source, base) for part in ("core", "cpu") for source in _sources(CSRC / part)]
-    return Library("kernels.a", vectorised + plain, "rm -f $out && ar rcsD $out $in")
+    plain = [*_sources(SOURCES / "core"), *_sources(SOURCES / "cpu"), SOURCES / "device/plan.cpp"]
+    return Library("kernels.a", vectorised + [Object(source, base) for source in plain], _ARCHIVE)
 
 
-def binding(generated: Path, archive: Path) -> Library:
-    """The generated table and all that touches tensors, for the torch that is installed."""
+def runtime(generated: Path) -> Library:
+    """All that touches tensors, for the torch that is installed. It serves any declarations."""
     import torch
 
     python_headers = Path(sysconfig.get_paths()["include"])
@@ -50,30 +58,45 @@ def binding(generated: Path, archive: Path) -> Library:
         raise BuildError(
             f"Python.h is not in {python_headers}: install Python's headers (python3-dev)"
         )
-    root = Path(torch.__file__).parent
-    base = compile(generated)
-    with_torch = [
-        *base,
-        *("-isystem", str(root / "include"), "-isystem", str(python_headers)),
+    command = [
+        *compile(generated),
+        *("-isystem", str(Path(torch.__file__).parent / "include")),
+        *("-isystem", str(python_headers)),
         f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}",
         *("-DNDEBUG", "-fno-plt"),
         "-fopenmp",  # at::parallel_for is inline, and serial without it
     ]
-    # The switches only choose and call: -O1 gives the same code in half the time.
-    switches = [*base, "-O1", "-Wno-unused-parameter"]
-    objects = [_as_one(CSRC / part, with_torch) for part in ("binding", "python")]
-    objects += [Object(s, switches) for s in _sources(generated) if s.name != "cpu_casts.cpp"]
-    libraries = [f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
-    link = quoted([*compiler(), "-shared", "-fopenmp", *user_flags()])
-    return Library("binding.so", objects, f"{link} $in {quoted(libraries)} -o $out", [archive])
+    objects = [_as_one(SOURCES / part, command) for part in ("binding", "python")]
+    return Library("runtime.a", objects, _ARCHIVE)
+
+
+def binding(generated: Path, archives: Sequence[Path]) -> Library:
+    """The generated table, linked with the two above into the extension module."""
+    import torch
+
+    # The switches only choose and call, so more optimisation would buy nothing.
+    command = [*compile(generated), "-O1", "-Wno-unused-parameter"]
+    sources = [generated / "types.cpp", *_sources(generated, "copy_*.cpp")]
+    libraries = [f"-L{Path(torch.__file__).parent / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    link = link_shared("-Wl,--undefined=PyInit__binding", "-fopenmp", "-ldl", *libraries)
+    return Library("binding.so", [Object(source, command) for source in sources], link, archives)
+
+
+def device(generated: Path, header: Path, command: Sequence[str], link: str) -> Library:
+    """The kernels and primitives of one device backend. They know nothing of torch either."""
+    sources = [*_sources(generated, "device_casts_*.cpp"), *_sources(SOURCES / "device")]
+    sources.append(SOURCES / "core/overlap.cpp")
+    objects = [Object(source, [*command, "-include", str(header)]) for source in sources]
+    return Library("device.so", objects, link)
 
 
 def _as_one(folder: Path, command: list[str]) -> Object:
     """A folder as one translation unit: torch's headers take longer to read than all of ours,
     and a small copy is mostly calls that can then be inlined."""
     *others, last = _sources(folder)
-    return Object(last, [*command, *(f"-include{source}" for source in others)], label=f"{folder.name}/")
+    includes = [word for source in others for word in ("-include", str(source))]
+    return Object(last, [*command, *includes], label=f"{folder.name}/")
 
 
-def _sources(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.cpp"))
+def _sources(folder: Path, pattern: str = "*.cpp") -> list[Path]:
+    return sorted(folder.glob(pattern))

@@ -21,9 +21,10 @@ def digest(parts: Iterable[str | Path | bytes]) -> str:
 
 
 def find(folders: Iterable[Path], name: str, key: str) -> Path | None:
+    """In any subfolder. The key may be a glob pattern."""
     stem, suffix = name.split(".")
     for folder in folders:
-        for path in folder.glob(f"{stem}-{key}-*.{suffix}"):
+        for path in folder.glob(f"*/{stem}-{key}-*.{suffix}"):
             if path.stem.endswith(digest([path])):
                 return path
     return None

@@ -95,10 +95,8 @@ template <class Dst, class Src, class To = typename Dst::Format, class From = ty
 constexpr Kernel cast_kernel() {
   if constexpr (IsBitwise<To, From>) {
     return nullptr;
-  } else if constexpr (IsInteger<To> && (To::bits == 16 || !(IsFloat<From> || IsComplex<From>))) {
-    return apply<format::Unsigned<To::bits>, From, Convert>;  // the sign makes no difference
   } else {
-    return apply<To, From, Convert>;
+    return apply<SharedDestination<To, From>, From, Convert>;
   }
 }
 

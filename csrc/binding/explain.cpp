@@ -1,0 +1,70 @@
+#include "binding/explain.h"
+
+#include "binding/geometry.h"
+#include "binding/host.h"
+#include "binding/registry.h"
+#include "binding/transport.h"
+#include "core/overlap.h"
+#include "device/plan.h"
+
+namespace typedcopy {
+namespace {
+
+std::string describe_on_device(const Transfer& transfer) {
+  return std::string(device::describe(device::make_plan(transfer))) + " kernel";
+}
+
+std::string describe_in_one_place(const Transfer& transfer,
+                                  std::string (*describe)(const Transfer&)) {
+  const Overlap shared = overlap(transfer);
+  if (shared == Overlap::None) return describe(transfer);
+  if (shared == Overlap::Identical) return "none: dst and src are the same elements";
+  const Staging staging = stage_overlap(transfer);
+  return c10::str("overlap, through a temporary of ", staging.bytes,
+                  " bytes: ", describe(staging.pack), "; then ", describe(staging.unpack));
+}
+
+std::string describe_staging(const Staging& staging, const char* verb, const std::string& pack,
+                             const std::string& unpack) {
+  return c10::str(pack, pack.empty() ? "" : "; ", verb, " ", staging.bytes, " bytes of ",
+                  staging.pack.conversion.dst.scalar->name, unpack.empty() ? "" : "; ", unpack);
+}
+
+std::string describe_crossing(const Crossing& crossing, bool uploads) {
+  const Staging& staging = crossing.staging;
+  const Transfer& host_half = uploads ? staging.pack : staging.unpack;
+  std::string host, device;
+  if (crossing.host == HostHalf::Mapped) host = describe_on_device(host_half) + " on pinned memory";
+  if (crossing.host == HostHalf::Staged)
+    host = "host, in pinned pieces: " + describe_on_host(host_half);
+  if (uploads ? staging.unpacks : staging.packs) {
+    device = describe_on_device(uploads ? staging.unpack : staging.pack);
+  }
+  return (uploads ? describe_staging(staging, "upload", host, device)
+                  : describe_staging(staging, "download", device, host)) +
+         (crossing.waits ? "; wait" : "");
+}
+
+}  // namespace
+
+std::string explain(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  check_shapes(dst, src);
+  if (dst.numel() == 0) return "none: dst is empty";
+  const View to{dst, type_of(dst).backend, type_of(dst).scalar};
+  const View from{src, type_of(src).backend, type_of(src).scalar};
+  Transfer transfer = inspect(to, from);
+  transfer.dst = static_cast<char*>(const_cast<void*>(dst.const_data_ptr()));
+  transfer.src = static_cast<const char*>(src.const_data_ptr());
+
+  if (dst.device() == src.device()) {
+    return describe_in_one_place(transfer, dst.is_cpu() ? describe_on_host : describe_on_device);
+  }
+  if (dst.is_cpu() || src.is_cpu()) {
+    return describe_crossing(plan_crossing(transfer, to, from, non_blocking), src.is_cpu());
+  }
+  const Staging staging = stage_send(transfer);
+  return describe_staging(staging, "send", staging.packs ? describe_on_device(staging.pack) : "",
+                          staging.unpacks ? describe_on_device(staging.unpack) : "");
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,86 @@
+// The CUDA backend. It links its own copy of the runtime, which shares torch's context and streams.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "device/kernels.h"
+#include "device/primitives.h"
+
+namespace typedcopy::cuda {
+
+inline void require(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report this error as its own
+  throw std::runtime_error(std::string(what) + " failed: " + cudaGetErrorString(status));
+}
+
+// Two runtimes do not share a current device until a context exists.
+inline cudaStream_t enter(device::Queue queue) {
+  require(cudaSetDevice(queue.device), "cudaSetDevice");
+  return static_cast<cudaStream_t>(queue.stream);
+}
+
+// As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
+template <class Kernel>
+__global__ void __launch_bounds__(device::kThreads)
+    run(const __grid_constant__ Kernel kernel, int64_t first_block) {
+  __shared__ typename Kernel::Shared shared;
+  const device::Thread thread{first_block + blockIdx.x, int(threadIdx.x)};
+  kernel.load(thread, shared);
+  __syncthreads();
+  kernel.store(thread, shared);
+}
+
+}  // namespace typedcopy::cuda
+
+struct Backend {
+  using Queue = typedcopy::device::Queue;
+
+  // Fails for a driver that is older than this runtime, and for a GPU that was not compiled for.
+  static void check() {
+    using namespace typedcopy;
+    using Kernel = device::Contiguous<format::Opaque<8>, format::Opaque<8>>;
+    cudaFuncAttributes attributes;
+    cuda::require(cudaFuncGetAttributes(&attributes, cuda::run<Kernel>), "loading the kernels");
+  }
+
+  static void upload(void* dst, const void* src, int64_t bytes, Queue queue) {
+    using namespace typedcopy::cuda;
+    require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyHostToDevice, enter(queue)), "an upload");
+  }
+
+  static void download(void* dst, const void* src, int64_t bytes, Queue queue) {
+    using namespace typedcopy::cuda;
+    require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDeviceToHost, enter(queue)), "a download");
+  }
+
+  static void send(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue) {
+    using namespace typedcopy::cuda;
+    require(cudaMemcpyPeerAsync(dst, dst_device, src, queue.device, bytes, enter(queue)),
+            "a copy between GPUs");
+  }
+
+  static void* map(const void* pinned, Queue queue) {
+    using namespace typedcopy::cuda;
+    enter(queue);
+    cudaPointerAttributes attributes;
+    require(cudaPointerGetAttributes(&attributes, pinned), "cudaPointerGetAttributes");
+    return attributes.devicePointer;
+  }
+
+  // Only x of a grid goes beyond 65,535, and it too has a limit.
+  template <class Kernel>
+  static void launch(const Kernel& kernel, Queue queue) {
+    using namespace typedcopy::cuda;
+    const cudaStream_t stream = enter(queue);
+    for (int64_t first = 0; first < kernel.blocks(); first += INT32_MAX) {
+      const unsigned blocks = std::min<int64_t>(kernel.blocks() - first, INT32_MAX);
+      run<<<blocks, typedcopy::device::kThreads, 0, stream>>>(kernel, first);
+      require(cudaGetLastError(), "a kernel launch");
+    }
+  }
+};

@@ -1,0 +1,37 @@
+// What a device library gives the transport. Neither side of this knows torch.
+#pragma once
+
+#include "core/transfer.h"
+
+namespace typedcopy::device {
+
+// Where work goes. The device is the current one already.
+struct Queue {
+  int device;
+  void* stream;  // c10::Stream::native_handle()
+};
+
+// All but `check` and `map` enqueue their work and may return before it is done. Each throws a
+// std::exception if it fails.
+struct Primitives {
+  // Throws if the library cannot run here.
+  void (*check)();
+  // Host memory is pinned, or else the caller waits for the stream before it goes on.
+  void (*upload)(void* dst, const void* src, int64_t bytes, Queue queue);
+  void (*download)(void* dst, const void* src, int64_t bytes, Queue queue);
+  // From the queue's device to another.
+  void (*send)(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue);
+  // The address at which kernels see pinned host memory, or null if they cannot.
+  void* (*map)(const void* pinned, Queue queue);
+  // Any conversion and any strides, between two sides that do not overlap.
+  void (*copy)(const Transfer& transfer, Queue queue);
+};
+
+// Whether a kernel can address such elements there.
+inline bool is_aligned(const char* data, const Scalar& scalar) {
+  return uintptr_t(data) % (scalar.kind == Kind::Complex ? scalar.width / 2 : scalar.width) == 0;
+}
+
+inline constexpr char kEntryPoint[] = "typedcopy_primitives";
+
+}  // namespace typedcopy::device

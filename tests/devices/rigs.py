@@ -1,0 +1,112 @@
+"""A device under test, with ways in and out that do not go through typedcopy."""
+
+import ctypes
+import types
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+import typedcopy
+from typedcopy._build import ninja, project, recipes
+
+EMULATED = Path(__file__).parent.parent / "emulated"
+
+
+class Rig:
+    def synchronize(self):
+        for device in self.devices:
+            torch.accelerator.synchronize(device.index)
+
+    def place(self, tensor, where):
+        """A copy of a flat CPU tensor in "cpu", "pinned", or the device of that index."""
+        raw = tensor.view(torch.uint8)
+        if where == "cpu":
+            return raw.clone().view(tensor.dtype)
+        if where == "pinned":
+            pinned = torch.empty(len(raw), dtype=torch.uint8, pin_memory=True)
+            return pinned.copy_(raw).view(tensor.dtype)
+        placed = torch.empty(len(raw), dtype=torch.uint8, device=self.devices[where])
+        self.synchronize()
+        self.move(placed, raw)
+        return placed.view(tensor.dtype)
+
+    def fetch(self, tensor, wait=True):
+        """A flat tensor, on the CPU."""
+        if wait:
+            self.synchronize()
+        if tensor.is_cpu:
+            return tensor
+        raw = torch.empty(tensor.nbytes, dtype=torch.uint8)
+        self.move(raw, tensor.view(torch.uint8))
+        return raw.view(tensor.dtype)
+
+
+class Cuda(Rig):
+    backend = "CUDA"
+    library = typedcopy
+
+    def __init__(self):
+        assert torch.cuda.is_available(), "there is no GPU"
+        self.devices = [torch.device("cuda", i) for i in range(min(2, torch.cuda.device_count()))]
+
+    def move(self, dst, src):
+        dst.copy_(src)
+
+    def stall(self):
+        """Keeps the current stream busy for a good fraction of a second."""
+        torch.cuda._sleep(500_000_000)
+
+
+class State(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in ("bus_bytes", "waits", "pinned_peak", "allocations_left", "maps_pinned_memory")
+    )
+
+
+class Emulated(Rig):
+    backend = "Emulated"
+
+    def __init__(self):
+        self.runtime = ctypes.CDLL(str(self.build_runtime()))
+        self.runtime.emulated_state.restype = ctypes.POINTER(State)
+        self.state = self.runtime.emulated_state().contents
+
+        module = types.ModuleType("emulated")
+        module.is_available, module.device_count = (lambda: True), (lambda: 2)
+        module.current_device = lambda: torch.accelerator.current_device_index()
+        torch.utils.rename_privateuse1_backend("emulated")
+        torch._register_device_module("emulated", module)
+        self.devices = [torch.device("emulated", index) for index in range(2)]
+        self.library = typedcopy.load(EMULATED / "declarations.yaml")
+        torch.empty(1, device=self.devices[0])  # until then, torch calls no memory pinned
+
+    @staticmethod
+    def build_runtime():
+        root, folder = (
+            Path(torch.__file__).parent,
+            project.cache_root() / f"emulated-{torch.__version__}",
+        )
+        command = [*recipes.compile(folder), "-O1", "-isystem", str(root / "include")]
+        link = recipes.link_shared(f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu")
+        library = ninja.Library(
+            "emulated.so", [ninja.Object(EMULATED / "runtime.cpp", command)], link
+        )
+        return ninja.run(library, folder, project.report)
+
+    def move(self, dst, src):
+        pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (dst, src))
+        self.runtime.emulated_memcpy(*pointers, ctypes.c_size_t(src.nbytes))
+
+    def stall(self):
+        """Its streams stand still anyway until they are waited for."""
+
+    @contextmanager
+    def setting(self, name, value):
+        before = getattr(self.state, name)
+        setattr(self.state, name, value)
+        try:
+            yield
+        finally:
+            setattr(self.state, name, before)

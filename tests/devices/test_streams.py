@@ -1,0 +1,217 @@
+"""When a copy happens, what it keeps alive, and what it costs the bus."""
+
+import pytest
+import torch
+from oracle import assert_same, natively, ordinary
+
+u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
+N = 96
+VALUES = ordinary(2 * N * N, f32)
+ARRANGEMENTS = {
+    "dense": lambda x: x[: N * N].view(N, N),
+    "transposed": lambda x: x[: N * N].view(N, N).t(),
+    "stepped": lambda x: x[::2].view(N, N),
+}
+varied = pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+cast = pytest.mark.parametrize("dtype", [bf16, f32, f64], ids=str)
+
+
+def stream(rig, index=0):
+    return torch.accelerator.current_stream(rig.devices[index])
+
+
+def zeros(rig, where, dtype=f32, count=N * N):
+    return rig.place(torch.zeros(count, dtype=dtype), where)
+
+
+def copy_while_busy(rig, dst, src):
+    """A copy that must return while the stream still has work."""
+    rig.library.copy_(dst, src, True)  # a first launch and a first allocation may wait
+    rig.synchronize()
+    rig.library.copy_(dst, torch.zeros(()))
+    rig.synchronize()
+    rig.stall()
+    with natively(library=rig.library):
+        rig.library.copy_(dst, src, non_blocking=True)
+    assert not stream(rig).query()
+
+
+@varied
+@cast
+def test_an_async_upload_outlives_its_pinned_source(rig, arrange, dtype):
+    dst, src = zeros(rig, 0, dtype), arrange(rig.place(VALUES, "pinned"))
+    copy_while_busy(rig, dst.view(N, N), src)
+    del src
+    reused = [torch.full((len(VALUES),), -1.0, pin_memory=True) for _ in range(4)]
+    assert_same(rig.fetch(dst).view(N, N), arrange(VALUES).to(dtype))
+    assert all((block == -1).all() for block in reused)
+
+
+@varied
+@cast
+def test_an_async_download_returns_before_it_is_done(rig, arrange, dtype):
+    dst, src = arrange(zeros(rig, "pinned", dtype, len(VALUES))), rig.place(VALUES[: N * N], 0)
+    copy_while_busy(rig, dst, src.view(N, N))
+    assert not dst.any()
+    rig.synchronize()
+    assert_same(dst, VALUES[: N * N].view(N, N).to(dtype))
+
+
+def test_a_freed_pinned_destination_is_not_reused_early(rig):
+    dst, src = zeros(rig, "pinned"), rig.place(VALUES[: N * N], 0)
+    copy_while_busy(rig, dst, src)
+    del dst
+    reused = [torch.full((N * N,), -1.0, pin_memory=True) for _ in range(4)]
+    rig.synchronize()
+    assert all((block == -1).all() for block in reused)
+
+
+@varied
+@cast
+def test_a_pageable_source_may_change_once_the_call_returns(rig, arrange, dtype):
+    dst, src = zeros(rig, 0, dtype), VALUES.clone()
+    rig.stall()
+    rig.library.copy_(dst.view(N, N), arrange(src), non_blocking=True)
+    src.zero_()
+    assert_same(rig.fetch(dst).view(N, N), arrange(VALUES).to(dtype))
+
+
+@varied
+@cast
+@pytest.mark.parametrize("host", ["cpu", "pinned"])
+def test_a_blocking_copy_has_finished(rig, arrange, dtype, host):
+    there, back = zeros(rig, 0, dtype), arrange(zeros(rig, host, f32, len(VALUES)))
+    src = arrange(rig.place(VALUES, host))
+    rig.stall()
+    rig.library.copy_(there.view(N, N), src)
+    assert_same(rig.fetch(there, wait=False).view(N, N), src.to(dtype))
+    rig.stall()
+    rig.library.copy_(back, there.view(N, N), non_blocking=host == "cpu")
+    assert_same(back, src.to(dtype).float())
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_copies_on_one_stream_keep_their_order(rig, non_blocking):
+    """The upload narrows, and the host must not do that before the download has landed."""
+    first, host, last = (
+        rig.place(VALUES, 0),
+        zeros(rig, "pinned", f32, len(VALUES)),
+        zeros(rig, 0, bf16),
+    )
+    rig.stall()
+    rig.library.copy_(host, first, non_blocking=True)
+    rig.library.copy_(last, host[::2], non_blocking)
+    assert_same(rig.fetch(last), VALUES[::2].to(bf16))
+
+
+def test_the_current_stream_is_used(rig):
+    src, dst = rig.place(VALUES, 0), zeros(rig, 0, bf16, len(VALUES))
+    side = torch.Stream(rig.devices[0])
+    with side:
+        rig.stall()
+        rig.library.copy_(dst, src)
+    assert not side.query()
+    assert stream(rig).query()
+    side.synchronize()
+    assert_same(rig.fetch(dst, wait=False), VALUES.to(bf16))
+
+
+@cast
+def test_two_devices_wait_for_each_other_and_the_host_for_neither(rig, dtype):
+    if len(rig.devices) < 2:
+        pytest.skip("needs two devices")
+    src, dst = rig.place(VALUES, 0), rig.place(-VALUES.to(dtype), 1)
+    before, after = (zeros(rig, 1, dtype, len(VALUES)) for _ in range(2))
+    rig.stall()
+    rig.library.copy_(before, dst)  # the copy must not overtake this read
+    rig.library.copy_(dst, src)
+    rig.library.copy_(after, dst)  # and this one must not overtake the copy
+    assert not stream(rig, 0).query()
+    stream(rig, 0).synchronize()
+    assert_same(rig.fetch(before), -VALUES.to(dtype))
+    assert_same(rig.fetch(after), VALUES.to(dtype))
+
+    rig.library.copy_(dst, rig.place(VALUES + 1, 0))
+    stream(rig, 1).synchronize()
+    assert_same(rig.fetch(dst, wait=False), (VALUES + 1).to(dtype))
+
+
+def test_a_copy_within_a_gpu_can_be_captured(rig):
+    if rig.backend != "CUDA":
+        pytest.skip("needs CUDA graphs")
+    src, dst = rig.place(VALUES[: N * N], 0).view(N, N), zeros(rig, 0, bf16).view(N, N)
+
+    def work():
+        rig.library.copy_(dst, src.t())
+        rig.library.copy_(dst[1:], dst[:-1])  # allocates a temporary
+
+    work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    src.neg_()
+    graph.replay()
+    assert_same(dst[1:].cpu(), -VALUES[: N * N].view(N, N).t()[:-1].to(bf16))
+
+
+def test_copies_among_devices_never_wait(emulated):
+    a, b = zeros(emulated, 0).view(N, N), zeros(emulated, 1, bf16).view(N, N)
+    with emulated.setting("waits", 0):
+        for dst, src in (a, a.t()), (b, a.t()), (a[:, ::2], b[:, 1::2]):
+            emulated.library.copy_(dst, src)
+        assert emulated.state.waits == 0
+
+
+@pytest.mark.parametrize(("to", "source"), [(0, "cpu"), (0, "pinned"), ("cpu", 0), (1, 0)])
+@pytest.mark.parametrize(("dst_dtype", "src_dtype"), [(u8, f64), (f64, u8)], ids=str)
+def test_the_bus_carries_the_narrower_type_once(emulated, to, source, dst_dtype, src_dtype):
+    dst, src = zeros(emulated, to, dst_dtype, 3 * N * N), zeros(emulated, source, src_dtype)
+    with emulated.setting("bus_bytes", 0):
+        emulated.library.copy_(dst.view(3, N, N), src.view(N, N).t())
+        assert emulated.state.bus_bytes == N * N
+
+
+def test_the_device_does_the_transposing(emulated):
+    host, there = torch.zeros(N, N, dtype=u8).t(), zeros(emulated, 0).view(N, N)
+    explain = emulated.library.explain
+    assert explain(there, host).kernel == f"upload {N * N} bytes of Byte; transpose kernel; wait"
+    assert explain(host, there).kernel == f"transpose kernel; download {N * N} bytes of Byte; wait"
+
+
+def test_a_mapped_file_is_staged_in_bounded_memory(emulated, tmp_path):
+    count = 12 << 20
+    src = torch.from_file(str(tmp_path / "weights"), shared=True, size=count, dtype=f32)
+    src.copy_(ordinary(count, f32))
+    dst, back = zeros(emulated, 0, f32, count), torch.empty(count)
+    with emulated.setting("pinned_peak", 0):
+        emulated.library.copy_(dst, src)
+        emulated.library.copy_(back, dst)
+        assert 0 < emulated.state.pinned_peak <= 9 << 20
+    assert torch.equal(back, src)
+
+
+@varied
+def test_a_backend_that_cannot_map_pinned_memory(emulated, arrange):
+    there, back = zeros(emulated, 0, f64).view(N, N), zeros(emulated, "pinned", f32, len(VALUES))
+    with emulated.setting("maps_pinned_memory", 0):
+        emulated.library.copy_(there, arrange(emulated.place(VALUES, "pinned")), non_blocking=True)
+        emulated.library.copy_(arrange(back), there, non_blocking=True)
+    assert_same(arrange(emulated.fetch(back)), arrange(VALUES))
+
+
+@pytest.mark.parametrize(("to", "source"), [(0, "cpu"), ("cpu", 0), (1, 0)])
+def test_a_failed_allocation_leaves_dst_untouched(emulated, to, source):
+    rows, cols = 1100, 2048  # more than one piece
+    src = emulated.place(ordinary(2 * rows * cols, f32), source)[::2].view(cols, rows).t()
+    dst = emulated.place(torch.ones(2 * rows * cols, dtype=f64), to)
+    failures = 0
+    while True:
+        try:
+            with emulated.setting("allocations_left", failures):
+                emulated.library.copy_(dst[::2].view(rows, cols), src)
+            break
+        except torch.OutOfMemoryError:
+            failures += 1
+            assert (emulated.fetch(dst) == 1).all()
+            assert dst._version == 0
+    assert failures >= 2

@@ -1,0 +1,41 @@
+"""The value and layout tests again, on each narrower instruction set."""
+
+import re
+import subprocess
+
+import pytest
+import torch
+from processes import TESTS, run, run_pytest, run_python
+
+import typedcopy
+from typedcopy._shipped import interface
+
+SETS = ["baseline", "avx2", "avx512"]
+
+
+@pytest.mark.parametrize("isa", SETS[:-1])
+def test_a_narrower_set(isa):
+    if SETS.index(isa) >= SETS.index(typedcopy.explain(torch.ones(1), torch.ones(1)).isa):
+        pytest.skip("the other tests run on this set, or the processor lacks it")
+    assert f"instruction set  {isa}\n" in run("-m", "typedcopy", "info", TYPEDCOPY_ISA=isa).stdout
+    files = TESTS / "test_values.py", TESTS / "test_layouts.py"
+    run_pytest(*files, "-k", "not (random and 1-threads)", TYPEDCOPY_ISA=isa)
+
+
+def test_an_unknown_set():
+    script = "import torch, typedcopy; typedcopy.copy_(torch.ones(1), torch.ones(1))"
+    error = run_python(script, check=False, TYPEDCOPY_ISA="sse9").stderr
+    assert "TYPEDCOPY_ISA must be baseline, avx2 or avx512, not 'sse9'" in error
+
+
+def test_every_set_has_the_bits_of_the_scalar_reference(tmp_path):
+    report = run(TESTS.parent / "tools/check_kernels.py", tmp_path).stdout
+    assert re.search(r"baseline: 490 pairs, .* (\d+) of \1 kinds of stage, 0 failures", report)
+
+
+def test_wide_code_shares_no_symbol_with_baseline_code():
+    """The linker keeps one copy of an inline function, and might keep the AVX one."""
+    listing = subprocess.check_output(["nm", "-AC", interface.project.kernels()], text=True)
+    wide = re.findall(r"\.(avx2|avx512)\.o:\w+ [TW] (.*)", listing)
+    assert wide or "avx" not in listing
+    assert [symbol for isa, symbol in wide if f"cpu::{isa}::" not in symbol] == []

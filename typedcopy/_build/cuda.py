@@ -1,0 +1,67 @@
+"""Finding nvcc, choosing GPU architectures, and the CUDA flavour of a device library."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import recipes
+from .ninja import BuildError, Library, compiler, quoted
+
+# As torch lets TORCH_CUDA_ARCH_LIST name them.
+_GENERATIONS = {
+    "turing": "7.5+PTX",
+    "ampere": "8.0 8.6+PTX",
+    "ada": "8.9+PTX",
+    "hopper": "9.0+PTX",
+    "blackwell": "10.0 12.0+PTX",
+}
+
+
+def nvcc() -> str | None:
+    """It is only ever run, never taken for the toolkit's place: on PATH it may be a wrapper."""
+    if home := os.environ.get("CUDA_HOME"):
+        return shutil.which("nvcc", path=Path(home, "bin"))
+    return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+
+
+def listed_architectures() -> list[str]:
+    """TORCH_CUDA_ARCH_LIST, as nvcc's targets: `sm90` for machine code, `ptx90` for PTX."""
+    words = os.environ.get("TORCH_CUDA_ARCH_LIST", "").lower().replace(";", " ").replace(",", " ")
+    targets = set()
+    for word in " ".join(_GENERATIONS.get(word, word) for word in words.split()).split():
+        if not (match := re.fullmatch(r"(\d+)\.(\d)[af]?(\+ptx)?", word, re.IGNORECASE)):
+            raise BuildError(f"TORCH_CUDA_ARCH_LIST has {word!r}; write it like '8.0;9.0+PTX'")
+        targets |= {f"{kind}{match[1]}{match[2]}" for kind in ("sm", "ptx")[: 1 + bool(match[3])]}
+    return sorted(targets)
+
+
+def visible_architectures() -> list[str]:
+    import torch
+
+    capabilities = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    return sorted({f"sm{major}{minor}" for major, minor in capabilities})
+
+
+def architectures() -> list[str]:
+    return sorted({*visible_architectures(), *listed_architectures()})
+
+
+def library(generated: Path, header: Path, architectures: Sequence[str]) -> Library:
+    if not (path := nvcc()):
+        raise BuildError("there is no nvcc: install the CUDA toolkit, or set CUDA_HOME to it")
+    if not architectures:
+        raise BuildError("there is no GPU to build for: name one, as in TORCH_CUDA_ARCH_LIST=9.0")
+    targets = []
+    for architecture in architectures:
+        number = architecture.lstrip("smptx")
+        code = "sm" if architecture.startswith("sm") else "compute"
+        targets.append(f"-gencode=arch=compute_{number},code={code}_{number}")
+    base = [path, "-ccbin", compiler()[-1], *targets, *shlex.split(os.environ.get("NVCCFLAGS", ""))]
+    host = f"-Xcompiler={','.join(recipes.HOST_FLAGS)}"
+    command = [*base, "-x", "cu", *recipes.common_flags(generated), "--fmad=false", host]
+    # A private, static runtime: the library loads beside any torch, and without a driver.
+    link = quoted([*base, "-shared", "-cudart=static", "-Xlinker=--exclude-libs,ALL"])
+    return recipes.device(generated, header, command, f"{link} $in -o $out")
