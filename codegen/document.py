@@ -42,7 +42,7 @@ class Location:
 
 def hint(word: str, known: Collection[str]) -> str:
     """The end of a message about a word that is not among the known ones."""
-    folded = {name.lower(): name for name in known}
+    folded = {name.lower(): name for name in reversed(list(known))}
     if close := difflib.get_close_matches(word.lower(), folded, n=1):
         return f"did you mean {folded[close[0]]!r}?"
     return f"expected one of {', '.join(known)}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from . import fragments as f
 from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
-from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function
+from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function, direction
 
 _ASYNC_BRANCH = {Direction.UPLOAD: f.COPY_ASYNC_CPU, Direction.DOWNLOAD: f.COPY_ASYNC_CUDA}
 
@@ -134,7 +134,14 @@ def _types_header(declarations: Declarations) -> str:
 
 
 def _types_source(declarations: Declarations) -> str:
+    types = declarations.types
     return f.TYPES_SOURCE(
+        arms=[
+            f.ARMS_ROW(
+                type=dst.name, sources="".join("x" if direction(dst, src) else "." for src in types)
+            )
+            for dst in types
+        ],
         backends=[
             f.BACKEND_ROW(
                 name=b.name, device=b.device, registers_copy=str(b.registers_copy).lower()

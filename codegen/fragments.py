@@ -199,6 +199,10 @@ TYPE_ROW = Fragment("""
 entry<${type}Type, Backend::${backend}, ${scalar}>("${type}", "${layout}"),
 """)
 
+ARMS_ROW = Fragment("""
+"${sources}",  // ${type}
+""")
+
 TYPES_SOURCE = Fragment("""
 #include "types.h"
 
@@ -217,9 +221,14 @@ constexpr Type kTypes[] = {
     ${types}
 };
 
+constexpr const char* kArms[] = {
+    ${arms}
+};
+
 }  // namespace declared
 
-constinit const Table kTable{declared::kBackends, declared::kScalars, declared::kTypes};
+constinit const Table kTable{declared::kBackends, declared::kScalars, declared::kTypes,
+                             declared::kArms};
 
 }  // namespace typedcopy
 """)

@@ -180,7 +180,7 @@ def test_bits_copy_only_to_themselves():
 def test_arguments_of_the_wrong_kind():
     x = torch.ones(3)
     for args, cause in (
-        ((x, "a"), "src must be"),
+        ((x, "a"), "must be Tensor, not str"),
         (([1], x), "dst must be"),
         ((x, x, 1), "non_blocking"),
     ):

@@ -36,10 +36,13 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="where to build")
     parser.add_argument("--declarations", type=Path, default=load.SHIPPED)
     parser.add_argument("--layouts", default="2000", help="how many random layouts to copy")
+    parser.add_argument("--isa", help="check only this instruction set")
     parser.add_argument("--under", default="", help="a command to run it with, such as an emulator")
     args = parser.parse_args()
     program = build(args.declarations, args.folder.resolve())
-    return subprocess.call([*shlex.split(args.under), program, args.layouts])
+    return subprocess.call(
+        [*shlex.split(args.under), program, args.layouts, *filter(None, [args.isa])]
+    )
 
 
 if __name__ == "__main__":

@@ -1,26 +1,56 @@
 """Tensor copies and casts at memory speed, with torch's values bit for bit."""
 
 import os as _os
+import sys as _sys
 import typing as _typing
 
-__all__ = ["copy_", "explain", "load", "stats", "table", "to"]
+__all__ = [
+    "accelerate",
+    "copy_",
+    "explain",
+    "foreach_copy_",
+    "get_include",
+    "load",
+    "stats",
+    "table",
+    "to",
+]
 
 # Installing moves codegen/, csrc/ and declarations/ into this package. In a checkout they lie
 # beside it.
 if not _os.path.isdir(_os.path.join(__path__[0], "codegen")):
     __path__.append(_os.path.dirname(__path__[0]))
 
+
+def _export() -> None:
+    from . import _shipped
+
+    globals().update({name: getattr(_shipped, name) for name in __all__})
+    globals().pop("__getattr__", None)  # while it exists, every look-up takes the slow path
+    if _shipped.interface.project.find_binding():
+        _shipped.interface.binding()  # which defines torch.ops.typedcopy
+
+
 if _typing.TYPE_CHECKING:
-    from ._shipped import copy_, explain, load, stats, table, to
+    from ._shipped import (
+        accelerate,
+        copy_,
+        explain,
+        foreach_copy_,
+        get_include,
+        load,
+        stats,
+        table,
+        to,
+    )
+elif _sys.modules.get("torch"):
+    _export()
 else:
     # torch takes seconds to import, and the generator has no use for it.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'typedcopy' has no attribute {name!r}")
-        from . import _shipped
-
-        globals().update({name: getattr(_shipped, name) for name in __all__})
-        globals().pop("__getattr__", None)  # while it exists, every look-up takes the slow path
+        _export()
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from .codegen.document import DeclarationError
 from .codegen.model import Backend
 from .codegen.routing import direction
 
-SUITES = ("summary", "pairs", "small", "layouts", "large", "alloc", "scaling", "float8")
+SUITES = ("summary", "pairs", "small", "layouts", "large", "alloc", "foreach", "scaling", "float8")
 DEFAULT_SUITES = ("pairs", "small", "layouts", "large", "alloc")
 
 

@@ -1,12 +1,13 @@
 """The public functions, for one set of declarations."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ._binding import Binding, load_binding
 from ._build.project import Project
@@ -37,6 +38,20 @@ class Stats(NamedTuple):
     delegated: int
 
 
+def _parse_to(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """Any overload of Tensor.to as (device, dtype, non_blocking, memory_format, copy)."""
+    if not kwargs and len(args) == 1 and type(args[0]) is torch.dtype:
+        return None, args[0], False, None, False
+    # torch's parser is Module.to's, which has no `copy`. It comes last, right after non_blocking.
+    kwargs = dict(kwargs)
+    if len(args) > 2 and isinstance(args[-2], bool) and "copy" not in kwargs:
+        args, copy = args[:-1], args[-1]
+    else:
+        copy = kwargs.pop("copy", False)
+    with torch._C.DisableTorchFunction():
+        return (*torch._C._nn._parse_to(*args, **kwargs), copy)
+
+
 class _Unloaded:
     """Stands in for the compiled module until its first use."""
 
@@ -48,7 +63,7 @@ class _Unloaded:
 
 
 class Interface:
-    PUBLIC = ("copy_", "explain", "stats", "table", "to")
+    PUBLIC = ("copy_", "explain", "foreach_copy_", "stats", "table", "to")
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -57,33 +72,75 @@ class Interface:
         self._binding: Binding | None = None
         self._loading = threading.Lock()
 
+    def _load(self) -> Binding:
+        return load_binding(self.project)
+
     def binding(self) -> Binding:
         if self._binding is None:
             with self._loading:
-                self._binding = self._binding or load_binding(self.project)
+                self._binding = self._binding or self._load()
                 self._module = self._binding.module
         return self._binding
 
-    def copy_(self, dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
-        """Copies `src` into `dst` and returns `dst`, as `dst.copy_(src)` does.
+    # Under torch.compile each function is traced as the ATen operators that it stands for, so it
+    # neither breaks the graph nor blocks fusion.
+
+    def copy_(self, dst: Tensor, src: Tensor | complex, non_blocking: bool = False) -> Tensor:
+        """Copies `src`, a tensor or a number, into `dst` and returns `dst`, as `dst.copy_(src)`.
 
         `src` is broadcast to `dst`'s shape and converted to its dtype. If the two overlap, the
         result is as if `src` were read first. An error leaves `dst` untouched.
         """
-        if self._module.copy_(dst, src, non_blocking) is None:
-            return dst.copy_(src, non_blocking)
+        if is_dynamo_compiling() or self._module.copy_(dst, src, non_blocking) is None:
+            return dst.copy_(src, non_blocking)  # type: ignore[arg-type]  # it takes numbers too
         return dst
+
+    def foreach_copy_(
+        self, dsts: Iterable[Tensor], srcs: Iterable[Tensor], non_blocking: bool = False
+    ) -> None:
+        """Copies each of `srcs` into its counterpart in `dsts`, as if one after the other.
+
+        Dtypes, shapes and devices may differ from pair to pair. All pairs are checked before any
+        is written, and torch's threads share the list.
+        """
+        if isinstance(dsts, Tensor) or isinstance(srcs, Tensor):
+            raise TypeError("foreach_copy_ takes lists of tensors; for one pair, use copy_")
+        dsts, srcs = tuple(dsts), tuple(srcs)
+        if is_dynamo_compiling() or self._module.foreach_copy_(dsts, srcs, non_blocking) is None:
+            for dst, src in zip(dsts, srcs, strict=True):
+                self.copy_(dst, src, non_blocking)
 
     def to(
         self,
         src: Tensor,
-        dtype: torch.dtype | None = None,
-        *,
-        memory_format: torch.memory_format = torch.preserve_format,
+        *args: Any,
+        layout: torch.layout | None = None,
+        pin_memory: bool | None = None,
+        **kwargs: Any,
     ) -> Tensor:
-        """Returns `src` as another dtype or memory format, as `src.to(...)` does."""
-        result: Tensor | None = self._module.to(src, dtype, memory_format)
-        return src.to(dtype=dtype, memory_format=memory_format) if result is None else result
+        """Returns `src` with another dtype, device or memory format, as `src.to(*args, **kwargs)`.
+
+        The result is `src` itself if nothing changes and `copy` is not set. `pin_memory=True`
+        puts a CPU result in pinned memory. `layout` must be that of `src`.
+        """
+        if layout is not None and layout != src.layout:
+            raise RuntimeError(
+                f"to() cannot convert {src.layout} to {layout}; see to_dense() and to_sparse()"
+            )
+        if "other" in kwargs:  # torch documents this name, but parses only "tensor"
+            kwargs["tensor"] = kwargs.pop("other")
+        if not is_dynamo_compiling():
+            pin = False if pin_memory is None else pin_memory
+            result: Tensor | None = self._module.to(src, *_parse_to(args, kwargs), pin)
+            if result is not None:
+                return result
+        result = src.to(*args, **kwargs)
+        if is_dynamo_compiling() and kwargs.get("memory_format") not in (
+            None,
+            torch.preserve_format,
+        ):
+            result = result.contiguous(memory_format=kwargs["memory_format"])
+        return result.pin_memory() if pin_memory else result
 
     def explain(self, dst: Tensor, src: Tensor, non_blocking: bool = False) -> Plan:
         """Says what `copy_(dst, src)` would do, and copies nothing.

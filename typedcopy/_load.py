@@ -15,7 +15,7 @@ _loading = threading.Lock()
 def load(path: str | os.PathLike[str]) -> ModuleType:
     """Generates, builds and imports the table of a YAML file, or of a folder of them.
 
-    The module has `copy_`, `to`, `table`, `explain` and `stats` for the declared types. A section
+    The module has `copy_`, `to`, `foreach_copy_`, `table`, `explain` and `stats`. A section
     that is left out is the shipped one. The build is cached, and repeated when the files change.
 
     This compiles and runs the headers that the declarations name, so load only what you trust.

@@ -33,14 +33,18 @@ struct Copied : torch::autograd::Function<Copied> {
       if (grad.is_complex() && !c10::isComplexType(dtype)) grad = at::real(grad);
       const Target target{
           c10::TensorOptions(dtype).device(context->saved_data["device"].toDevice())};
-      result[1] = why_delegated(grad, target) ? grad.to(target.options) : to_native(grad, target);
+      result[1] = to_anywhere(grad, target);
     }
     return result;
   }
 };
 
-void copy_with_gradient(const Tensor& dst, const Tensor& src, bool non_blocking) {
+void check_gradient(const Tensor& dst) {
   torch::autograd::check_inplace(dst, /*requires_grad=*/true);
+}
+
+void copy_with_gradient(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  check_gradient(dst);
   Copied::apply(dst, src, non_blocking);
 }
 

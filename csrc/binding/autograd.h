@@ -5,8 +5,10 @@
 
 namespace typedcopy {
 
-// Copies, bumps dst's version, and makes the copy dst's history.
-// Throws first if autograd forbids writing to dst.
+// Throws if autograd forbids recording a write to dst.
+void check_gradient(const Tensor& dst);
+
+// Checks that, copies, bumps dst's version, and makes the copy dst's history.
 void copy_with_gradient(const Tensor& dst, const Tensor& src, bool non_blocking);
 
 }  // namespace typedcopy

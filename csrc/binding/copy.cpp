@@ -20,10 +20,23 @@ using c10::DispatchKey;
 // Inside an operator's kernel, torch has already done the layers that it then excludes.
 bool layer_is_due(DispatchKey key) { return !c10::impl::tls_is_dispatch_key_excluded(key); }
 
-bool records_gradient(const Tensor& dst, const Tensor& src) {
-  return (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
-         (dst.is_floating_point() || dst.is_complex()) &&
-         layer_is_due(DispatchKey::AutogradFunctionality);
+// An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
+void check_version_counter(const Tensor& dst) {
+  c10::TensorImpl& impl = *dst.unsafeGetTensorImpl();
+  if (!impl.version_counter().enabled() && layer_is_due(DispatchKey::ADInplaceOrView)) {
+    impl.bump_version();
+  }
+}
+
+// False if there is nothing to copy, whatever the types.
+bool check_elements(const Tensor& dst, const Tensor& src) {
+  if (dst.layout() != c10::kStrided || src.layout() != c10::kStrided) return true;
+  check_shapes(dst, src);
+  if (dst.numel() == 0) return false;
+  if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != c10::kBool) {
+    TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+  }
+  return true;
 }
 
 c10::Device resolved_device(const Tensor& src, const c10::TensorOptions& options) {
@@ -50,36 +63,46 @@ Tensor allocate(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat
 
 }  // namespace
 
+bool records_gradient(const Tensor& dst, const Tensor& src) {
+  return (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
+         (dst.is_floating_point() || dst.is_complex()) &&
+         layer_is_due(DispatchKey::AutogradFunctionality);
+}
+
+void check_copy(const Tensor& dst, const Tensor& src) {
+  check_version_counter(dst);
+  if (records_gradient(dst, src)) check_gradient(dst);
+  if (!check_elements(dst, src)) return;
+  if (!has_arm(dst, src)) throw_no_copy(dst, src);
+  const auto is_run = [](const Tensor& t) {
+    return is_plain_run(*t.unsafeGetTensorImpl(), t.itemsize());
+  };
+  if (!is_run(dst) || !is_run(src)) inspect(view_of(dst), view_of(src));
+}
+
 void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking) {
-  if (dst.layout() == c10::kStrided && src.layout() == c10::kStrided) {
-    check_shapes(dst, src);
-    if (dst.numel() == 0) return;
-    if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != c10::kBool) {
-      TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
-    }
-  }
-  type_of(dst).s_copy_(dst, src, non_blocking);
+  if (check_elements(dst, src)) type_of(dst).s_copy_(dst, src, non_blocking);
+}
+
+void finish_copy(const Tensor& dst) {
+  if (layer_is_due(DispatchKey::ADInplaceOrView)) dst.unsafeGetTensorImpl()->bump_version();
+  stats.count_native();
 }
 
 void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking) {
-  c10::TensorImpl& impl = *dst.unsafeGetTensorImpl();
-  // An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
-  if (!impl.version_counter().enabled() && layer_is_due(DispatchKey::ADInplaceOrView)) {
-    impl.bump_version();
-  }
+  check_version_counter(dst);
   if (records_gradient(dst, src)) {
     copy_with_gradient(dst, src, non_blocking);
-  } else {
-    copy_values(dst, src, non_blocking);
-    if (layer_is_due(DispatchKey::ADInplaceOrView)) impl.bump_version();
+    return stats.count_native();
   }
-  stats.native.fetch_add(1, std::memory_order_relaxed);
+  copy_values(dst, src, non_blocking);
+  finish_copy(dst);
 }
 
 const char* why_delegated(const Tensor& src, const Target& target) {
   if (const char* reason = why_delegated(src, src)) return reason;
   const c10::TensorOptions options = src.options().merge_in(target.options);
-  if (options.layout() != c10::kStrided) return "a sparse result";
+  if (options.layout() != c10::kStrided) return "a layout other than strided";
   return why_foreign(options.device(), c10::kStrided, options.dtype().toScalarType());
 }
 
@@ -89,7 +112,7 @@ Tensor to_native(const Tensor& src, const Target& target) {
   const bool pin = target.options.pinned_memory();
   if (!target.copy && dtype == src.dtype() && device == src.device() &&
       has_format(src, target.memory_format) && (!pin || src.is_pinned())) {
-    stats.native.fetch_add(1, std::memory_order_relaxed);
+    stats.count_native();
     return src;
   }
   // As in torch, a download that should not block lands in pinned memory.
@@ -97,7 +120,19 @@ Tensor to_native(const Tensor& src, const Target& target) {
   const auto options = c10::TensorOptions(dtype).device(device).pinned_memory(pin || pin_download);
   Tensor result = allocate(src, options, target.memory_format);
   copy_native(result, src, target.non_blocking);
+  // Filling a new tensor is no modification of it.
+  if (auto version = result.unsafeGetTensorImpl()->version_counter(); version.enabled()) {
+    version.set_version(0);
+  }
   return result;
+}
+
+Tensor to_anywhere(const Tensor& src, const Target& target) {
+  if (!why_delegated(src, target)) return to_native(src, target);
+  stats.count_delegated();
+  const auto& [options, non_blocking, copy, format] = target;
+  const Tensor result = src.to(options.pinned_memory(std::nullopt), non_blocking, copy, format);
+  return options.pinned_memory() ? result.pin_memory() : result;
 }
 
 }  // namespace typedcopy

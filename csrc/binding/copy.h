@@ -10,8 +10,15 @@ namespace typedcopy {
 // The whole contract, for a pair that is ours.
 void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking);
 
-// Its lowest layer: the values only, with no autograd and no version counter.
+// Its parts, for callers that arrange them otherwise.
+
+// Throws whatever copy_native would, and writes nothing.
+void check_copy(const Tensor& dst, const Tensor& src);
+bool records_gradient(const Tensor& dst, const Tensor& src);
+// The values only, with no autograd and no version counter.
 void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking);
+// Bumps dst's version and counts the copy.
+void finish_copy(const Tensor& dst);
 
 // Where the result of `to` lives. Unset options are src's.
 struct Target {
@@ -23,5 +30,7 @@ struct Target {
 
 const char* why_delegated(const Tensor& src, const Target& target);
 Tensor to_native(const Tensor& src, const Target& target);
+// to_native, or else torch's.
+Tensor to_anywhere(const Tensor& src, const Target& target);
 
 }  // namespace typedcopy

@@ -50,8 +50,7 @@ std::string describe_crossing(const Crossing& crossing, bool uploads) {
 std::string explain(const Tensor& dst, const Tensor& src, bool non_blocking) {
   check_shapes(dst, src);
   if (dst.numel() == 0) return "none: dst is empty";
-  const View to{dst, type_of(dst).backend, type_of(dst).scalar};
-  const View from{src, type_of(src).backend, type_of(src).scalar};
+  const View to = view_of(dst), from = view_of(src);
   Transfer transfer = inspect(to, from);
   transfer.dst = static_cast<char*>(const_cast<void*>(dst.const_data_ptr()));
   transfer.src = static_cast<const char*>(src.const_data_ptr());

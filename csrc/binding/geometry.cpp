@@ -42,13 +42,18 @@ Element element(View view, const char* name) {
 
 }  // namespace
 
-void check_shapes(const Tensor& dst, const Tensor& src) {
+bool broadcasts(const Tensor& dst, const Tensor& src) {
   const auto to = dst.sizes(), from = src.sizes();
   bool fits = from.size() <= to.size();
   for (size_t i = 1; fits && i <= from.size(); ++i) {
     fits = from[from.size() - i] == 1 || from[from.size() - i] == to[to.size() - i];
   }
-  TORCH_CHECK(fits, "src of shape ", from, " does not broadcast to dst of shape ", to);
+  return fits;
+}
+
+void check_shapes(const Tensor& dst, const Tensor& src) {
+  TORCH_CHECK(broadcasts(dst, src), "src of shape ", src.sizes(),
+              " does not broadcast to dst of shape ", dst.sizes());
 }
 
 bool is_plain_run(const c10::TensorImpl& tensor, int width) {

@@ -8,7 +8,8 @@
 
 namespace typedcopy {
 
-// Throws unless src broadcasts to dst.
+bool broadcasts(const Tensor& dst, const Tensor& src);
+// Throws unless it does.
 void check_shapes(const Tensor& dst, const Tensor& src);
 
 // Whether a tensor is contiguous, holds its values as they are, and lies within its storage.

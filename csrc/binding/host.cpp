@@ -13,9 +13,6 @@
 namespace typedcopy {
 namespace {
 
-// Waking a thread takes about as long as moving this much.
-constexpr int64_t kBytesPerThread = 128 << 10;
-
 // Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
 bool prepare_if_fresh(const Tensor& dst, char* data) {
   return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&

@@ -7,6 +7,9 @@
 
 namespace typedcopy {
 
+// Waking a thread takes about as long as moving this much.
+inline constexpr int64_t kBytesPerThread = 128 << 10;
+
 // The two sides must not overlap. For `fresh`, see make_plan.
 void run_on_host(const Transfer& transfer, bool fresh = false);
 

@@ -25,6 +25,8 @@ bool understood(DispatchKeySet keys) {
 
 }  // namespace
 
+bool is_plain(const Tensor& tensor) { return understood(tensor.key_set()); }
+
 const char* why_foreign_thread() {
   const DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
   if (understood(keys)) return nullptr;
@@ -35,7 +37,7 @@ const char* why_foreign_thread() {
 
 const char* why_foreign(const Tensor& tensor) {
   if (!tensor.defined()) return "an undefined tensor";
-  if (!understood(tensor.key_set())) {
+  if (!is_plain(tensor)) {
     if (tensor.is_quantized()) return "a quantized tensor";
     if (tensor.is_nested()) return "a nested tensor";
     if (tensor._is_zerotensor()) return "a zero tensor, which has no memory";

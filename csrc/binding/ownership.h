@@ -9,6 +9,9 @@
 
 namespace typedcopy {
 
+// Whether torch has nothing to add to a tensor's type and memory, but for autograd.
+bool is_plain(const Tensor& tensor);
+
 // Each gives the reason to leave something to torch, or null.
 
 // A mode or a transform is active.
@@ -23,6 +26,9 @@ const char* why_delegated(const Tensor& dst, const Tensor& src);
 struct Stats {
   std::atomic<int64_t> native;
   std::atomic<int64_t> delegated;
+
+  void count_native() { native.fetch_add(1, std::memory_order_relaxed); }
+  void count_delegated() { delegated.fetch_add(1, std::memory_order_relaxed); }
 };
 inline Stats stats;
 

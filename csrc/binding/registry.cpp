@@ -72,8 +72,9 @@ void check_against_torch(const Scalar& scalar) {
 }  // namespace
 
 void initialize_registry() {
+  if (this_machine.isa) return;  // two declaration files can come to the same binding
   const char* const cap = std::getenv("TYPEDCOPY_ISA");
-  this_machine = cpu::detect_machine(cap ? cap : "");
+  const cpu::Machine detected = cpu::detect_machine(cap ? cap : "");
   for (const Scalar& scalar : kTable.scalars) check_against_torch(scalar);
 
   for (auto& by_layout : ids) {
@@ -85,6 +86,7 @@ void initialize_registry() {
           TypeID(&type - kTable.types.data());
     }
   }
+  this_machine = detected;
 }
 
 c10::DeviceType torch_device(Backend backend) {
@@ -101,6 +103,11 @@ std::optional<c10::ScalarType> torch_dtype(const Scalar& scalar) {
   const auto& dtypes = c10::getStringToDtypeMap();
   const auto found = dtypes.find(scalar.dtype);
   return found == dtypes.end() ? std::nullopt : std::optional(found->second);
+}
+
+View view_of(const Tensor& tensor) {
+  const Type& type = type_of(tensor);
+  return {tensor, type.backend, type.scalar};
 }
 
 TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype) {
@@ -139,6 +146,11 @@ void check_type(const Tensor& tensor, const Type& type, const char* name, int po
   if (int(type_id(tensor)) != &type - kTable.types.data()) {
     throw_wrong_type(tensor, type.backend, type.scalar, type.layout, name, position);
   }
+}
+
+bool has_arm(const Tensor& dst, const Tensor& src) {
+  const TypeID to = type_id(dst), from = type_id(src);
+  return to != kUndeclared && from != kUndeclared && kTable.arms[int(to)][int(from)] == 'x';
 }
 
 // The exception types are those of Tensor.copy_.

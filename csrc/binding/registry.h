@@ -21,6 +21,8 @@ const cpu::Machine& machine();
 
 c10::DeviceType torch_device(Backend backend);
 
+View view_of(const Tensor& tensor);
+
 TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype);
 
 // The declared name, or else torch's words for device, layout and dtype.

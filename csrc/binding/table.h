@@ -46,12 +46,14 @@ struct Table {
   std::span<const BackendInfo> backends;
   std::span<const Scalar> scalars;
   std::span<const Type> types;
+  const char* const* arms;  // [dst][src] is 'x' where the switches copy, to be known beforehand
 };
 extern const Table kTable;
 
 TypeID type_id(const Tensor& tensor);
 const Type& type_of(const Tensor& tensor);  // throws for an undeclared one
 
+bool has_arm(const Tensor& dst, const Tensor& src);
 [[noreturn]] void throw_no_copy(const Tensor& dst, const Tensor& src);
 
 // A tensor whose backend and scalar type have been checked.

@@ -25,8 +25,9 @@ inline cudaStream_t enter(device::Queue queue) {
 }
 
 // As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
+// Asking for four blocks at a time allows 64 registers; left to guess, ptxas spills to save some.
 template <class Kernel>
-__global__ void __launch_bounds__(device::kThreads)
+__global__ void __launch_bounds__(device::kThreads, 4)
     run(const __grid_constant__ Kernel kernel, int64_t first_block) {
   __shared__ typename Kernel::Shared shared;
   const device::Thread thread{first_block + blockIdx.x, int(threadIdx.x)};

@@ -7,12 +7,6 @@
 #include "core/convert.h"
 #include "device/plan.h"
 
-#ifdef __CUDA_ARCH__
-#define TYPEDCOPY_DEVICE_UNROLL _Pragma("unroll")
-#else
-#define TYPEDCOPY_DEVICE_UNROLL
-#endif
-
 namespace typedcopy::device {
 
 struct Thread {
@@ -91,7 +85,7 @@ struct Contiguous {
     const char* const src = operands.src + first * From::bytes;
     if (!aligned || count - first < kPerBlock) {
       const int end = count - first < kPerBlock ? int(count - first) : kPerBlock;
-      for (int i = thread.index; i < end; i += kThreads) {
+      TYPEDCOPY_DEVICE_LOOP for (int i = thread.index; i < end; i += kThreads) {
         write(dst + i * To::bytes, convert(read<Storage<From>>(src + i * From::bytes), shared));
       }
       return;
@@ -121,7 +115,8 @@ struct Transpose {
 
   Operands operands;
   Dim cols, rows;
-  int64_t col_tiles, row_tiles;
+  int64_t tiles;
+  Divisor col_tiles, row_tiles;
   bool aligned;
   Indexer batch;
 
@@ -129,11 +124,12 @@ struct Transpose {
       : operands(plan.operands),
         cols(plan.cols),
         rows(plan.rows),
-        col_tiles(ceil_div(cols.size, kSide)),
-        row_tiles(ceil_div(rows.size, kSide)),
+        tiles(ceil_div(cols.size, kSide) * ceil_div(rows.size, kSide) * plan.outer.count),
+        col_tiles(ceil_div(cols.size, kSide), tiles),
+        row_tiles(ceil_div(rows.size, kSide), tiles),
         aligned(plan.alignment >= kPacket),
         batch(plan.outer) {}
-  int64_t blocks() const { return col_tiles * row_tiles * batch.count; }
+  int64_t blocks() const { return tiles; }
 
   struct Shared {
     Storage<From> tile[kSide][kSide + 1];  // [col][row]; the odd pitch spreads a row over the banks
@@ -146,11 +142,10 @@ struct Transpose {
   };
 
   TYPEDCOPY_INLINE Corner corner(int64_t block) const {
-    const int64_t strip = block / col_tiles, matrix = strip / row_tiles;
-    const int64_t col = (block - strip * col_tiles) * kSide,
-                  row = (strip - matrix * row_tiles) * kSide;
+    const int64_t col = col_tiles.split(block) * kSide;
+    const int64_t row = row_tiles.split(block) * kSide;
     int64_t dst, src;
-    batch.locate(matrix, dst, src);
+    batch.locate(block, dst, src);
     return {operands.dst + dst + row * rows.dst + col * cols.dst,
             operands.src + src + row * rows.src + col * cols.src,
             int(cols.size - col < kSide ? cols.size - col : kSide),
@@ -180,15 +175,15 @@ struct Transpose {
     const Corner at = corner(thread.block);
     if (!aligned || at.cols < kSide || at.rows < kSide) {
       const int col = thread.index % kSide;
-      for (int row = thread.index / kSide; col < at.cols && row < at.rows;
-           row += kThreads / kSide) {
+      TYPEDCOPY_DEVICE_LOOP for (int row = thread.index / kSide; col < at.cols && row < at.rows;
+                                 row += kThreads / kSide) {
         write(at.dst + row * rows.dst + col * To::bytes,
               convert_signed<To, From>(shared.tile[col][row], operands));
       }
       return;
     }
     const int col = thread.index % kAcross * kPacket;
-    for (int i = 0; i < kRounds; ++i) {
+    TYPEDCOPY_DEVICE_LOOP for (int i = 0; i < kRounds; ++i) {
       const int row = (i * kThreads + thread.index) / kAcross;
       Packet<To, kPacket> out;
       TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < kPacket; ++k) {

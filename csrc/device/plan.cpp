@@ -15,17 +15,13 @@ constexpr int64_t kMinTransposed = 16;
 
 int lowest_bit(uint64_t bits, int at_most) { return 1 << std::countr_zero(bits | at_most); }
 
-// Division by an invariant integer, after Granlund and Montgomery.
-void push(Indexer& indexer, const Dim& dim) {
-  Divisor& divisor = indexer.dims[indexer.rank++] = {dim, 0, 0};
-  indexer.count *= dim.size;
-  indexer.wide = indexer.count > INT32_MAX;
-  if (indexer.wide) return;
-  divisor.shift = std::bit_width(uint64_t(dim.size - 1));
-  divisor.multiplier = (((uint64_t{1} << divisor.shift) - dim.size) << 32) / dim.size + 1;
-}
-
 }  // namespace
+
+Divisor::Divisor(int64_t value, int64_t max_dividend) : value(value), multiplier(0), shift(0) {
+  if (max_dividend > INT32_MAX) return;
+  shift = std::bit_width(uint64_t(value - 1));
+  multiplier = (((uint64_t{1} << shift) - value) << 32) / value + 1;
+}
 
 Plan make_plan(const Transfer& transfer) {
   const auto& [dst, src, saturate] = transfer.conversion;
@@ -89,9 +85,14 @@ Plan make_plan(const Transfer& transfer) {
   plan.rows = rows > 0 ? layout[rows] : Dim{1, 0, 0};
   plan.alignment = std::min(lowest_bit(offsets(to, &Dim::dst, 0), 256) / dst_width,
                             lowest_bit(offsets(from, &Dim::src, rows), 256) / src_width);
-  if (plan.kernel == Kernel::Strided) push(plan.outer, inner);
+  const auto push = [&,
+                     numel = layout.numel() * 2](const Dim& dim) {  // a word may be half an element
+    plan.outer.dims[plan.outer.rank++] = {Divisor(dim.size, numel), dim.dst, dim.src};
+    plan.outer.count *= dim.size;
+  };
+  if (plan.kernel == Kernel::Strided) push(inner);
   for (int i = 1; i < layout.rank(); ++i) {
-    if (i != rows) push(plan.outer, layout[i]);
+    if (i != rows) push(layout[i]);
   }
   return plan;
 }

@@ -3,38 +3,55 @@
 
 #include "core/transfer.h"
 
+// nvcc unrolls any loop unless it is told otherwise, which for most only costs compile time.
+#ifdef __CUDA_ARCH__
+#define TYPEDCOPY_DEVICE_UNROLL _Pragma("unroll")
+#define TYPEDCOPY_DEVICE_LOOP _Pragma("unroll 1")
+#else
+#define TYPEDCOPY_DEVICE_UNROLL
+#define TYPEDCOPY_DEVICE_LOOP
+#endif
+
 namespace typedcopy::device {
 
 inline constexpr int kThreads = 256;
 
 enum class Kernel { Contiguous, Transpose, Strided };
 
-// A dimension, ready to be divided by. Below 2^31 a multiplication and a shift do that.
-struct Divisor : Dim {
-  uint32_t multiplier;
+// A divisor that is known ahead of the launch. A device has no instruction to divide, but below
+// 2^31 a multiplication and a shift do (Granlund and Montgomery).
+struct Divisor {
+  int64_t value;
+  uint32_t multiplier;  // 0 if dividends are too large for that
   uint32_t shift;
+
+  Divisor() = default;
+  Divisor(int64_t value, int64_t max_dividend);
+
+  // Returns the remainder, and leaves the quotient in `n`.
+  TYPEDCOPY_INLINE int64_t split(int64_t& n) const {
+    const uint32_t low = uint32_t(n);
+    const int64_t whole = n;
+    n = multiplier ? (uint32_t(uint64_t(low) * multiplier >> 32) + low) >> shift : n / value;
+    return whole - n * value;
+  }
 };
 
 // The dimensions that a kernel walks by a linear index, innermost first.
 struct Indexer {
   int rank;
-  bool wide;  // an index can reach 2^31
   int64_t count;
-  Divisor dims[kMaxRank];
+  struct {
+    Divisor size;
+    int64_t dst, src;
+  } dims[kMaxRank];
 
   TYPEDCOPY_INLINE void locate(int64_t index, int64_t& dst, int64_t& src) const {
     dst = src = 0;
-    for (int i = 0; i < rank; ++i) {
-      const Divisor& dim = dims[i];
-      int64_t outer = 0;
-      if (i < rank - 1) {
-        const uint32_t low = uint32_t(index);
-        outer = wide ? index / dim.size
-                     : (uint32_t(uint64_t(low) * dim.multiplier >> 32) + low) >> dim.shift;
-      }
-      dst += (index - outer * dim.size) * dim.dst;
-      src += (index - outer * dim.size) * dim.src;
-      index = outer;
+    TYPEDCOPY_DEVICE_LOOP for (int i = 0; i < rank; ++i) {
+      const int64_t at = i < rank - 1 ? dims[i].size.split(index) : index;
+      dst += at * dims[i].dst;
+      src += at * dims[i].src;
     }
   }
 };

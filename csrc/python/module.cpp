@@ -1,12 +1,16 @@
 // The extension module. typedcopy/_interface.py gives these functions their public faces.
 // Those that can delegate return None for "not ours", and Python then calls torch.
+#include <ATen/ScalarOps.h>
 #include <torch/csrc/Device.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/MemoryFormat.h>
+#include <torch/csrc/utils/device_lazy_init.h>
 
 #include "binding/copy.h"
 #include "binding/devices.h"
 #include "binding/explain.h"
+#include "binding/foreach.h"
+#include "binding/operators.h"
 #include "binding/ownership.h"
 #include "binding/registry.h"
 #include "python/boundary.h"
@@ -15,7 +19,7 @@ namespace typedcopy::python {
 namespace {
 
 py::object delegate() {
-  stats.delegated.fetch_add(1, std::memory_order_relaxed);
+  stats.count_delegated();
   return py::none();
 }
 
@@ -36,10 +40,72 @@ py::object run_copy(PyObject* dst, const Tensor& src, PyObject* non_blocking) {
   return py::reinterpret_borrow<py::object>(dst);
 }
 
+// A Python number as the tensor that torch makes of it, or undefined.
+Tensor from_number(PyObject* object) {
+  c10::Scalar value;
+  if (PyBool_Check(object)) {
+    value = object == Py_True;
+  } else if (PyFloat_Check(object)) {
+    value = PyFloat_AS_DOUBLE(object);
+  } else if (PyComplex_Check(object)) {
+    value = c10::complex<double>(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
+  } else if (int overflow = 0; PyLong_Check(object)) {
+    value = int64_t{PyLong_AsLongLongAndOverflow(object, &overflow)};
+    if (overflow) return {};
+  } else {
+    return {};
+  }
+  return at::detail::scalar_tensor_static(value, value.type(), c10::kCPU);
+}
+
 // (dst, src, non_blocking)
 py::object copy(PyObject* const* args) {
-  if (why_delegated(args[0], args[1])) return delegate();
-  return run_copy(args[0], THPVariable_Unpack(args[1]), args[2]);
+  if (THPVariable_Check(args[1])) [[likely]] {
+    if (why_delegated(args[0], args[1])) return delegate();
+    return run_copy(args[0], THPVariable_Unpack(args[1]), args[2]);
+  }
+  const Tensor& dst = tensor_argument(args[0], "dst");
+  if (why_overridden(args[0]) || why_foreign_thread()) return delegate();
+  const Tensor number = from_number(args[1]);
+  return typedcopy::why_delegated(dst, number) ? delegate() : run_copy(args[0], number, args[2]);
+}
+
+// (tuple of dsts, tuple of srcs, non_blocking) -> True, or None if any pair is not ours. Either
+// way, all has been checked that can be.
+py::object foreach_copy(PyObject* const* args) {
+  const py::tuple dsts = py::handle(args[0]).cast<py::tuple>(),
+                  srcs = py::handle(args[1]).cast<py::tuple>();
+  const bool non_blocking = bool_argument(args[2], "non_blocking");
+  TORCH_CHECK(dsts.size() == srcs.size(), "dsts has ", dsts.size(), " tensors, but srcs has ",
+              srcs.size());
+  std::vector<Job> jobs;
+  jobs.reserve(dsts.size());
+  int64_t elements = 0;
+  bool on_host = true;
+  for (size_t i = 0; i < dsts.size(); ++i) {
+    PyObject *dst = PyTuple_GET_ITEM(dsts.ptr(), i), *src = PyTuple_GET_ITEM(srcs.ptr(), i);
+    try {
+      const bool is_ours = !why_delegated(dst, src);
+      const Tensor &to = THPVariable_Unpack(dst), &from = THPVariable_Unpack(src);
+      if (is_ours) {
+        check_copy(to, from);
+        jobs.push_back({&to, &from});
+        elements += to.numel();
+        on_host &= to.is_cpu() && from.is_cpu();
+      } else if (is_plain(to) && is_plain(from) && has_arm(to, from)) {
+        check_copy(to, from);
+      }
+    } catch (c10::Error& error) {
+      error.add_context(c10::str("in pair ", i, " of foreach_copy_"));
+      throw;
+    }
+  }
+  if (jobs.size() < dsts.size()) return py::none();
+  {
+    const ReleaseGilIfLong released(elements, on_host);
+    foreach_copy_native(jobs, non_blocking);
+  }
+  return py::bool_(true);
 }
 
 // (dst type id, src type id, dst, src, non_blocking)
@@ -54,18 +120,26 @@ py::object copy_typed(PyObject* const* args) {
   return run_copy(args[2], THPVariable_Unpack(args[3]), args[4]);
 }
 
-// (src, dtype or None, memory_format)
+// (src, device, dtype, non_blocking, memory_format, copy, pin_memory), with None for those not
+// given
 py::object to(PyObject* const* args) {
   const Tensor& src = tensor_argument(args[0], "src");
   Target target;
-  if (args[1] != Py_None) {
-    TORCH_CHECK_TYPE(THPDtype_Check(args[1]), "dtype must be a torch.dtype, not ",
-                     Py_TYPE(args[1])->tp_name);
-    target.options = target.options.dtype(reinterpret_cast<THPDtype*>(args[1])->scalar_type);
+  if (THPDevice_Check(args[1])) {
+    target.options = target.options.device(reinterpret_cast<THPDevice*>(args[1])->device);
   }
-  TORCH_CHECK_TYPE(THPMemoryFormat_Check(args[2]), "memory_format must be a torch.memory_format");
-  target.memory_format = reinterpret_cast<THPMemoryFormat*>(args[2])->memory_format;
-  if (why_overridden(args[0]) || typedcopy::why_delegated(src, target)) return delegate();
+  if (THPDtype_Check(args[2])) {
+    target.options = target.options.dtype(reinterpret_cast<THPDtype*>(args[2])->scalar_type);
+  }
+  if (THPMemoryFormat_Check(args[4])) {
+    target.memory_format = reinterpret_cast<THPMemoryFormat*>(args[4])->memory_format;
+  }
+  target.non_blocking = bool_argument(args[3], "non_blocking");
+  target.copy = bool_argument(args[5], "copy");
+  target.options = target.options.pinned_memory(bool_argument(args[6], "pin_memory"));
+  if (why_overridden(args[0]) || why_foreign_thread()) return delegate();
+  torch::utils::maybe_initialize_device(target.options);
+  if (typedcopy::why_delegated(src, target)) return delegate();
   Tensor result;
   {
     const ReleaseGilIfLong released(src.numel(), src.is_cpu() && target.options.device().is_cpu());
@@ -108,14 +182,24 @@ py::object initialize(PyObject* const* args) {
   return py::make_tuple(machine().isa, machine().cache_bytes, scalars);
 }
 
+template <void (*F)()>
+py::object action(PyObject* const*) {
+  F();
+  return py::none();
+}
+
 PyMethodDef methods[] = {
     method<copy, 3>("copy_"),
     method<copy_typed, 5>("copy_typed"),
-    method<to, 3>("to"),
+    method<foreach_copy, 3>("foreach_copy_"),
+    method<to, 7>("to"),
     method<classify, 2>("classify"),
     method<describe, 3>("describe"),
     method<counts, 0>("counts"),
     method<initialize, 1>("initialize"),
+    method<action<register_operators>, 0>("register_operators"),
+    method<action<enter_acceleration>, 0>("enter_acceleration"),
+    method<action<leave_acceleration>, 0>("leave_acceleration"),
     {},
 };
 

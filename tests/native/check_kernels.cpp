@@ -150,12 +150,13 @@ bool random_copy_agrees(cpu::Machine machine, std::set<cpu::Step>& steps) {
 int main(int argc, char** argv) {
   const int copies = argc > 1 ? std::atoi(argv[1]) : 2000;
   enumerate(declared::Scalars{});
-  int failures = 0;
+  int failures = 0, sets = 0;
   for (const std::string isa : {"avx512", "avx2", "baseline"}) {
     const cpu::Machine machine = cpu::detect_machine(isa);
     if (machine.isa != isa || (argc > 2 && isa != argv[2])) continue;
     std::set<cpu::Step> steps;
     int pairs = 0;
+    ++sets;
     for (const Scalar& src : scalars) {
       const int64_t count = src.width == 1 ? 300 : 65536;
       const Bytes input = values(src, count);
@@ -174,5 +175,6 @@ int main(int argc, char** argv) {
     std::printf("%s: %d pairs, %d random layouts, %zu of %d kinds of stage, %d failures so far\n",
                 machine.isa, pairs, copies, steps.size(), int(cpu::Step::Scatter) + 1, failures);
   }
-  return failures != 0;
+  if (sets == 0) std::printf("this processor lacks %s\n", argv[2]);
+  return failures != 0 || sets == 0;
 }

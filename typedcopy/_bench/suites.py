@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._shipped import copy_, interface, to
+from .._shipped import copy_, foreach_copy_, interface, to
 from ..codegen.model import Opaque
 from .race import OURS, Call, Case, memcpy
 
@@ -134,6 +134,17 @@ def alloc() -> Suite:
 
     for src, dst in (f32, bf16), (bf16, f32), (f32, f64):
         yield f"to, {_size(EMBEDDING)} {pair(src, dst)}", partial(case, src, dst)
+
+
+def foreach() -> Suite:
+    def case(count: int, size: int, dtype: torch.dtype) -> Case:
+        srcs = [sample((size,), f32).clone() for _ in range(count)]
+        dsts = [torch.zeros(size, dtype=dtype) for _ in range(count)]
+        ours, theirs = partial(foreach_copy_, dsts, srcs), partial(torch._foreach_copy_, dsts, srcs)
+        return Case(count * size, {OURS: ours, "torch": theirs})
+
+    for (count, size), dtype in itertools.product([(100, 768), (200, 16384)], (f32, bf16)):
+        yield f"{count} tensors of {size} {pair(f32, dtype)}", partial(case, count, size, dtype)
 
 
 def scaling() -> Suite:

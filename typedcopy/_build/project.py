@@ -113,7 +113,8 @@ class Project:
         assert backend.header
         beside = sorted(backend.header.parent.iterdir())
         headers = [path for path in beside if path.suffix in (".h", ".hpp", ".cuh")]
-        return _key("core device", repr(self.declarations.scalars), backend.header, *headers)
+        flags = os.environ.get("NVCCFLAGS", "") if backend.device == "cuda" else ""
+        return _key("core device", repr(self.declarations.scalars), flags, backend.header, *headers)
 
     def _find(self, name: str, key: str) -> Path | None:
         return store.find([self.results, PREBUILT, Project.cached().results], name, key)

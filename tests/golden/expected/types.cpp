@@ -30,8 +30,24 @@ constexpr Type kTypes[] = {
     entry<SparseCUDABits8Type, Backend::CUDA, Bits8>("SparseCUDABits8", "sparse_coo"),
 };
 
+constexpr const char* kArms[] = {
+    "xx....xx....",  // CPUHalf
+    "xx....xx....",  // CPUFloat
+    "..x.....x...",  // CPUBits8
+    "............",  // SparseCPUHalf
+    "............",  // SparseCPUFloat
+    "............",  // SparseCPUBits8
+    "xx....xx....",  // CUDAHalf
+    "xx....xx....",  // CUDAFloat
+    "..x.....x...",  // CUDABits8
+    "............",  // SparseCUDAHalf
+    "............",  // SparseCUDAFloat
+    "............",  // SparseCUDABits8
+};
+
 }  // namespace declared
 
-constinit const Table kTable{declared::kBackends, declared::kScalars, declared::kTypes};
+constinit const Table kTable{declared::kBackends, declared::kScalars, declared::kTypes,
+                             declared::kArms};
 
 }  // namespace typedcopy

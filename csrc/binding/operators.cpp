@@ -1,0 +1,98 @@
+#include "binding/operators.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/copy_native.h>
+#include <torch/library.h>
+
+#include <mutex>
+
+#include "binding/copy.h"
+#include "binding/geometry.h"
+#include "binding/ownership.h"
+#include "binding/registry.h"
+#include "binding/scattered_options.h"
+
+namespace typedcopy {
+namespace {
+
+void copy_operator(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  if (!why_delegated(dst, src)) return copy_native(dst, src, non_blocking);
+  stats.count_delegated();
+  dst.copy_(src, non_blocking);
+}
+
+Tensor to_operator(const Tensor& src, c10::TensorOptions options, bool non_blocking, bool copy,
+                   std::optional<c10::MemoryFormat> memory_format) {
+  return to_anywhere(
+      src, {options, non_blocking, copy, memory_format.value_or(c10::MemoryFormat::Preserve)});
+}
+
+static_assert(with_scattered_options<copy_operator> == copy_operator);
+
+// What torch would refuse is declined, so that the error is torch's own. The modes and transforms
+// above this kernel have had their turn.
+bool accepts(const Tensor& dst, const Tensor& src) {
+  if (!is_plain(dst) || !is_plain(src) || !has_arm(dst, src)) return false;
+  for (const Tensor* tensor : {&dst, &src}) {
+    if (tensor->is_neg() && !kTable.scalars[type_of(*tensor).scalar].negatable) return false;
+  }
+  return broadcasts(dst, src) && at::has_internal_overlap(dst) != at::MemOverlap::Yes &&
+         at::get_overlap_status(dst, src) != at::MemOverlapStatus::Partial;
+}
+
+// Autograd and the version counter lie above this kernel too.
+Tensor& accelerated_copy(Tensor& dst, const Tensor& src, bool non_blocking) {
+  if (dst.is_same(src)) return dst;
+  if (!accepts(dst, src)) {
+    stats.count_delegated();
+    return at::native::copy_(dst, src, non_blocking);
+  }
+  copy_values(dst, src, non_blocking);
+  stats.count_native();
+  return dst;
+}
+
+std::mutex acceleration_mutex;
+int acceleration_depth = 0;
+torch::Library* acceleration = nullptr;  // not destroyed at exit, when the dispatcher may be gone
+
+}  // namespace
+
+// The kernels are composite: they see tensors ahead of autograd, modes and transforms, and leave
+// to ATen's operators whatever those need to see.
+void register_operators() {
+  static torch::Library* const library = [] {
+    auto* m =
+        new torch::Library(torch::Library::DEF, "typedcopy", std::nullopt, __FILE__, __LINE__);
+    m->def(
+        "to(Tensor(a) self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
+        "bool? pin_memory=None, bool non_blocking=False, bool copy=False, "
+        "MemoryFormat? memory_format=None) -> Tensor(a)",
+        with_scattered_options<to_operator>);
+    m->def("_copy(Tensor(a!) dst, Tensor src, bool non_blocking=False) -> ()",
+           with_scattered_options<copy_operator>);
+    return m;
+  }();
+  static_cast<void>(library);
+}
+
+// Other threads read the dispatcher's table without a lock. They are safe because this kernel,
+// like the one it replaces, is a compile-time function, which never touches its functor: whichever
+// mix of the two entries a thread reads, it calls one of the two functions.
+void enter_acceleration() {
+  const std::lock_guard lock(acceleration_mutex);
+  if (acceleration_depth == 0) {
+    auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
+                                                    c10::DispatchKey::CPU, __FILE__, __LINE__);
+    library->impl("copy_", TORCH_FN(accelerated_copy));
+    acceleration = library.release();
+  }
+  ++acceleration_depth;
+}
+
+void leave_acceleration() {
+  const std::lock_guard lock(acceleration_mutex);
+  if (--acceleration_depth == 0) delete std::exchange(acceleration, nullptr);
+}
+
+}  // namespace typedcopy

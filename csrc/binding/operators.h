@@ -1,0 +1,13 @@
+// typedcopy inside torch's dispatcher.
+#pragma once
+
+namespace typedcopy {
+
+// Defines torch.ops.typedcopy, for good. One binding in a process may.
+void register_operators();
+
+// Sends aten::copy_ on the CPU through the table while more calls have entered than left.
+void enter_acceleration();
+void leave_acceleration();
+
+}  // namespace typedcopy

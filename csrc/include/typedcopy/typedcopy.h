@@ -1,0 +1,51 @@
+// typedcopy for other C++ extensions. Add typedcopy.get_include() to the include path; there is
+// nothing to link, since the calls go through torch's dispatcher. The process must have run
+// `import torch, typedcopy`, with the binding built.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+
+namespace typedcopy {
+namespace detail {
+
+template <class Signature>
+c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
+  const auto found = c10::Dispatcher::singleton().findSchema({name, ""});
+  TORCH_CHECK(found, name,
+              " is not registered: run `typedcopy build` once, and import typedcopy "
+              "after torch");
+  return found->template typed<Signature>();
+}
+
+}  // namespace detail
+
+// typedcopy.copy_: as dst.copy_(src, non_blocking). Returns dst.
+inline const at::Tensor& copy_(const at::Tensor& dst, const at::Tensor& src,
+                               bool non_blocking = false) {
+  static const auto op =
+      detail::find_operator<void(const at::Tensor&, const at::Tensor&, bool)>("typedcopy::_copy");
+  op.call(dst, src, non_blocking);
+  return dst;
+}
+
+// typedcopy.to: as src.to(options, ...). Options that are not set are src's.
+inline at::Tensor to(const at::Tensor& src, at::TensorOptions options, bool non_blocking = false,
+                     bool copy = false,
+                     std::optional<at::MemoryFormat> memory_format = std::nullopt) {
+  using std::optional;
+  static const auto op = detail::find_operator<at::Tensor(
+      const at::Tensor&, optional<at::ScalarType>, optional<at::Layout>, optional<at::Device>,
+      optional<bool>, bool, bool, optional<at::MemoryFormat>)>("typedcopy::to");
+  TORCH_CHECK(!(options.has_memory_format() && memory_format),
+              "the memory format is given both in the options and as an argument; drop one");
+  TORCH_CHECK(!options.requires_grad(),
+              "the options cannot ask for requires_grad; call requires_grad_() on the result");
+  return op.call(src, c10::optTypeMetaToScalarType(options.dtype_opt()), options.layout_opt(),
+                 options.device_opt(), options.pinned_memory_opt(), non_blocking, copy,
+                 memory_format ? memory_format : options.memory_format_opt());
+}
+
+}  // namespace typedcopy
