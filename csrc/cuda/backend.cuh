@@ -4,6 +4,8 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 #include <stdexcept>
 #include <string>
 
@@ -22,6 +24,22 @@ inline void require(cudaError_t status, const char* what) {
 inline cudaStream_t enter(device::Queue queue) {
   require(cudaSetDevice(queue.device), "cudaSetDevice");
   return static_cast<cudaStream_t>(queue.stream);
+}
+
+// Without peer access, a copy between GPUs goes by way of the host. `device` must be current.
+inline void connect(int device, int peer) {
+  static std::mutex mutex;
+  static std::set<std::pair<int, int>> tried;
+  const std::lock_guard lock(mutex);
+  if (!tried.emplace(device, peer).second) return;
+  int possible;
+  require(cudaDeviceCanAccessPeer(&possible, device, peer), "cudaDeviceCanAccessPeer");
+  const cudaError_t status = possible ? cudaDeviceEnablePeerAccess(peer, 0) : cudaSuccess;
+  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
+    cudaGetLastError();
+  } else {
+    require(status, "cudaDeviceEnablePeerAccess");
+  }
 }
 
 // As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
@@ -61,8 +79,14 @@ struct Backend {
 
   static void send(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue) {
     using namespace typedcopy::cuda;
-    require(cudaMemcpyPeerAsync(dst, dst_device, src, queue.device, bytes, enter(queue)),
-            "a copy between GPUs");
+    const cudaStream_t stream = enter(queue);
+    cudaStreamCaptureStatus capture;
+    require(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
+    if (capture != cudaStreamCaptureStatusNone) {  // a graph has no node for the peer copy
+      return require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream), "a copy between GPUs");
+    }
+    connect(queue.device, dst_device);
+    require(cudaMemcpyPeerAsync(dst, dst_device, src, queue.device, bytes, stream), "a copy between GPUs");
   }
 
   static void* map(const void* pinned, Queue queue) {

@@ -32,7 +32,7 @@ def compile(generated: Path) -> list[str]:
 
 
 def link_shared(*flags: str) -> str:
-    return f"{quoted([*compiler(), '-shared', *user_flags()])} $in {quoted(flags)} -o $out"
+    return f"{quoted(compiler())} -shared $in {quoted([*flags, *user_flags()])} -o $out"
 
 
 def kernels(generated: Path) -> Library:

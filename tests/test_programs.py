@@ -1,0 +1,97 @@
+"""The command, the examples, and the code in the docs."""
+
+import json
+import re
+
+import pytest
+import torch
+from processes import TESTS, run, run_python
+from safetensors.torch import save_file
+
+from typedcopy._bench import report
+from typedcopy._bench.race import Result
+from typedcopy._cli import main
+
+ROOT = TESTS.parent
+
+
+def test_check_and_info(capsys):
+    assert main(["check"]) == main(["info"]) == 0
+    text = capsys.readouterr().out
+    assert all(part in text for part in ("112 types", torch.__version__, "CUDA (", "cache  "))
+
+
+def test_bench_writes_what_it_shows(tmp_path):
+    shown = run("-m", "typedcopy", "bench", "small", "--json", tmp_path / "out.json").stdout
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert len(results) > 10
+    for result in results:
+        seconds = result["seconds"]
+        (row,) = (line for line in shown.splitlines() if line.startswith(result["label"]))
+        assert f"{seconds['torch'] / seconds['typedcopy']:.2f}x" in row
+        assert "memcpy" in seconds
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["nonesuch"], "no suite"),
+        (["--threads", "0"], "at least 1"),
+        (["--json", "no/where"], "cannot write"),
+    ],
+)
+def test_bench_refuses_before_it_starts(arguments, cause, capsys):
+    assert main(["bench", *arguments]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_the_heat_map(tmp_path):
+    times = {"typedcopy": 1.0, "torch": 37.0}
+    results = [Result("pairs", f"{a} -> {b}", 1, times) for a in "ab" for b in "ab"]
+    report.heat_map(results, "title", tmp_path / "map.svg")
+    assert (tmp_path / "map.svg").read_text().count("<!-- 37 -->") == 4
+
+
+def test_cast_checkpoint(tmp_path):
+    weights = {
+        "w": torch.randn(50, 70),
+        "b": torch.tensor(torch.nan).half(),
+        "ids": torch.arange(3),
+    }
+    save_file(weights, tmp_path / "model.safetensors")
+    example = ROOT / "examples/cast_checkpoint.py"
+    assert run(example, tmp_path).stdout.count("same bits") == 6
+    assert "cannot read" in run(example, example, check=False).stderr
+
+
+def test_fp8_inference():
+    run_python(f"""
+        import runpy, torch, typedcopy
+        shapes = {{"wte": (50, 8), "wpe": (9, 8), "ln_f": (8,), "h.0.ln_1": (8,), "h.0.ln_2": (8,),
+                  "h.0.attn.c_attn": (8, 24), "h.0.attn.c_proj": (8, 8),
+                  "h.0.mlp.c_fc": (8, 32), "h.0.mlp.c_proj": (32, 8)}}
+        weights = {{f"{{k}}.weight": torch.randn(s) for k, s in shapes.items()}}
+        weights |= {{f"{{k}}.bias": torch.randn(s[-1]) for k, s in shapes.items()}}
+        model = runpy.run_path("{ROOT}/examples/fp8_inference.py")["Gpt2"](weights, 1, 2)
+        with typedcopy.accelerate():
+            tokens, logits, _ = model.decode([1, 2], 4)
+        assert len(tokens) == 6 and typedcopy.stats().native >= 35
+        assert torch.equal(logits, model.decode([1, 2], 4)[1])
+    """)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/values.md"])
+def test_the_python_in_the_docs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    run_python("\n".join(blocks))
+
+
+def test_the_declarations_in_the_docs(tmp_path):
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/declarations.md").read_text(), re.DOTALL
+    )
+    assert blocks
+    for block in blocks:
+        (tmp_path / "example.yaml").write_text(block)
+        assert main(["check", str(tmp_path / "example.yaml")]) == 0
