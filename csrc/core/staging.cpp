@@ -30,7 +30,8 @@ void cut(const Piece& piece, int64_t Dim::* buffer, int64_t max_bytes,
 }  // namespace
 
 Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held) {
-  const auto& [dst, src, layout, conversion] = transfer;
+  const Layout& layout = transfer.layout;
+  const Conversion& conversion = transfer.conversion;
   int sorted[kMaxRank];
   std::iota(sorted, sorted + layout.rank(), 0);
   std::sort(sorted, sorted + layout.rank(),
@@ -43,8 +44,8 @@ Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held) {
     if (dim.src != 0) bytes *= dim.size;
   }
 
-  Staging staging{{nullptr, src, {}, {held, conversion.src, conversion.saturate}},
-                  {dst, nullptr, {}, {conversion.dst, held, conversion.saturate}},
+  Staging staging{{nullptr, transfer.src, {}, {held, conversion.src, conversion.saturate}},
+                  {transfer.dst, nullptr, {}, {conversion.dst, held, conversion.saturate}},
                   bytes,
                   true,
                   true};

@@ -94,7 +94,8 @@ void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   // Runs that are a multiple of this apart fall in at most four sets of the first-level cache.
   const bool src_conflicts = tiling.cols().src % 1024 == 0,
              dst_conflicts = tiling.rows().dst % 1024 == 0;
-  if (request.converts && request.dst_width < request.src_width) {
+  const bool narrows = request.dst_width < request.src_width;
+  if (narrows) {
     tiling.detours = false;  // the cast is the detour
   } else if (request.large || request.converts) {
     tiling.detours = src_conflicts && narrow <= (request.large ? 1 : 2);
@@ -105,11 +106,13 @@ void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   // Memory wants runs of about 512 bytes on both sides, and the second-level cache holds the
   // tile. When memory is not the limit, a tile that is buffered should fit the first level.
   const bool small = !request.large && (request.converts || tiling.detours);
-  const int64_t least = request.converts ? kMaxBatch : 32;
+  // A cast wants a whole batch: down the columns if it comes first, along the rows if last.
+  const int64_t least_rows = narrows ? kMaxBatch : 32;
+  const int64_t least_cols = request.converts ? kMaxBatch : 32;
   const int64_t rows =
-      std::clamp<int64_t>(small ? 256 / narrow : 512 / request.src_width, least, 128);
+      std::clamp<int64_t>(small ? 256 / narrow : 512 / request.src_width, least_rows, 128);
   const int64_t cols =
-      std::max(least, small ? (16 << 10) / narrow / rows : 512 / request.dst_width);
+      std::max(least_cols, small ? (16 << 10) / narrow / rows : 512 / request.dst_width);
   const int64_t elements = (64 << 10) / wide;
   fit(tiling, elements, std::min(cols, elements / rows), rows);
 }
@@ -124,8 +127,10 @@ void size_tile(Tiling& tiling, const TilingRequest& request) {
       request.large || (request.converts && !fills) || tiling.pattern == Pattern::Indexed;
   // Buffers stay in the first-level cache. Where memory sets the pace, smaller tiles keep reads
   // and writes in flight together.
-  const bool waits = request.large || (tiling.pattern == Pattern::Strided && wide >= 8);
-  const int64_t elements = (!buffered ? 64 << 10 : waits ? 4 << 10 : 8 << 10) / unsigned(wide);
+  const int64_t elements = (!buffered       ? 64 << 10
+                            : request.large ? 4 << 10
+                                            : 8 << 10) /
+                           unsigned(wide);
 
   if (tiling.pattern == Pattern::Indexed) {
     fit(tiling, std::max(elements, cols.size), cols.size);

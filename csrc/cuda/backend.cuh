@@ -83,10 +83,12 @@ struct Backend {
     cudaStreamCaptureStatus capture;
     require(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
     if (capture != cudaStreamCaptureStatusNone) {  // a graph has no node for the peer copy
-      return require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream), "a copy between GPUs");
+      return require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream),
+                     "a copy between GPUs");
     }
     connect(queue.device, dst_device);
-    require(cudaMemcpyPeerAsync(dst, dst_device, src, queue.device, bytes, stream), "a copy between GPUs");
+    require(cudaMemcpyPeerAsync(dst, dst_device, src, queue.device, bytes, stream),
+            "a copy between GPUs");
   }
 
   static void* map(const void* pinned, Queue queue) {
