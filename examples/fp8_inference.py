@@ -39,14 +39,14 @@ class Gpt2:
         for layer in range(self.layers):
             block = f"h.{layer}"
             qkv = self.linear(self.norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn")
-            query, new = qkv.view(3, self.heads, 1, -1).split([1, 2])
+            query, new = torch.split(qkv.view(3, self.heads, 1, -1), [1, 2])
             seen = cache[layer] = torch.cat([cache[layer], new], 2) if position else new
             attended = F.scaled_dot_product_attention(query[0], seen[0], seen[1])
             x = x + self.linear(attended.reshape(1, -1), f"{block}.attn.c_proj")
             hidden = self.linear(self.norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc")
             x = x + self.linear(F.gelu(hidden, approximate="tanh"), f"{block}.mlp.c_proj")
         x = self.norm(x, "ln_f")[0]
-        return torch.cat([rows.float() @ x for rows in embedding.split(2048)])
+        return torch.cat([rows.float() @ x for rows in torch.split(embedding, 2048)])
 
     def decode(self, prompt: list[int], count: int) -> tuple[list[int], Tensor, float]:
         """Greedily. Returns the tokens, the logits of every step, and the seconds per step."""

@@ -49,6 +49,15 @@ def test_it_nests_decorates_and_is_undone_by_an_exception():
     assert not accelerated()
 
 
+def test_a_generator_is_accelerated_while_it_runs():
+    @typedcopy.accelerate()
+    def states():
+        yield accelerated()
+        yield accelerated()
+
+    assert [(inside, accelerated()) for inside in states()] == [(True, False)] * 2
+
+
 def test_versions_gradients_and_lazy_bits_stay_torchs():
     with typedcopy.accelerate():
         x = torch.ones(3, requires_grad=True)
@@ -70,6 +79,7 @@ REFUSED = {
     "bits": lambda a: a.copy_(torch.empty(9, dtype=torch.bits8)),
     "undeclared": lambda a: torch.empty(9, dtype=torch.uint4).copy_(a),
     "sparse": lambda a: a.copy_(a.to_sparse()),
+    "negated": lambda a: a.to(torch.uint16).copy_(torch._neg_view(a.to(torch.uint16))),
     "leaf": lambda a: a.requires_grad_().copy_(a.new_ones(9)),
 }
 

@@ -203,6 +203,17 @@ def test_complex_to_real_warns_once_and_ahead_of_the_write():
     """)
 
 
+def test_that_warning_from_several_threads_at_once():
+    run_python("""
+        import faulthandler, threading, time, warnings, torch, typedcopy
+        faulthandler.dump_traceback_later(60, exit=True)
+        warnings.showwarning = lambda *_: time.sleep(0.1)
+        pair = torch.empty(8), torch.ones(8, dtype=torch.cfloat)
+        for _ in range(4):
+            threading.Thread(target=typedcopy.copy_, args=pair).start()
+    """)
+
+
 def test_a_table_function_checks_both_types():
     copy, half, single = (
         typedcopy.table["CPUHalf", "CPUFloat"],
@@ -322,3 +333,26 @@ def test_many_python_threads_at_once(threads):
             worker.join()
     for dst, src in results.values():
         assert_same(dst, expected(src, dst.dtype))
+
+
+def test_in_forked_data_loader_workers():
+    src = ordinary(600 * 700, f32).view(600, 700)
+    typedcopy.to(src, f64)  # the parent's threads are running by now, and a child has none of them
+
+    def collate(_):
+        with natively():
+            return typedcopy.to(src.t(), f64, memory_format=torch.contiguous_format)
+
+    loader = torch.utils.data.DataLoader(
+        range(4), num_workers=2, collate_fn=collate, multiprocessing_context="fork", timeout=60
+    )
+    assert [torch.equal(batch, src.t().double()) for batch in loader] == [True] * 4
+
+
+def test_calls_keep_no_references():
+    dst, src = torch.zeros(3), torch.ones(3, dtype=f64)
+    before = [(sys.getrefcount(x), x._use_count()) for x in (dst, src)]
+    for _ in range(100):
+        typedcopy.copy_(dst, src), typedcopy.to(src, f64), typedcopy.to(src, dst)
+        typedcopy.foreach_copy_([dst], [src]), typedcopy.explain(dst, src)
+    assert [(sys.getrefcount(x), x._use_count()) for x in (dst, src)] == before

@@ -194,6 +194,10 @@ def test_a_number_as_src(number):
         assert_same(got, torch.empty(5, 2, dtype=dtype).copy_(number))
 
 
+def test_explain_takes_a_number():
+    assert typedcopy.explain(torch.ones(500), 0.5).kernel.endswith("cast -> fill")
+
+
 def lists(count, size=768):
     srcs = [ordinary(size + i, DTYPES[i % 13], i) for i in range(count)]
     return [torch.zeros(2, len(s), dtype=DTYPES[i % 17]) for i, s in enumerate(srcs)], srcs
@@ -242,6 +246,7 @@ def _freed():
         lambda: (torch.ones(3), torch.ones(3).to_sparse()),
         lambda: (torch.empty(3, dtype=torch.bits8), torch.ones(3)),
         lambda: (torch.ones(3), "three"),
+        lambda: (torch.ones(3), torch.ones(3, device="meta")),
     ],
 )
 def test_foreach_checks_all_before_it_writes(last, with_foreign_pair):

@@ -159,3 +159,52 @@ def test_compile_as_the_first_use():
         cast = torch.compile(lambda x: typedcopy.to(x, torch.half), fullgraph=True, backend="eager")
         assert cast(torch.ones(3)).dtype == torch.half
     """)
+
+
+def test_a_memory_format_survives_tracing():
+    class Flatten(torch.nn.Module):
+        def forward(self, x):
+            dense = torch.contiguous_format
+            ours = typedcopy.to(x.t(), memory_format=dense).view(-1)
+            return ours + torch.ops.typedcopy.to(x.t(), memory_format=dense).view(-1)
+
+    x = torch.randn(2, 3)
+    want = Flatten()(x)
+    assert torch.equal(torch.export.export(Flatten(), (x,)).module()(x), want)
+    assert torch.equal(torch.compile(Flatten(), fullgraph=True, backend="aot_eager")(x), want)
+
+
+def test_compiled_autograd():
+    from torch._dynamo import compiled_autograd
+
+    x, base = leaf(3), torch.zeros(2, 3)
+    typedcopy.copy_(base[1], typedcopy.to(x, torch.float32))
+    with compiled_autograd._enable(torch.compile(backend="eager")):
+        base.sum().backward()
+    assert x.grad.tolist() == [1] * 3
+
+
+def test_the_node_of_to_has_one_input():
+    x = leaf(3)
+    ((node, _),) = typedcopy.to(x, torch.half).grad_fn.next_functions
+    assert node.variable is x
+
+
+def test_subclasses_and_proxies_in_any_position():
+    class Subclass(torch.Tensor):
+        pass
+
+    with delegated(3):
+        assert (
+            type(typedcopy.to(torch.ones(3), torch.ones(1).half().as_subclass(Subclass)))
+            is Subclass
+        )
+        traced = torch.fx.symbolic_trace(lambda x: typedcopy.copy_(typedcopy.to(x, f64), 2))
+    assert traced(torch.ones(3)).tolist() == [2] * 3
+
+
+def test_foreach_foresees_what_earlier_pairs_do_to_autograd():
+    first, unbound = torch.zeros(2, dtype=f64), torch.zeros(2, 2).unbind()[0]
+    with pytest.raises(RuntimeError, match="returns multiple views"):
+        typedcopy.foreach_copy_([first, unbound], [leaf(2), first])
+    assert not first.any()

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.overrides import has_torch_function
 
 from ._binding import Binding, load_binding
 from ._build.project import Project
@@ -38,18 +39,20 @@ class Stats(NamedTuple):
     delegated: int
 
 
-def _parse_to(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """Any overload of Tensor.to as (device, dtype, non_blocking, memory_format, copy)."""
-    if not kwargs and len(args) == 1 and type(args[0]) is torch.dtype:
-        return None, args[0], False, None, False
+def _parse_to(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Any overload of Tensor.to as (device, dtype, non_blocking, memory_format, copy).
+
+    None if a mode or an argument overrides torch's functions.
+    """
+    if has_torch_function((*args, *kwargs.values())):
+        return None
     # torch's parser is Module.to's, which has no `copy`. It comes last, right after non_blocking.
     kwargs = dict(kwargs)
     if len(args) > 2 and isinstance(args[-2], bool) and "copy" not in kwargs:
         args, copy = args[:-1], args[-1]
     else:
         copy = kwargs.pop("copy", False)
-    with torch._C.DisableTorchFunction():
-        return (*torch._C._nn._parse_to(*args, **kwargs), copy)
+    return (*torch._C._nn._parse_to(*args, **kwargs), copy)
 
 
 class _Unloaded:
@@ -130,24 +133,28 @@ class Interface:
         if "other" in kwargs:  # torch documents this name, but parses only "tensor"
             kwargs["tensor"] = kwargs.pop("other")
         if not is_dynamo_compiling():
-            pin = False if pin_memory is None else pin_memory
-            result: Tensor | None = self._module.to(src, *_parse_to(args, kwargs), pin)
-            if result is not None:
-                return result
+            if not kwargs and len(args) == 1 and type(args[0]) is torch.dtype:
+                options: tuple[Any, ...] | None = None, args[0], False, None, False
+            else:
+                options = _parse_to(args, kwargs)
+            if options is None:
+                self._module.count_delegated()
+            elif (native := self._module.to(src, *options, pin_memory or False)) is not None:
+                return cast(Tensor, native)
         result = src.to(*args, **kwargs)
-        if is_dynamo_compiling() and kwargs.get("memory_format") not in (
-            None,
-            torch.preserve_format,
-        ):
-            result = result.contiguous(memory_format=kwargs["memory_format"])
+        # torch takes a tensor that only resembles the format, such as a transpose, for having it.
+        if result is src and kwargs.get("memory_format") not in (None, torch.preserve_format):
+            result = src.contiguous(memory_format=kwargs["memory_format"])
         return result.pin_memory() if pin_memory else result
 
-    def explain(self, dst: Tensor, src: Tensor, non_blocking: bool = False) -> Plan:
+    def explain(self, dst: Tensor, src: Tensor | complex, non_blocking: bool = False) -> Plan:
         """Says what `copy_(dst, src)` would do, and copies nothing.
 
         Raises as `copy_` does for shapes, strides and storage that do not fit.
         """
         binding = self.binding()
+        if isinstance(src, int | float | complex):
+            src = torch.tensor(src, dtype=type(src) if type(src) in (float, complex) else None)  # type: ignore[arg-type]
         verdict = binding.module.classify(dst, src)
         if isinstance(verdict, str):
             return Plan(False, verdict, "Tensor.copy_", "", binding.isa)

@@ -1,13 +1,18 @@
 """The interface of the shipped declarations: the names that `typedcopy` exports."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch.utils._contextlib import _DecoratorContextManager
 
 from ._binding import Binding
 from ._build.project import Project
 from ._interface import Interface
 from ._load import load as load
 from .codegen.load import SOURCES
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Shipped(Interface):
@@ -27,19 +32,23 @@ table = interface.table
 to = interface.to
 
 
-@contextmanager
-def accelerate() -> Iterator[None]:
+class accelerate(_DecoratorContextManager):
     """Sends torch's own CPU copies through typedcopy, in all threads, until the block ends.
 
     That covers `copy_`, `to`, `contiguous`, `clone` and `load_state_dict` in code that knows
-    nothing of typedcopy. It nests, and `@accelerate()` decorates a function.
+    nothing of typedcopy. It nests, and `@accelerate()` decorates a function or a generator.
     """
-    module = interface.binding().module
-    module.enter_acceleration()
-    try:
-        yield
-    finally:
-        module.leave_acceleration()
+
+    def __enter__(self) -> None:
+        interface.binding().module.enter_acceleration()
+
+    def __exit__(self, exc_type: object, exc_value: object, traceback: object) -> None:
+        interface.binding().module.leave_acceleration()
+
+    def __call__(self, orig_func: F) -> F:
+        if inspect.iscoroutinefunction(orig_func) or inspect.isasyncgenfunction(orig_func):
+            raise TypeError("in an async function, write `with accelerate():` instead")
+        return super().__call__(orig_func)
 
 
 def get_include() -> str:

@@ -34,7 +34,12 @@ bool check_elements(const Tensor& dst, const Tensor& src) {
   check_shapes(dst, src);
   if (dst.numel() == 0) return false;
   if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != c10::kBool) {
-    TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+    // Not TORCH_WARN_ONCE: it holds a lock while the warning runs Python, which may switch threads.
+    static std::atomic<bool> warned;
+    if (!warned || c10::WarningUtils::get_warnAlways()) {
+      TORCH_WARN("Casting complex values to real discards the imaginary part");
+      warned = true;
+    }
   }
   return true;
 }
@@ -119,11 +124,12 @@ Tensor to_native(const Tensor& src, const Target& target) {
   const bool pin_download = target.non_blocking && device.is_cpu() && !src.is_cpu();
   const auto options = c10::TensorOptions(dtype).device(device).pinned_memory(pin || pin_download);
   Tensor result = allocate(src, options, target.memory_format);
-  copy_native(result, src, target.non_blocking);
-  // Filling a new tensor is no modification of it.
-  if (auto version = result.unsafeGetTensorImpl()->version_counter(); version.enabled()) {
-    version.set_version(0);
+  if (records_gradient(result, src)) {
+    result = fill_with_gradient(result, src, target.non_blocking);
+  } else {
+    copy_values(result, src, target.non_blocking);
   }
+  stats.count_native();
   return result;
 }
 
@@ -131,7 +137,8 @@ Tensor to_anywhere(const Tensor& src, const Target& target) {
   if (!why_delegated(src, target)) return to_native(src, target);
   stats.count_delegated();
   const auto& [options, non_blocking, copy, format] = target;
-  const Tensor result = src.to(options.pinned_memory(std::nullopt), non_blocking, copy, format);
+  Tensor result = src.to(options.pinned_memory(std::nullopt), non_blocking, copy, format);
+  if (format != c10::MemoryFormat::Preserve && result.is_same(src)) result = src.contiguous(format);
   return options.pinned_memory() ? result.pin_memory() : result;
 }
 

@@ -3,7 +3,9 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <unordered_set>
 
+#include "binding/autograd.h"
 #include "binding/copy.h"
 #include "binding/host.h"
 
@@ -51,9 +53,27 @@ bool are_independent(std::span<const Job> jobs) {
   return true;
 }
 
+// A copy that records a gradient makes its dst require one, so later copies may record too.
+void check_later_gradients(std::span<const Job> jobs) {
+  std::unordered_set<const c10::StorageImpl*> recorded;
+  const auto storage = [](const Tensor* tensor) {
+    return tensor->storage().unsafeGetStorageImpl();
+  };
+  for (const auto& [dst, src] : jobs) {
+    if (records_gradient(*dst, *src)) {
+      recorded.insert(storage(dst));
+    } else if (!recorded.empty() && (dst->is_floating_point() || dst->is_complex()) &&
+               (recorded.contains(storage(dst)) || recorded.contains(storage(src)))) {
+      check_gradient(*dst);
+      recorded.insert(storage(dst));
+    }
+  }
+}
+
 }  // namespace
 
 void foreach_copy_native(std::span<const Job> jobs, bool non_blocking) {
+  check_later_gradients(jobs);
   int64_t total = 0;
   for (const Job& job : jobs) total += bytes_moved(job);
   const bool worth_sharing =

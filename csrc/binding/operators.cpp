@@ -34,7 +34,10 @@ static_assert(with_scattered_options<copy_operator> == copy_operator);
 bool accepts(const Tensor& dst, const Tensor& src) {
   if (!is_plain(dst) || !is_plain(src) || !has_arm(dst, src)) return false;
   for (const Tensor* tensor : {&dst, &src}) {
-    if (tensor->is_neg() && !kTable.scalars[type_of(*tensor).scalar].negatable) return false;
+    // torch's public functions negate only these lazily, and it refuses most others.
+    const bool is_wide_float =
+        (tensor->is_floating_point() || tensor->is_complex()) && tensor->itemsize() > 1;
+    if (tensor->is_neg() && !is_wide_float) return false;
   }
   return broadcasts(dst, src) && at::has_internal_overlap(dst) != at::MemOverlap::Yes &&
          at::get_overlap_status(dst, src) != at::MemOverlapStatus::Partial;
@@ -92,6 +95,7 @@ void enter_acceleration() {
 
 void leave_acceleration() {
   const std::lock_guard lock(acceleration_mutex);
+  TORCH_CHECK(acceleration_depth > 0, "accelerate() was left more often than it was entered");
   if (--acceleration_depth == 0) delete std::exchange(acceleration, nullptr);
 }
 

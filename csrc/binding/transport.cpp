@@ -235,6 +235,7 @@ Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_bl
   if (non_blocking && pinned) {
     const Staging staging = stage(transfer, order, host_element);
     if (!has_host_half(staging)) return {staging, HostHalf::Direct, pinned, false, nullptr};
+    const c10::DeviceGuard guard(other.tensor.device());
     const Port port(other);
     const char* const data = uploads ? transfer.src : transfer.dst;
     void* const mapped = device::is_aligned(data, *host_element.scalar)

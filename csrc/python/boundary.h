@@ -57,6 +57,11 @@ inline bool bool_argument(PyObject* object, const char* name) {
   return object == Py_True;
 }
 
+// Such as a proxy of torch.fx.
+inline bool imitates_tensor(PyObject* object) {
+  return !THPVariable_Check(object) && PyObject_HasAttrString(object, "__torch_function__");
+}
+
 // What only Python knows of whether a tensor is ours: see ownership.h for the rest.
 inline const char* why_overridden(PyObject* tensor) {
   if (!THPVariable_CheckExact(tensor)) return "a subclass of Tensor";

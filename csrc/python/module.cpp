@@ -10,6 +10,7 @@
 #include "binding/devices.h"
 #include "binding/explain.h"
 #include "binding/foreach.h"
+#include "binding/geometry.h"
 #include "binding/operators.h"
 #include "binding/ownership.h"
 #include "binding/registry.h"
@@ -60,6 +61,7 @@ Tensor from_number(PyObject* object) {
 
 // (dst, src, non_blocking)
 py::object copy(PyObject* const* args) {
+  if (imitates_tensor(args[0])) return delegate();
   if (THPVariable_Check(args[1])) [[likely]] {
     if (why_delegated(args[0], args[1])) return delegate();
     return run_copy(args[0], THPVariable_Unpack(args[1]), args[2]);
@@ -92,8 +94,11 @@ py::object foreach_copy(PyObject* const* args) {
         jobs.push_back({&to, &from});
         elements += to.numel();
         on_host &= to.is_cpu() && from.is_cpu();
-      } else if (is_plain(to) && is_plain(from) && has_arm(to, from)) {
-        check_copy(to, from);
+      } else if (is_plain(to) && is_plain(from)) {
+        check_shapes(to, from);
+        TORCH_CHECK_NOT_IMPLEMENTED(to.is_meta() || !from.is_meta() || to.numel() == 0,
+                                    "a meta src has no data to copy");
+        if (has_arm(to, from) || to.layout() != from.layout()) check_copy(to, from);
       }
     } catch (c10::Error& error) {
       error.add_context(c10::str("in pair ", i, " of foreach_copy_"));
@@ -123,6 +128,7 @@ py::object copy_typed(PyObject* const* args) {
 // (src, device, dtype, non_blocking, memory_format, copy, pin_memory), with None for those not
 // given
 py::object to(PyObject* const* args) {
+  if (imitates_tensor(args[0])) return delegate();
   const Tensor& src = tensor_argument(args[0], "src");
   Target target;
   if (THPDevice_Check(args[1])) {
@@ -182,6 +188,8 @@ py::object initialize(PyObject* const* args) {
   return py::make_tuple(machine().isa, machine().cache_bytes, scalars);
 }
 
+void count_delegated() { stats.count_delegated(); }
+
 template <void (*F)()>
 py::object action(PyObject* const*) {
   F();
@@ -197,6 +205,7 @@ PyMethodDef methods[] = {
     method<describe, 3>("describe"),
     method<counts, 0>("counts"),
     method<initialize, 1>("initialize"),
+    method<action<count_delegated>, 0>("count_delegated"),
     method<action<register_operators>, 0>("register_operators"),
     method<action<enter_acceleration>, 0>("enter_acceleration"),
     method<action<leave_acceleration>, 0>("leave_acceleration"),

@@ -136,6 +136,31 @@ def test_routes(rig):
         assert check(rig, direction, view, torch.half, view, f32).route == route
 
 
+def test_to_and_foreach(rig):
+    to, device, values = rig.library.to, rig.devices[0], ordinary(600, f32).view(20, 30).t()
+    with natively(6, rig.library):
+        there = to(values, device.type, bf16)
+        assert to(there, device) is there
+        pinned, back = to(values, pin_memory=True), to(there, "cpu", non_blocking=True)
+        results = [torch.empty(30, 20), rig.place(torch.zeros(600, dtype=f64), 0).view(30, 20)]
+        rig.library.foreach_copy_(results, [there, pinned])
+    assert (there.device, there.stride()) == (device, values.stride())
+    assert pinned.is_pinned()
+    assert back.is_pinned()
+    assert_same(rig.fetch(results[1].view(-1)).view(30, 20), values.double())
+    assert_same(back, values.to(bf16))
+    assert_same(results[0], values.to(bf16).float())
+
+
+def test_a_gradient_goes_back_to_its_device(rig):
+    x = ordinary(30, f32).requires_grad_()
+    with natively(4, rig.library):
+        rig.library.to(rig.library.to(x, rig.devices[0], f64), "cpu").backward(
+            torch.ones(30, dtype=f64)
+        )
+    assert x.grad.tolist() == [1] * 30
+
+
 def test_table_functions(rig):
     src, dst = rig.place(torch.arange(5.0), 0), torch.zeros(5, dtype=torch.int32)
     copy = rig.library.table["CPUInt", f"{rig.backend}Float"]

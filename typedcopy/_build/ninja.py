@@ -81,7 +81,7 @@ def _build_file(library: Library) -> bytes:
             f"  compiler = {quoted(item.command)}",
             f"  label = {label}",
         ]
-    inputs = [*(item.name for item in library.objects), *library.archives]
+    inputs: list[str | Path] = [*(item.name for item in library.objects), *library.archives]
     lines.append(f"build {library.name}: link {' '.join(map(_path, inputs))}\n")
     return "\n".join(lines).encode()
 
