@@ -72,6 +72,8 @@ class Interface:
         self.project = project
         self.table = Table(self.binding)
         self._module: Any = _Unloaded(self.binding)
+        # Saves a look-up, which a small copy notices.
+        self._copy: Callable[..., object] = lambda *args: self._module.copy_(*args)
         self._binding: Binding | None = None
         self._loading = threading.Lock()
 
@@ -83,6 +85,7 @@ class Interface:
             with self._loading:
                 self._binding = self._binding or self._load()
                 self._module = self._binding.module
+                self._copy = self._module.copy_
         return self._binding
 
     # Under torch.compile each function is traced as the ATen operators that it stands for, so it
@@ -94,7 +97,7 @@ class Interface:
         `src` is broadcast to `dst`'s shape and converted to its dtype. If the two overlap, the
         result is as if `src` were read first. An error leaves `dst` untouched.
         """
-        if is_dynamo_compiling() or self._module.copy_(dst, src, non_blocking) is None:
+        if is_dynamo_compiling() or self._copy(dst, src, non_blocking) is None:
             return dst.copy_(src, non_blocking)  # type: ignore[arg-type]  # it takes numbers too
         return dst
 

@@ -30,7 +30,7 @@ void check_version_counter(const Tensor& dst) {
 
 // False if there is nothing to copy, whatever the types.
 bool check_elements(const Tensor& dst, const Tensor& src) {
-  if (dst.layout() != c10::kStrided || src.layout() != c10::kStrided) return true;
+  if (!is_dense(dst) || !is_dense(src)) return true;
   check_shapes(dst, src);
   if (dst.numel() == 0) return false;
   if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != c10::kBool) {

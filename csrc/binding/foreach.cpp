@@ -1,6 +1,7 @@
 #include "binding/foreach.h"
 
 #include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -73,7 +74,7 @@ void check_later_gradients(std::span<const Job> jobs) {
 }  // namespace
 
 void foreach_copy_native(std::span<const Job> jobs, bool non_blocking) {
-  check_later_gradients(jobs);
+  if (c10::GradMode::is_enabled()) check_later_gradients(jobs);
   int64_t total = 0;
   for (const Job& job : jobs) total += bytes_moved(job);
   const bool worth_sharing =

@@ -23,6 +23,12 @@ bool understood(DispatchKeySet keys) {
   return (keys.raw_repr() & ~(kUnderstood.raw_repr() | c10::full_backend_mask)) == 0;
 }
 
+// Nearly every tensor, told by a few bits.
+bool is_ordinary(const Tensor& tensor) {
+  return understood(tensor.key_set()) && is_dense(tensor) && tensor.is_cpu() &&
+         !tensor.unsafeGetTensorImpl()->autograd_meta() && type_id(tensor) != kUndeclared;
+}
+
 }  // namespace
 
 bool is_plain(const Tensor& tensor) { return understood(tensor.key_set()); }
@@ -58,13 +64,14 @@ const char* why_foreign(c10::Device device, c10::Layout layout, c10::ScalarType 
 
 const char* why_delegated(const Tensor& dst, const Tensor& src) {
   if (const char* reason = why_foreign_thread()) return reason;
+  if (is_ordinary(dst) && is_ordinary(src)) [[likely]]
+    return nullptr;
   for (const Tensor* tensor : {&dst, &src}) {
     if (const char* reason = why_foreign(*tensor)) return reason;
-    if (tensor->is_cpu() && type_id(*tensor) != kUndeclared) continue;
     if (const char* reason = why_foreign(tensor->device(), tensor->layout(), tensor->scalar_type()))
       return reason;
   }
-  const bool sparse = dst.layout() != c10::kStrided && src.layout() != c10::kStrided;
+  const bool sparse = !is_dense(dst) && !is_dense(src);
   return sparse ? "a copy between sparse tensors" : nullptr;
 }
 

@@ -115,10 +115,11 @@ TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype
 }
 
 TypeID type_id(const Tensor& tensor) {
+  if (is_dense(tensor) && tensor.is_cpu()) [[likely]] {
+    return type_id(c10::kCPU, c10::kStrided, tensor.scalar_type());
+  }
   if (!tensor.defined()) return kUndeclared;
-  const bool is_dense = tensor.key_set().has(c10::DispatchKey::Dense);  // quicker than layout()
-  return type_id(tensor.device().type(), is_dense ? c10::kStrided : tensor.layout(),
-                 tensor.scalar_type());
+  return type_id(tensor.device().type(), tensor.layout(), tensor.scalar_type());
 }
 
 const Type& type_of(const Tensor& tensor) {
@@ -136,8 +137,7 @@ std::string type_name(const Tensor& tensor) {
 void check_type(const Tensor& tensor, Backend backend, int scalar, const char* name, int position) {
   if (const TypeID id = type_id(tensor); id != kUndeclared) {
     const Type& type = kTable.types[int(id)];
-    if (type.backend == backend && type.scalar == scalar && tensor.layout() == c10::kStrided)
-      return;
+    if (type.backend == backend && type.scalar == scalar && is_dense(tensor)) return;
   }
   throw_wrong_type(tensor, backend, scalar, "strided", name, position);
 }

@@ -1,9 +1,7 @@
 // Ties the declarations to the torch and the processor that this process has.
 #pragma once
 
-#include <c10/core/Device.h>
-#include <c10/core/Layout.h>
-#include <c10/core/ScalarType.h>
+#include <ATen/core/Tensor.h>
 
 #include <optional>
 #include <string>
@@ -20,6 +18,9 @@ void initialize_registry();
 const cpu::Machine& machine();
 
 c10::DeviceType torch_device(Backend backend);
+
+// For a tensor that is not quantized; much quicker than asking for its layout.
+inline bool is_dense(const Tensor& tensor) { return tensor.key_set().has(c10::DispatchKey::Dense); }
 
 View view_of(const Tensor& tensor);
 

@@ -83,10 +83,22 @@ TYPEDCOPY_INLINE Batch<Count> collect(const Batch<Count>& x) {
   return map<long long>(x, [](Register v) { return collect<Ratio>(v); });
 }
 
+template <int To, int From, int Count>
+TYPEDCOPY_INLINE auto pack_in_slots(const Batch<Count>& x) {
+  if constexpr (To == From) {
+    return x;
+  } else {
+    return pack_in_slots<To, From / 2>(
+        merge(x, [](Register a, Register b) { return pack_slots<From>(a, b); }));
+  }
+}
+
 template <int To, int From, bool Signed, int Count>
 TYPEDCOPY_INLINE auto resize_in_slots(const Batch<Count>& x) {
   if constexpr (To == From) {
     return x;
+  } else if constexpr (kHasAvx2 && To == 1 && From == 4) {
+    return pack_in_slots<1, 4>(map<uint32_t>(x, [](Vector<uint32_t> v) { return v & 0xff; }));
   } else if constexpr (To < From) {
     return resize_in_slots<To, From / 2, Signed>(
         merge(x, [](Register a, Register b) { return unzip_slots<From / 2, 0>(a, b); }));
@@ -108,16 +120,6 @@ TYPEDCOPY_INLINE auto resize(const Batch<Count>& x) {
     return collect<From / To>(resize_in_slots<To, From, Signed>(x));
   } else {
     return resize_in_slots<To, From, Signed>(spread<To / From>(x));
-  }
-}
-
-template <int To, int From, int Count>
-TYPEDCOPY_INLINE auto pack_in_slots(const Batch<Count>& x) {
-  if constexpr (To == From) {
-    return x;
-  } else {
-    return pack_in_slots<To, From / 2>(
-        merge(x, [](Register a, Register b) { return pack_slots<From>(a, b); }));
   }
 }
 
