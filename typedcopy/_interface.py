@@ -72,7 +72,6 @@ class Interface:
         self.project = project
         self.table = Table(self.binding)
         self._module: Any = _Unloaded(self.binding)
-        # Saves a look-up, which a small copy notices.
         self._copy: Callable[..., object] = lambda *args: self._module.copy_(*args)
         self._binding: Binding | None = None
         self._loading = threading.Lock()
@@ -97,7 +96,8 @@ class Interface:
         `src` is broadcast to `dst`'s shape and converted to its dtype. If the two overlap, the
         result is as if `src` were read first. An error leaves `dst` untouched.
         """
-        if is_dynamo_compiling() or self._copy(dst, src, non_blocking) is None:
+        native = self._copy  # as a method call, the look-up would take CPython's slow path
+        if is_dynamo_compiling() or native(dst, src, non_blocking) is None:
             return dst.copy_(src, non_blocking)  # type: ignore[arg-type]  # it takes numbers too
         return dst
 

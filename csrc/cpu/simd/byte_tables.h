@@ -25,11 +25,19 @@ struct ByteTable {
 
 // Any function from bytes to bytes, as a chain of tables. Table k is indexed by x - 16k, so it
 // answers for every x from 16k on, and holds the difference from the table before it. Where the
-// function repeats itself there is no difference, and no table. A source with a sign goes by its
-// magnitude, which halves the chain.
+// function repeats itself there is no difference, and no table. Two things make it do so more: a
+// source with a sign goes by its magnitude, and between floats the steady rise is taken out.
 template <class To, class From>
 struct Translation {
   static constexpr bool folds = IsSigned<From>;
+  // The rise is the high bits of the magnitude, shifted right by this; -1 for none.
+  static constexpr int slope = [] {
+    if constexpr (IsFloat<To> && From::has_sign_bit) {
+      const int lost = From::mantissa_bits - To::mantissa_bits;
+      if (lost >= 0 && lost <= 4) return lost;
+    }
+    return -1;
+  }();
   ByteTable tables[2][16];  // by Conversion::saturate
   bool needed[16] = {};
   int length = 0;
@@ -39,7 +47,8 @@ struct Translation {
     for (int saturate = 0; saturate < 2; ++saturate) {
       const auto of = [=](int x) { return convert_one<To, From>(uint8_t(x), saturate); };
       for (int x = 0; x < (folds ? 128 : 256); ++x) {
-        const uint8_t difference = of(x) ^ (x % 128 < 16 ? 0 : of(x - 16));
+        const int rise = slope < 0 ? 0 : 16 >> slope;
+        const uint8_t difference = of(x) - (x % 128 < 16 ? 0 : of(x - 16) + rise);
         tables[saturate][x / 16].set(x % 16, difference);
         needed[x / 16] |= difference != 0;
       }
@@ -73,11 +82,12 @@ TYPEDCOPY_INLINE Bytes translate(Bytes x, bool saturate) {
                           : IsInteger<From> ? Bytes(Signed(x) < 0 ? -Signed(x) : Signed(x))
                                             : x & 0x7f;
   Bytes y{};
+  if constexpr (kChain.slope >= 0) y = Bytes(as<uint16_t>(x & 0x70) >> kChain.slope);
   TYPEDCOPY_UNROLL for (int k = 0; k < 16; ++k) {
     if (!kChain.needed[k]) continue;
     const Register from = Register(k < 8 ? magnitude : magnitude ^ 0x80);
     const Register index = k % 8 ? subtract_saturating(from, splat<int8_t>(k % 8 * 16)) : from;
-    y ^= kChain.tables[variant][k][Bytes(index)];
+    y += kChain.tables[variant][k][Bytes(index)];
   }
   if constexpr (kChain.folds && IsInteger<To>) {
     y = Bytes(apply_sign(Register(y), Register(x)));
@@ -103,14 +113,18 @@ struct Widening {
   static constexpr int rotation = From::nan == format::Nan::Ieee      ? From::mantissa + 1
                                   : From::nan == format::Nan::AllOnes ? 1
                                                                       : 0;
+  // Where NaN is negative zero, entry 0 is set aside for it.
+  static constexpr int first = From::nan == format::Nan::NegativeZero;
   ByteTable low, high;
   bool complete = shift >= 0 && shift <= 8;
 
   constexpr Widening() {
-    for (uint32_t code = 0; complete && code <= From::magnitude; ++code) {
-      const uint32_t exact = convert_one<To, From>(uint8_t(code), false);
-      const uint32_t correction = (exact ^ ((code << shift) + rebias)) & 0xffff;
-      const uint32_t index = (code + rotation) & From::magnitude;
+    for (uint32_t code = 0; complete && code <= From::magnitude + first; ++code) {
+      const uint32_t linear = ((code & From::magnitude) << shift) + rebias;
+      const uint32_t correction =
+          ((convert_one<To, From>(uint8_t(code), false) & To::magnitude) ^ linear) & 0xffff;
+      const uint32_t index =
+          code > From::magnitude ? 0 : first + ((code + rotation) & From::magnitude);
       if (index < 16) {
         low.set(index, correction);
         high.set(index, correction >> 8);
@@ -152,23 +166,19 @@ TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {
     return (code & uint8_t(From::magnitude)) + uint8_t((W::rebias & 0xff) >> W::shift);
   };
   const auto correction = [](const ByteTable& table, Bytes code) {
-    const Bytes index = (code + uint8_t(W::rotation)) & uint8_t(From::magnitude);
-    return table[Bytes(add_saturating(Register(index), splat<uint8_t>(0x70)))];  // 0 from 16 on
-  };
-  constexpr uint32_t kNan = encode<To>(kInfinity32 | kQuiet32, false);
-  const auto nan = [](Bytes code, uint8_t bits) {
-    return From::nan == format::Nan::NegativeZero ? Bytes(code == 0x80) & bits : Bytes{};
+    const Bytes rotated = (code + uint8_t(W::rotation)) & uint8_t(From::magnitude);
+    // The sum has its high bit set, and so finds 0, beyond the table.
+    const Bytes index = Bytes(add_saturating(Register(rotated), splat<uint8_t>(0x70 + W::first)));
+    return table[W::first ? index + Bytes(code == 0x80) : index];
   };
   const auto low = [&](Register v) {
     const Bytes code = as<uint8_t>(v);
-    const Bytes linear = shift_bytes_left<W::shift>(code + uint8_t((W::rebias & 0xff) >> W::shift));
-    return Register((linear ^ correction(tables.low, code)) | nan(code, uint8_t(kNan)));
+    return Register(shift_bytes_left<W::shift>(magnitude(code)) ^ correction(tables.low, code));
   };
   const auto high = [&](Register v) {
     const Bytes code = as<uint8_t>(v);
     const Bytes linear = shift_bytes_right<8 - W::shift>(magnitude(code)) + uint8_t(W::rebias >> 8);
-    return Register((linear ^ correction(tables.high, code)) | nan(code, kNan >> 8) |
-                    (code & uint8_t(From::sign)));
+    return Register((linear ^ correction(tables.high, code)) | (code & uint8_t(From::sign)));
   };
   return zip<1>(x, low, high);
 }

@@ -41,7 +41,6 @@ inline constexpr int kBatchElements = [] {
 template <class To, class From, class Op>
 [[gnu::flatten]] void apply(const Tile& tile) {
   constexpr int kElements = kBatchElements<To, From>;
-  constexpr int kRegisters = kElements * From::bytes / kVectorBytes;
   if (tile.cols < kElements)
     return run_padded(apply<To, From, Op>, tile, kElements, To::bytes, From::bytes);
 
@@ -54,8 +53,7 @@ template <class To, class From, class Op>
     char* const dst = t.dst + r * t.dst_stride.row;
     const char* const src = t.src + r * t.src_stride.row;
     for (int64_t at = 0;;) {
-      const auto x = load_batch<kRegisters>(src + at * From::bytes);
-      const auto y = Op::template of<To, From>(x, saturate);
+      const auto y = Op::template of<To, From, kElements>(src + at * From::bytes, saturate);
       char* const to = dst + at * To::bytes;
       if (uintptr_t(to) & unstreamed) [[likely]] {
         store_batch(to, y);
@@ -71,23 +69,23 @@ template <class To, class From, class Op>
 }
 
 struct Convert {
-  template <class To, class From>
-  static auto of(const auto& x, bool saturate) {
-    return convert<To, From>(x, saturate);
+  template <class To, class From, int Elements>
+  static auto of(const char* from, bool saturate) {
+    return load_and_convert<To, From, Elements>(from, saturate);
   }
 };
 
 struct Negate {
-  template <class F, class>
-  static auto of(const auto& x, bool) {
-    return negate<F>(x);
+  template <class F, class, int Elements>
+  static auto of(const char* from, bool) {
+    return negate<F>(load_batch<Elements * F::bytes / kVectorBytes>(from));
   }
 };
 
 struct Conjugate {
-  template <class F, class>
-  static auto of(const auto& x, bool) {
-    return conjugate<F>(x);
+  template <class F, class, int Elements>
+  static auto of(const char* from, bool) {
+    return conjugate<F>(load_batch<Elements * F::bytes / kVectorBytes>(from));
   }
 };
 

@@ -47,7 +47,8 @@ TYPEDCOPY_INLINE auto bool_to_float(const Batch<Count>& x) {
   return map<W>(resize<To::bytes, 1, true>(is_false), [](Vector<W> v) { return ~v & kOne; });
 }
 
-template <class To, class From, int Count>
+// `Origin` is the format that the values had before any exact widening to From.
+template <class To, class From, class Origin = From, int Count>
 TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool saturate) {
   using format::Float32;
   if constexpr (IsBitwise<To, From>) {
@@ -59,7 +60,8 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
   } else if constexpr (IsComplex<From>) {
     return convert<To, typename From::Component>(resize<From::bytes / 2, From::bytes>(x), saturate);
   } else if constexpr (IsComplex<To>) {
-    return resize<To::bytes, To::bytes / 2>(convert<typename To::Component, From>(x, saturate));
+    return resize<To::bytes, To::bytes / 2>(
+        convert<typename To::Component, From, Origin>(x, saturate));
   } else if constexpr (IsBool<From> && IsFloat<To>) {
     return bool_to_float<To>(x);
   } else if constexpr (IsBool<From>) {
@@ -71,7 +73,7 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
   } else if constexpr (WidensByTable<To, From>) {
     return widen_float8<To, From>(spread<2>(x));
   } else if constexpr (IsNarrow<To>) {
-    return float32_to_narrow<To, From>(convert<Float32, From>(x, saturate), saturate);
+    return float32_to_narrow<To, Origin>(convert<Float32, From>(x, saturate), saturate);
   } else if constexpr (IsNarrow<From>) {
     return convert<To, Float32>(narrow_to_float32<From>(x), saturate);
   } else if constexpr (IsInteger<From>) {
@@ -82,6 +84,30 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
     return to_doubles<float>(x);
   } else {
     return doubles_to_floats(x);
+  }
+}
+
+// Whether the first step would be to widen to 32 bits, which a load can do on the way.
+template <class To, class From>
+concept WidensFirst =
+    kHasAvx2 && !IsBool<To> && !Translates<To, From> &&
+    (IsInteger<From>
+         ? From::bytes < 4 &&
+               (!IsInteger<To> || (To::bytes >= 4 && (IsSigned<From> || To::bytes == 4)))
+         : std::is_same_v<From, format::Half> && !std::is_same_v<To, format::Complex<From>>);
+
+template <class To, class From, int Elements>
+TYPEDCOPY_INLINE auto load_and_convert(const char* from, bool saturate) {
+  if constexpr (WidensFirst<To, From>) {
+    constexpr int kLanes = kVectorBytes / 4;
+    Batch<Elements / kLanes> x;
+    TYPEDCOPY_UNROLL for (int i = 0; i < Elements / kLanes; ++i) {
+      x.part[i] = load_widened<From>(from + i * kLanes * From::bytes);
+    }
+    using Wide = std::conditional_t<IsFloat<From>, format::Float32, format::Signed<32>>;
+    return convert<To, Wide, From>(x, saturate);
+  } else {
+    return convert<To, From>(load_batch<Elements * From::bytes / kVectorBytes>(from), saturate);
   }
 }
 

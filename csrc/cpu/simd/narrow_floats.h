@@ -63,7 +63,8 @@ TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, bool saturate) {
   constexpr uint32_t kMultiplier = ((127 + In::shift) << 23) + 0x10000 - (kLowest >> kSpare);
   const auto weighed = map<uint32_t>(x, [](Words v) {
     const Words magnitude = magnitude_of<Origin>(v);
-    const Words binade = lanes::at_least(magnitude, In::min_normal) & kInfinity32;
+    const Words normal = IsInteger<Origin> ? magnitude : lanes::at_least(magnitude, In::min_normal);
+    const Words binade = normal & kInfinity32;
     const Register sum = multiply_add(Register(binade), splat(kMultiplier), Register(magnitude));
     return weigh_halves(sum, splat<uint32_t>(0x10000 | 1 << kSpare));
   });

@@ -355,6 +355,20 @@ TYPEDCOPY_INLINE Register halves_to_floats(Register v) {
   return Register(X86(cvtph_ps)(half_of<Half>(v)));
 }
 
+// Loads 8- or 16-bit integers or halves into 32-bit lanes, in one instruction.
+template <class F>
+TYPEDCOPY_INLINE Register load_widened(const char* from) {
+  if constexpr (F::bytes == 2) {
+    const auto v = load<HalfRegister>(from);
+    if constexpr (IsFloat<F>) return Register(X86(cvtph_ps)(v));
+    return IsSigned<F> ? X86(cvtepi16_epi32)(v) : X86(cvtepu16_epi32)(v);
+  } else {
+    const Slot v =
+        kSlots == 4 ? load<Slot>(from) : _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+    return IsSigned<F> ? X86(cvtepi8_epi32)(v) : X86(cvtepu8_epi32)(v);
+  }
+}
+
 TYPEDCOPY_INLINE Register floats_to_halves(Register a, Register b) {
   constexpr int kNearest = _MM_FROUND_TO_NEAREST_INT;
   return join(X86(cvtps_ph)(as<float>(a), kNearest), X86(cvtps_ph)(as<float>(b), kNearest));
@@ -393,6 +407,8 @@ TYPEDCOPY_INLINE Register weigh_halves(Register v, Register weights) {
 #else
 template <int Half>
 Register halves_to_floats(Register v);
+template <class F>
+Register load_widened(const char* from);
 Register floats_to_halves(Register a, Register b);
 Register look_up(Register table, Register index);
 Register add_saturating(Register a, Register b);
