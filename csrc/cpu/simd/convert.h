@@ -91,10 +91,9 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
 template <class To, class From>
 concept WidensFirst =
     kHasAvx2 && !IsBool<To> && !Translates<To, From> &&
-    (IsInteger<From>
-         ? From::bytes < 4 &&
-               (!IsInteger<To> || (To::bytes >= 4 && (IsSigned<From> || To::bytes == 4)))
-         : std::is_same_v<From, format::Half> && !std::is_same_v<To, format::Complex<From>>);
+    !std::is_same_v<To, format::Complex<From>> &&
+    (std::is_same_v<From, format::Half> || std::is_same_v<From, format::BFloat16> ||
+     (IsInteger<From> && From::bytes < 4 && (!IsInteger<To> || To::bytes >= 4)));
 
 template <class To, class From, int Elements>
 TYPEDCOPY_INLINE auto load_and_convert(const char* from, bool saturate) {

@@ -355,12 +355,13 @@ TYPEDCOPY_INLINE Register halves_to_floats(Register v) {
   return Register(X86(cvtph_ps)(half_of<Half>(v)));
 }
 
-// Loads 8- or 16-bit integers or halves into 32-bit lanes, in one instruction.
+// Loads 8- or 16-bit integers, halves or bfloat16s into 32-bit lanes.
 template <class F>
 TYPEDCOPY_INLINE Register load_widened(const char* from) {
   if constexpr (F::bytes == 2) {
     const auto v = load<HalfRegister>(from);
-    if constexpr (IsFloat<F>) return Register(X86(cvtph_ps)(v));
+    if constexpr (std::is_same_v<F, format::Half>) return Register(X86(cvtph_ps)(v));
+    if constexpr (IsFloat<F>) return Register(as<uint32_t>(X86(cvtepu16_epi32)(v)) << 16);
     return IsSigned<F> ? X86(cvtepi16_epi32)(v) : X86(cvtepu16_epi32)(v);
   } else {
     const Slot v =
