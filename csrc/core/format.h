@@ -31,6 +31,7 @@ struct Base {
   static constexpr int bytes = Bits / 8;
   static constexpr bool has_sign_bit = false;
   static constexpr Overflow overflow = Overflow::Nonfinite;
+  using Component = void;
 };
 
 struct Bool : Base<Kind::Bool, 8> {};
@@ -90,6 +91,9 @@ template <class F>
 concept IsNarrow = IsFloat<F> && F::bits < 32;
 template <class F>
 concept IsComplex = F::kind == Kind::Complex;
+
+template <class F>
+using Real = std::conditional_t<IsComplex<F>, typename F::Component, F>;
 
 template <class F>
 concept IsSigned = F::has_sign_bit || (IsInteger<F> && F::is_signed);

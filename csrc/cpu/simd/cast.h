@@ -8,14 +8,11 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 extern const CastTable kCastTable;
 
-template <class F>
-inline constexpr int kLaneBytes = IsComplex<F> ? F::bytes / 2 : F::bytes;
-
 // Enough elements to fill a register at the narrowest step (floats pass through 32 bits), and to
 // spread the loop's own cost over a few cache lines: more of them for floats to narrower integers.
 template <class To, class From>
 inline constexpr int kBatchElements = [] {
-  const int fills_register = kVectorBytes / min(4, min(kLaneBytes<To>, kLaneBytes<From>));
+  const int fills_register = kVectorBytes / min(4, min(Real<To>::bytes, Real<From>::bytes));
   const int lines =
       IsInteger<To> && !IsInteger<From> && To::bytes <= 4 && To::bytes < From::bytes ? 4 : 2;
   const int fills_lines = lines * kCacheLine / (To::bytes > From::bytes ? To::bytes : From::bytes);

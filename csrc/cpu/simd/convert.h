@@ -90,10 +90,8 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
 // Whether the first step would be to widen to 32 bits, which a load can do on the way.
 template <class To, class From>
 concept WidensFirst =
-    kHasAvx2 && !IsBool<To> && !Translates<To, From> &&
-    !std::is_same_v<To, format::Complex<From>> &&
-    (std::is_same_v<From, format::Half> || std::is_same_v<From, format::BFloat16> ||
-     (IsInteger<From> && From::bytes < 4 && (!IsInteger<To> || To::bytes >= 4)));
+    LoadsWidened<From> && !IsBool<To> && !Translates<To, From> && !WidensByTable<Real<To>, From> &&
+    !std::is_same_v<Real<To>, From> && !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
 
 template <class To, class From, int Elements>
 TYPEDCOPY_INLINE auto load_and_convert(const char* from, bool saturate) {

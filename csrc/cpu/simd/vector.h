@@ -348,6 +348,12 @@ TYPEDCOPY_INLINE Register truncate_doubles(Register a, Register b) {
 #endif
 }
 
+// The last of these is the high byte of a half.
+template <class F>
+concept LoadsWidened =
+    kHasAvx2 && ((IsInteger<F> && F::bytes < 4) || std::is_same_v<F, format::BFloat16> ||
+                 std::is_same_v<F, format::Half> || std::is_same_v<F, format::Float<5, 2, 15>>);
+
 // The rest exists only where kHasAvx2.
 #ifdef __AVX2__
 template <int Half>
@@ -355,8 +361,8 @@ TYPEDCOPY_INLINE Register halves_to_floats(Register v) {
   return Register(X86(cvtph_ps)(half_of<Half>(v)));
 }
 
-// Loads 8- or 16-bit integers, halves or bfloat16s into 32-bit lanes.
-template <class F>
+// Loads into 32-bit lanes: as int32 or float32, and exactly.
+template <LoadsWidened F>
 TYPEDCOPY_INLINE Register load_widened(const char* from) {
   if constexpr (F::bytes == 2) {
     const auto v = load<HalfRegister>(from);
@@ -364,8 +370,14 @@ TYPEDCOPY_INLINE Register load_widened(const char* from) {
     if constexpr (IsFloat<F>) return Register(as<uint32_t>(X86(cvtepu16_epi32)(v)) << 16);
     return IsSigned<F> ? X86(cvtepi16_epi32)(v) : X86(cvtepu16_epi32)(v);
   } else {
-    const Slot v =
-        kSlots == 4 ? load<Slot>(from) : _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+#if TYPEDCOPY_VECTOR_BYTES == 64
+    const Slot v = load<Slot>(from);
+    const HalfRegister high_bytes = _mm256_slli_epi16(_mm256_cvtepu8_epi16(v), 8);
+#else
+    const Slot v = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+    const HalfRegister high_bytes = _mm_unpacklo_epi8(Slot{}, v);
+#endif
+    if constexpr (IsFloat<F>) return Register(X86(cvtph_ps)(high_bytes));
     return IsSigned<F> ? X86(cvtepi8_epi32)(v) : X86(cvtepu8_epi32)(v);
   }
 }
