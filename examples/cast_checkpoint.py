@@ -29,17 +29,12 @@ def checkpoint(name: str) -> Path:
     return Path(hf_hub_download(name, "model.safetensors"))
 
 
-def cast_all(
-    cast: Cast, tensors: list[Tensor], dtypes: list[torch.dtype]
-) -> tuple[list[Tensor], float]:
-    """The results, and the best of three times."""
-    times = []
-    for _ in range(3):
-        results: list[Tensor] = []  # frees the last round's outside the timing
-        start = time.perf_counter()
-        results += map(cast, tensors, dtypes)
-        times.append(time.perf_counter() - start)
-    return results, min(times)
+def seconds(cast: Cast, tensors: list[Tensor], dtypes: list[torch.dtype]) -> float:
+    start = time.perf_counter()
+    results = list(map(cast, tensors, dtypes))
+    elapsed = time.perf_counter() - start
+    del results  # freeing is not timed
+    return elapsed
 
 
 def same_bits(a: Tensor, b: Tensor) -> bool:
@@ -50,8 +45,10 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
 
 
 def compare(label: str, tensors: list[Tensor], dtypes: list[torch.dtype]) -> list[Tensor]:
-    ours, our_time = cast_all(typedcopy.to, tensors, dtypes)
-    theirs, their_time = cast_all(Tensor.to, tensors, dtypes)
+    # In turns, since each round's cost depends on what the last left with the allocator.
+    rounds = [[seconds(cast, tensors, dtypes) for cast in (typedcopy.to, Tensor.to)] for _ in range(5)]
+    our_time, their_time = map(min, zip(*rounds))
+    ours, theirs = list(map(typedcopy.to, tensors, dtypes)), map(Tensor.to, tensors, dtypes)
     if not all(map(same_bits, ours, theirs)) or typedcopy.stats().delegated:
         sys.exit(f"{label}: typedcopy's kernels did not give torch's bits")
     print(
