@@ -46,7 +46,9 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
 
 def compare(label: str, tensors: list[Tensor], dtypes: list[torch.dtype]) -> list[Tensor]:
     # In turns, since each round's cost depends on what the last left with the allocator.
-    rounds = [[seconds(cast, tensors, dtypes) for cast in (typedcopy.to, Tensor.to)] for _ in range(5)]
+    rounds = [
+        [seconds(cast, tensors, dtypes) for cast in (typedcopy.to, Tensor.to)] for _ in range(5)
+    ]
     our_time, their_time = map(min, zip(*rounds))
     ours, theirs = list(map(typedcopy.to, tensors, dtypes)), map(Tensor.to, tensors, dtypes)
     if not all(map(same_bits, ours, theirs)) or typedcopy.stats().delegated:

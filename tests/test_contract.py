@@ -72,6 +72,20 @@ def test_interleaved_views_need_no_temporary():
     assert "temporary" in typedcopy.explain(a[..., 1:], a[..., :-1]).kernel
 
 
+def test_only_overlap_allocates():
+    a, b = torch.zeros(500, 600), torch.zeros(600, 500, dtype=torch.cfloat)
+
+    def allocated(dst, src):
+        with torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+        ) as seen:
+            typedcopy.copy_(dst, src)
+        return sum(max(event.cpu_memory_usage, 0) for event in seen.events())
+
+    assert allocated(a, b.mH) == allocated(a[:, ::2], a[:, 1::2]) == 0
+    assert allocated(a[1:], a[:-1]) == a[1:].nbytes
+
+
 def test_the_last_write_wins_where_dst_repeats_memory(threads):
     memory, src = torch.zeros(100_002), torch.arange(300_000.0).view(-1, 3)
     with natively():

@@ -36,7 +36,7 @@ STATES = {
     "plain": lambda x: x,
     "leaf": lambda x: x.requires_grad_(x.dtype in (f32, f64)),
     "computed": lambda x: x.requires_grad_().clone() if x.dtype in (f32, f64) else x,
-    "conjugate": torch.conj,
+    "conjugate": lambda x: x if name(x.dtype) == "bcomplex32" else x.conj(),  # torch cannot read it
     "inference": _as_inference,
 }
 

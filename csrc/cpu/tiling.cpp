@@ -127,10 +127,8 @@ void size_tile(Tiling& tiling, const TilingRequest& request) {
       request.large || (request.converts && !fills) || tiling.pattern == Pattern::Indexed;
   // Buffers stay in the first-level cache. Where memory sets the pace, smaller tiles keep reads
   // and writes in flight together.
-  const int64_t elements = (!buffered       ? 64 << 10
-                            : request.large ? 4 << 10
-                                            : 8 << 10) /
-                           unsigned(wide);
+  const int64_t buffer_bytes = request.large ? 4 << 10 : 8 << 10;
+  const int64_t elements = (buffered ? buffer_bytes : 64 << 10) / wide;
 
   if (tiling.pattern == Pattern::Indexed) {
     fit(tiling, std::max(elements, cols.size), cols.size);

@@ -125,8 +125,7 @@ py::object copy_typed(PyObject* const* args) {
   return run_copy(args[2], THPVariable_Unpack(args[3]), args[4]);
 }
 
-// (src, device, dtype, non_blocking, memory_format, copy, pin_memory), with None for those not
-// given
+// (src, device, dtype, non_blocking, memory_format, copy, pin_memory); None where not given
 py::object to(PyObject* const* args) {
   if (imitates_tensor(args[0])) return delegate();
   const Tensor& src = tensor_argument(args[0], "src");
