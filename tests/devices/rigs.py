@@ -14,10 +14,6 @@ EMULATED = Path(__file__).parent.parent / "emulated"
 
 
 class Rig:
-    def synchronize(self):
-        for device in self.devices:
-            torch.accelerator.synchronize(device.index)
-
     def place(self, tensor, where):
         """A copy of a flat CPU tensor in "cpu", "pinned", or the device of that index."""
         raw = tensor.view(torch.uint8)
@@ -49,6 +45,10 @@ class Cuda(Rig):
     def __init__(self):
         assert torch.cuda.is_available(), "there is no GPU"
         self.devices = [torch.device("cuda", i) for i in range(min(2, torch.cuda.device_count()))]
+
+    def synchronize(self):
+        for device in self.devices:
+            torch.cuda.synchronize(device)
 
     def move(self, dst, src):
         dst.copy_(src)
@@ -94,6 +94,9 @@ class Emulated(Rig):
             "emulated.so", [ninja.Object(EMULATED / "runtime.cpp", command)], link
         )
         return ninja.run(library, folder, project.report)
+
+    def synchronize(self):
+        self.runtime.emulated_synchronize()
 
     def move(self, dst, src):
         pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (dst, src))

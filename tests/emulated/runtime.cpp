@@ -290,6 +290,11 @@ extern "C" {
 
 State* emulated_state() { return &state; }
 
+// torch.accelerator.synchronize skips this device in torch 2.11.
+void emulated_synchronize() {
+  for (Stream& stream : streams) event_on(stream).finish();
+}
+
 // A way in and out that owes nothing to typedcopy. It waits for nothing, either.
 void emulated_memcpy(void* dst, const void* src, size_t bytes) {
   with_memory({0, 1}, [=] { std::memcpy(dst, src, bytes); });
