@@ -42,7 +42,9 @@ class Object:
 
     @property
     def name(self) -> str:
-        return ".".join(filter(None, (self.source.parent.name, self.source.name, self.variant, "o")))
+        return ".".join(
+            filter(None, (self.source.parent.name, self.source.name, self.variant, "o"))
+        )
 
 
 @dataclass(frozen=True)

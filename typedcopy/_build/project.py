@@ -79,7 +79,9 @@ class Project:
             return found
         archives = self.runtime(), self.kernels()
         folder = f"binding-{_torch_key()}"
-        return self._library("binding.so", self._binding_key, folder, lambda g: recipes.binding(g, archives))
+        return self._library(
+            "binding.so", self._binding_key, folder, lambda g: recipes.binding(g, archives)
+        )
 
     def find_binding(self) -> Path | None:
         return self._find("binding.so", self._binding_key)
@@ -94,7 +96,9 @@ class Project:
         def recipe(generated: Path) -> ninja.Library:
             if backend.device == "cuda":
                 return cuda.library(generated, header, targets)
-            return recipes.device(generated, header, recipes.compile(generated), recipes.link_shared())
+            return recipes.device(
+                generated, header, recipes.compile(generated), recipes.link_shared()
+            )
 
         key = self._device_key(backend) + "".join(f"{target}_" for target in targets)
         return self._library("device.so", key, backend.name, recipe)
@@ -105,7 +109,9 @@ class Project:
 
     @cached_property
     def _binding_key(self) -> str:
-        backends = [(b.name, b.device, b.registers_copy, bool(b.header)) for b in self.declarations.backends]
+        backends = [
+            (b.name, b.device, b.registers_copy, bool(b.header)) for b in self.declarations.backends
+        ]
         declared = repr((backends, self.declarations.densities, self.declarations.scalars))
         return _key("core cpu device binding python", _torch_key(), declared)
 
@@ -119,7 +125,9 @@ class Project:
     def _find(self, name: str, key: str) -> Path | None:
         return store.find([self.results, PREBUILT, Project.cached().results], name, key)
 
-    def _library(self, name: str, key: str, folder: str, recipe: Callable[[Path], ninja.Library]) -> Path:
+    def _library(
+        self, name: str, key: str, folder: str, recipe: Callable[[Path], ninja.Library]
+    ) -> Path:
         if found := self._find(name, key):
             return found
         try:

@@ -77,7 +77,12 @@ def binding(generated: Path, archives: Sequence[Path]) -> Library:
     # The switches only choose and call, so more optimisation would buy nothing.
     command = [*compile(generated), "-O1", "-Wno-unused-parameter"]
     sources = [generated / "types.cpp", *_sources(generated, "copy_*.cpp")]
-    libraries = [f"-L{Path(torch.__file__).parent / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    libraries = [
+        f"-L{Path(torch.__file__).parent / 'lib'}",
+        "-lc10",
+        "-ltorch_cpu",
+        "-ltorch_python",
+    ]
     link = link_shared("-Wl,--undefined=PyInit__binding", "-fopenmp", "-ldl", *libraries)
     return Library("binding.so", [Object(source, command) for source in sources], link, archives)
 
