@@ -15,7 +15,7 @@ sys.path.insert(0, str(ROOT))
 from typedcopy.codegen.document import DeclarationError  # noqa: E402
 from typedcopy.codegen.load import SHIPPED  # noqa: E402
 
-from typedcopy._build import cuda  # noqa: E402
+from typedcopy._build import cuda, recipes  # noqa: E402
 from typedcopy._build.ninja import BuildError  # noqa: E402
 from typedcopy._build.project import PREBUILT, Project  # noqa: E402
 
@@ -25,11 +25,15 @@ class BuildTable(build_ext):
         project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT)
         try:
             libraries = [project.kernels()]
+            if project.declarations.kernels:
+                libraries += map(project.declared_for_cpu, recipes.instruction_sets())
             if importlib.util.find_spec("torch"):  # or else the first use builds these
                 libraries += [project.runtime(), project.binding()]
             for backend in project.declarations.backends:
                 if backend.device == "cuda" and (targets := cuda.listed_architectures()):
                     libraries.append(project.device(backend, targets))
+                    if project.declarations.kernels:
+                        libraries.append(project.declared_for_device(backend, targets))
         except (BuildError, DeclarationError) as error:
             raise CompileError(str(error)) from None
         if not self.inplace:

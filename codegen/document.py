@@ -9,6 +9,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -53,6 +54,8 @@ class Value:
     name: str  # the key that it stands under
     where: Location
     data: str | tuple[Value, ...] | Mapping[str, Value] | None
+    text_line: int = 0  # where its text starts
+    tagged: bool = False  # YAML took a leading `!word` off its text
 
     def error(self, message: str) -> DeclarationError:
         return self.where.error(message)
@@ -81,6 +84,15 @@ class Value:
             raise self.expected("a whole number")
         return int(float(self.text()))
 
+    def number(self) -> complex:
+        """An int, a float or a complex number, or a bool, as YAML or Python spells it."""
+        if isinstance(self.data, str):
+            text = re.sub(r"\.(inf|nan)$", r"\1", self.text().lower()).replace(" + ", "+")
+            for parse in int, float, complex, _BOOLEANS.__getitem__:
+                with suppress(KeyError, ValueError):
+                    return parse(text)
+        raise self.expected("a number")
+
     def boolean(self) -> bool:
         if not isinstance(self.data, str) or self.text().lower() not in _BOOLEANS:
             raise self.expected("true or false")
@@ -98,6 +110,20 @@ class Value:
         if not isinstance(self.data, Mapping):
             raise self.expected("a mapping of `name: value` lines")
         return self.data
+
+    def items(self) -> tuple[Value, ...]:
+        """Of a list. One item needs no brackets."""
+        if isinstance(self.data, str):
+            return (self,)
+        if not isinstance(self.data, tuple):
+            raise self.expected("a list")
+        return self.data
+
+    def named(self) -> list[Value]:
+        """Of a mapping. A list of bare names is short for a mapping without values."""
+        if isinstance(self.data, Mapping):
+            return list(self.data.values())
+        return [Value(item.text(), item.where, None) for item in self.items()]
 
     def fields(self, required: Iterable[str], optional: Iterable[str] = ()) -> dict[str, Value]:
         """The entries of a record, by lower-case key."""
@@ -148,7 +174,10 @@ class _Expander:
         if isinstance(node, yaml.SequenceNode):
             items = (self.value(name, self.locate(item), item, depth + 1) for item in node.value)
             return Value(name, where, tuple(items))
-        return Value(name, where, None if node.tag.endswith(":null") else node.value)
+        text = None if node.tag.endswith(":null") else node.value
+        is_block = isinstance(node, yaml.ScalarNode) and node.style in ("|", ">")
+        line = self.locate(node).line + is_block
+        return Value(name, where, text, line, tagged=node.tag.startswith("!"))
 
     def mapping(self, name: str, node: yaml.MappingNode, depth: int) -> dict[str, Value]:
         own: dict[str, Value] = {}
@@ -190,7 +219,10 @@ def read(path: Path) -> Value:
         where = Location(path, error.problem_mark.line + 1 if error.problem_mark else 1)
         if "'\\t'" in str(error.problem):
             raise where.error("YAML does not allow a tab here; use spaces") from None
-        raise where.error(", ".join(filter(None, (error.context, error.problem)))) from None
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        if problem.startswith("mapping values are not allowed"):
+            problem += "; check the indentation, or put text that holds a colon in quotes"
+        raise where.error(problem) from None
     if root is None:
         raise start.error("the file is empty")
     return _Expander(path).value("the file", start, root, 0)

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from . import fragments as f
+from .emit_kernels import emit_kernels
 from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
 from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function, direction
 
@@ -20,6 +21,8 @@ def emit(declarations: Declarations) -> dict[str, str]:
     }
     if any(backend.header for backend in declarations.backends):
         files |= _device_casts(declarations.scalars)
+    if declarations.kernels:
+        files |= emit_kernels(declarations)
     for backend in declarations.backends:
         functions = [
             _function(function(declarations, type))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
 from .. import csrc
 from .. import declarations as shipped_declarations
 from .document import DeclarationError, Value, read
+from .load_kernels import load_kernels
 from .load_scalars import is_complex, load_scalar, spellings
 from .model import Backend, Declarations, Density, Scalar
 
@@ -20,7 +21,7 @@ MAX_SCALARS = 128
 
 T = TypeVar("T", Backend, Density, Scalar)
 
-_SECTIONS = ("backends", "densities", "scalar_types")
+_SECTIONS = ("backends", "densities", "scalar_types", "kernels")
 _DEVICES = ("cpu", "cuda", "xpu", "mps", "mtia", "hpu", "privateuse1")
 _LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
 # Generated code uses these beside the declared names.
@@ -40,9 +41,9 @@ def files(path: Path) -> list[Path]:
 
 
 def load(path: Path = SHIPPED) -> Declarations:
-    """A section that the files leave out is the shipped one."""
-    sections = _sections(path)
-    base = Declarations((), (), ()) if path == SHIPPED else load(SHIPPED)
+    """A section that the files leave out is the shipped one, except for `kernels`."""
+    sections = _shipped_sections() if path == SHIPPED else _sections(path)
+    base = Declarations((), (), ()) if path == SHIPPED else replace(load(SHIPPED), kernels=())
     result = base
     if section := sections.get("backends"):
         result = replace(result, backends=_backends(section, base.backends))
@@ -50,14 +51,31 @@ def load(path: Path = SHIPPED) -> Declarations:
         result = replace(result, densities=_densities(section, base.densities))
     if section := sections.get("scalar_types"):
         result = replace(result, scalars=_scalars(section, base.scalars))
+    if section := sections.get("kernels"):
+        result = replace(result, kernels=load_kernels(section, result.scalars))
+        for kernel, entry in zip(result.kernels, section.named()):
+            if not kernel.types:
+                raise entry.error(f"none of the declared scalar types is among {entry.name}'s")
 
     names = [type.name for type in result.types]
     if not names:
-        raise DeclarationError(f"{path}: the shipped declarations need all of {_SECTIONS}")
+        raise DeclarationError(f"{path}: the shipped declarations need all of {_SECTIONS[:3]}")
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise DeclarationError(f"{path}: two types are both spelled {twice}; rename a part of one")
     return result
+
+
+def with_shipped_kernels(declarations: Declarations) -> Declarations:
+    """The shipped kernels in place of its own, for those of its types that they serve."""
+    section = _shipped_sections().get("kernels")
+    kernels = load_kernels(section, declarations.scalars) if section else ()
+    return replace(declarations, kernels=tuple(kernel for kernel in kernels if kernel.types))
+
+
+@cache
+def _shipped_sections() -> dict[str, Value]:
+    return _sections(SHIPPED)
 
 
 def _sections(path: Path) -> dict[str, Value]:
@@ -82,12 +100,7 @@ def _sections(path: Path) -> dict[str, Value]:
 
 
 def _entries(section: Value) -> list[Value]:
-    """A section is a mapping. A list of bare names is short for a mapping without values."""
-    if isinstance(section.data, tuple):
-        entries = [Value(item.text(), item.where, None) for item in section.data]
-    else:
-        entries = list(section.entries().values())
-    if not entries:
+    if not (entries := section.named()):
         raise section.error(f"{section.name} is empty")
     return entries
 

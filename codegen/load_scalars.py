@@ -6,7 +6,18 @@ from enum import Enum
 from typing import TypeVar
 
 from .document import Value
-from .model import Boolean, Complex, Floating, Format, Integer, Nan, Opaque, Overflow, Scalar
+from .model import (
+    FLOAT32,
+    Boolean,
+    Complex,
+    Floating,
+    Format,
+    Integer,
+    Nan,
+    Opaque,
+    Overflow,
+    Scalar,
+)
 
 E = TypeVar("E", bound=Enum)
 
@@ -37,7 +48,7 @@ _ALIASES = {
 # two prefixes of float32.
 _FIXED_FLOATS = (
     Floating(11, 52, 1023, True, Nan.IEEE, Overflow.NONFINITE),
-    Floating(8, 23, 127, True, Nan.IEEE, Overflow.NONFINITE),
+    FLOAT32,
     Floating(8, 7, 127, True, Nan.IEEE, Overflow.NONFINITE),
     Floating(8, 0, 127, False, Nan.ALL_ONES, Overflow.NONFINITE),
 )

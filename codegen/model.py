@@ -1,8 +1,8 @@
-"""What the declarations mean, as frozen records. Nothing here knows C++ or YAML."""
+"""What the declarations mean, as frozen records. Nothing here knows YAML, or writes C++."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -65,6 +65,8 @@ class Opaque:
 
 Format = Boolean | Integer | Floating | Complex | Opaque
 
+FLOAT32 = Floating(8, 23, 127, True, Nan.IEEE, Overflow.NONFINITE)
+
 
 @dataclass(frozen=True)
 class Scalar:
@@ -111,11 +113,78 @@ class Type:
         return prefix + self.backend.name + self.scalar.name
 
 
+# The repr of a kernel is the key of its library, so it leaves out what only Python or a
+# compiler's messages see.
+
+
+@dataclass(frozen=True)
+class Code:
+    """A user's C++."""
+
+    text: str
+    names: tuple[str, ...]  # the identifiers in it
+    path: Path = field(repr=False)
+    line: int = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[str | int | None, ...] = ()  # in a body kernel: a size's name, a size, or any
+    fallback: float | None = None  # its value if it is left out
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    shape: tuple[Code, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number that a kernel takes."""
+
+    name: str
+    default: complex | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Body:
+    each: tuple[tuple[str, Code], ...]  # the index and extent of each loop, outermost first
+    code: Code
+
+
+@dataclass(frozen=True)
+class _Signature:
+    name: str
+    doc: str = field(repr=False)
+    inputs: tuple[Input, ...]
+    scalars: tuple[Parameter, ...]
+    types: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class ElementKernel(_Signature):
+    forward: Code
+    backward: tuple[Code | None, ...]  # by input
+
+
+@dataclass(frozen=True)
+class BodyKernel(_Signature):
+    outputs: tuple[Output, ...]
+    forward: Body
+    backward: Body | None
+
+
+Kernel = ElementKernel | BodyKernel
+
+
 @dataclass(frozen=True)
 class Declarations:
     backends: tuple[Backend, ...]
     densities: tuple[Density, ...]
     scalars: tuple[Scalar, ...]
+    kernels: tuple[Kernel, ...] = ()
 
     @cached_property
     def types(self) -> tuple[Type, ...]:

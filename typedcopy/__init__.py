@@ -1,16 +1,21 @@
 """Tensor copies and casts at memory speed, with torch's values bit for bit."""
 
+import importlib as _importlib
 import os as _os
 import sys as _sys
 import typing as _typing
 
 __all__ = [
     "accelerate",
+    "convert",
     "copy_",
+    "dequantize",
     "explain",
     "foreach_copy_",
     "get_include",
+    "kernels",
     "load",
+    "quantize",
     "stats",
     "table",
     "to",
@@ -25,20 +30,25 @@ if not _os.path.isdir(_os.path.join(__path__[0], "codegen")):
 def _export() -> None:
     from . import _shipped
 
-    globals().update({name: getattr(_shipped, name) for name in __all__})
+    _importlib.import_module(".kernels", __name__)
+    globals().update({name: getattr(_shipped, name) for name in __all__ if name != "kernels"})
     globals().pop("__getattr__", None)  # while it exists, every look-up takes the slow path
     if _shipped.interface.project.find_binding():
         _shipped.interface.binding()  # which defines torch.ops.typedcopy
 
 
 if _typing.TYPE_CHECKING:
+    from . import kernels
     from ._shipped import (
         accelerate,
+        convert,
         copy_,
+        dequantize,
         explain,
         foreach_copy_,
         get_include,
         load,
+        quantize,
         stats,
         table,
         to,

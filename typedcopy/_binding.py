@@ -2,12 +2,15 @@
 
 import importlib.util
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ._build import cuda
 from ._build.ninja import BuildError
@@ -25,22 +28,33 @@ class Binding:
     scalars: frozenset[str]  # those of the declared ones that this torch has
 
 
-def _device_library(project: Project, backend: Backend) -> Path:
+def _device_library(backend: Backend, build: Callable[[Backend, Sequence[str]], Path]) -> Path:
     if backend.device != "cuda":
-        return project.device(backend)
+        return build(backend, ())
     if torch.version.hip:
         raise BuildError("this torch is built for ROCm")
     # Without a compiler, a library for another GPU is worth a try: it may be compatible.
-    wanted = cuda.visible_architectures() if cuda.nvcc() else []
-    return project.find_device(backend, wanted) or project.device(backend, cuda.architectures())
+    return build(backend, cuda.visible_architectures() if cuda.nvcc() else ())
+
+
+def _backend(project: Project, name: str) -> Backend:
+    return next(backend for backend in project.declarations.backends if backend.name == name)
+
+
+def _locate_kernels(project: Project, isa: str, name: str) -> str:
+    """Called by the binding at a backend's first kernel: see KernelLibrary."""
+    backend = _backend(project, name)
+    if backend.is_host:
+        return str(project.declared_for_cpu(isa))
+    return str(_device_library(backend, project.declared_for_device))
 
 
 def _locate(project: Project, name: str, problem: str | None) -> str:
     """Called by the binding at a backend's first copy: see Locator in devices.h."""
-    backend = next(backend for backend in project.declarations.backends if backend.name == name)
+    backend = _backend(project, name)
     if backend.header and not problem:
         try:
-            return str(_device_library(project, backend))
+            return str(_device_library(backend, project.device))
         except BuildError as error:
             problem = str(error)
     if problem:
@@ -60,3 +74,25 @@ def load_binding(project: Project) -> Binding:
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
     return Binding(module, path, project.declarations, isa, cache_bytes, frozenset(scalars))
+
+
+def open_kernels(project: Project, binding: Binding) -> object:
+    """A handle for the project's declared kernels. Each backend's are built at their first call."""
+    return binding.module.open_kernels(partial(_locate_kernels, project, binding.isa))
+
+
+def outside_graph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes torch.compile break its graph at a call, and not trace it.
+
+    `torch.compiler.disable` alone would import the compiler, which takes a second.
+    """
+
+    def call(*arguments: object) -> Any:
+        return (torch.compiler.disable(function) if is_dynamo_compiling() else function)(*arguments)
+
+    return call
+
+
+def operations(binding: Callable[[], Binding]) -> Callable[..., Any]:
+    """Calls the compiled module's kernels and fused casts, by name."""
+    return outside_graph(lambda name, *arguments: getattr(binding().module, name)(*arguments))

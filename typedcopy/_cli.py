@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ._build import cuda
@@ -38,7 +38,23 @@ def check(args: argparse.Namespace) -> None:
     print(f"backends: {', '.join(backend.name for backend in declared.backends)}")
     print(f"densities: {', '.join(density.name for density in declared.densities)}")
     print(f"scalar types: {', '.join(scalar.name for scalar in declared.scalars)}")
+    if declared.kernels:
+        print(f"kernels: {', '.join(kernel.name for kernel in declared.kernels)}")
     print(f"ok: {len(types)} types, {copies} copies")
+
+
+def _build_all(project: Project, devices: Sequence[Backend]) -> Iterator[Path]:
+    yield project.binding()
+    has_kernels = bool(project.declarations.kernels)
+    if has_kernels:
+        from ._binding import load_binding
+
+        yield project.declared_for_cpu(load_binding(project).isa)
+    for backend in devices:
+        targets = cuda.architectures() if backend.device == "cuda" else []
+        yield project.device(backend, targets)
+        if has_kernels:
+            yield project.declared_for_device(backend, targets)
 
 
 def build(args: argparse.Namespace) -> None:
@@ -48,10 +64,7 @@ def build(args: argparse.Namespace) -> None:
     gpus = [backend for backend in backends if backend.device == "cuda"]
     if args.cuda and not gpus:
         raise UsageError("--cuda: the declarations have no CUDA backend")
-    paths = [project.device(backend) for backend in backends if backend not in gpus]
-    if args.cuda:
-        paths.append(project.device(gpus[0], cuda.architectures()))
-    for path in project.binding(), *paths:
+    for path in _build_all(project, [b for b in backends if args.cuda or b not in gpus]):
         print(path)
     print(f"up to date after {time.monotonic() - start:.0f} s")
 

@@ -66,8 +66,6 @@ class _Unloaded:
 
 
 class Interface:
-    PUBLIC = ("copy_", "explain", "foreach_copy_", "stats", "table", "to")
-
     def __init__(self, project: Project) -> None:
         self.project = project
         self.table = Table(self.binding)

@@ -1,4 +1,4 @@
-"""A table from a user's own declarations."""
+"""A module from a user's own declarations."""
 
 import os
 import threading
@@ -6,29 +6,44 @@ from pathlib import Path
 from types import ModuleType
 
 from ._build.project import Project
+from ._casts import FusedCasts
+from ._declared import declared_functions
 from ._interface import Interface
+from ._kernels import shipped_kernels
+from .codegen.load_kernels import MODULE_NAMES
 
-_modules: dict[tuple[Path, ...], ModuleType] = {}
+_modules: dict[object, ModuleType] = {}
 _loading = threading.Lock()
 
 
+def _module(project: Project) -> ModuleType:
+    interface, name = Interface(project), project.path.stem
+    isa, casts = interface.binding().isa, FusedCasts(interface.binding)
+    if project.declarations.kernels:
+        project.declared_for_cpu(isa)  # now, so that a mistake in the code shows now
+
+    module, kernels = ModuleType(name), ModuleType(f"{name}.kernels")
+    vars(kernels).update(shipped_kernels(project, interface.binding, kernels.__name__))
+    for public in set(MODULE_NAMES) - {"kernels"}:
+        setattr(module, public, getattr(casts if hasattr(casts, public) else interface, public))
+    vars(module).update(declared_functions(project, interface.binding, name), kernels=kernels)
+    return module
+
+
 def load(path: str | os.PathLike[str]) -> ModuleType:
-    """Generates, builds and imports the table of a YAML file, or of a folder of them.
+    """Generates, builds and imports the declarations of a YAML file, or of a folder of them.
 
-    The module has `copy_`, `to`, `foreach_copy_`, `table`, `explain` and `stats`. A section
-    that is left out is the shipped one. The build is cached, and repeated when the files change.
+    The module has a function for each declared kernel. It also has `copy_`, `to`, `convert`,
+    `kernels` and the like, for the declared backends and types; where the files declare none,
+    those are the shipped ones. The build is cached, and repeated when the files change.
 
-    This compiles and runs the headers that the declarations name, so load only what you trust.
+    This compiles and runs the code that the declarations hold or name: load only what you trust.
     """
     project = Project.cached(Path(path).expanduser().absolute())
-    # CUDA's waits for its first copy, since the machine may have neither a GPU nor nvcc.
+    # CUDA's waits for its first use, since the machine may have neither a GPU nor nvcc.
     backends = [b for b in project.declarations.backends if b.header and b.device != "cuda"]
-    libraries = (*map(project.device, backends), project.binding())
+    key = (*map(project.device, backends), project.binding(), project.declarations.kernels)
     with _loading:
-        if libraries not in _modules:
-            interface = Interface(project)
-            interface.binding()
-            module = _modules[libraries] = ModuleType(project.path.stem)
-            for name in Interface.PUBLIC:
-                setattr(module, name, getattr(interface, name))
-        return _modules[libraries]
+        if key not in _modules:
+            _modules[key] = _module(project)
+        return _modules[key]

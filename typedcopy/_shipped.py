@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from torch.utils._contextlib import _DecoratorContextManager
 
-from ._binding import Binding
+from ._binding import Binding, open_kernels
 from ._build.project import Project
+from ._casts import FusedCasts
 from ._interface import Interface
 from ._load import load as load
 from .codegen.load import SOURCES
@@ -19,6 +20,7 @@ class _Shipped(Interface):
     def _load(self) -> Binding:
         binding = super()._load()
         binding.module.register_operators()
+        binding.module.register_kernel_operators(open_kernels(self.project, binding))
         return binding
 
 
@@ -30,6 +32,11 @@ foreach_copy_ = interface.foreach_copy_
 stats = interface.stats
 table = interface.table
 to = interface.to
+
+_casts = FusedCasts(interface.binding)
+convert = _casts.convert
+dequantize = _casts.dequantize
+quantize = _casts.quantize
 
 
 class accelerate(_DecoratorContextManager):
@@ -52,6 +59,6 @@ class accelerate(_DecoratorContextManager):
 
 
 def get_include() -> str:
-    """Returns the folder that holds `typedcopy/typedcopy.h`, for other C++ extensions."""
+    """Returns the folder that holds the headers for other C++ extensions."""
     interface.binding()  # it holds the operators that the header calls
     return str(SOURCES / "include")

@@ -20,27 +20,12 @@ using c10::DispatchKey;
 // Inside an operator's kernel, torch has already done the layers that it then excludes.
 bool layer_is_due(DispatchKey key) { return !c10::impl::tls_is_dispatch_key_excluded(key); }
 
-// An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
-void check_version_counter(const Tensor& dst) {
-  c10::TensorImpl& impl = *dst.unsafeGetTensorImpl();
-  if (!impl.version_counter().enabled() && layer_is_due(DispatchKey::ADInplaceOrView)) {
-    impl.bump_version();
-  }
-}
-
 // False if there is nothing to copy, whatever the types.
 bool check_elements(const Tensor& dst, const Tensor& src) {
   if (!is_dense(dst) || !is_dense(src)) return true;
   check_shapes(dst, src);
   if (dst.numel() == 0) return false;
-  if (src.is_complex() && !dst.is_complex() && dst.scalar_type() != c10::kBool) {
-    // Not TORCH_WARN_ONCE: it holds a lock while the warning runs Python, which may switch threads.
-    static std::atomic<bool> warned;
-    if (!warned || c10::WarningUtils::get_warnAlways()) {
-      TORCH_WARN("Casting complex values to real discards the imaginary part");
-      warned = true;
-    }
-  }
+  if (src.is_complex()) warn_if_real(dst.scalar_type());
   return true;
 }
 
@@ -57,7 +42,26 @@ bool has_format(const Tensor& src, c10::MemoryFormat format) {
          (src.suggest_memory_format() == format && src.is_contiguous(format));
 }
 
-Tensor allocate(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format) {
+}  // namespace
+
+void check_version_counter(const Tensor& dst) {
+  c10::TensorImpl& impl = *dst.unsafeGetTensorImpl();
+  if (!impl.version_counter().enabled() && layer_is_due(DispatchKey::ADInplaceOrView)) {
+    impl.bump_version();
+  }
+}
+
+void warn_if_real(c10::ScalarType dtype) {
+  if (c10::isComplexType(dtype) || dtype == c10::kBool) return;
+  // Not TORCH_WARN_ONCE: it holds a lock while the warning runs Python, which may switch threads.
+  static std::atomic<bool> warned;
+  if (!warned || c10::WarningUtils::get_warnAlways()) {
+    TORCH_WARN("Casting complex values to real discards the imaginary part");
+    warned = true;
+  }
+}
+
+Tensor allocate_like(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format) {
   if (format != c10::MemoryFormat::Preserve) return at::empty(src.sizes(), options, format);
   if (src.is_non_overlapping_and_dense()) {
     return at::empty_strided(src.sizes(), src.strides(), options);
@@ -65,8 +69,6 @@ Tensor allocate(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat
   return at::empty_strided(src.sizes(), at::infer_dense_strides(src.sizes(), src.strides()),
                            options);
 }
-
-}  // namespace
 
 bool records_gradient(const Tensor& dst, const Tensor& src) {
   return (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
@@ -123,7 +125,7 @@ Tensor to_native(const Tensor& src, const Target& target) {
   // As in torch, a download that should not block lands in pinned memory.
   const bool pin_download = target.non_blocking && device.is_cpu() && !src.is_cpu();
   const auto options = c10::TensorOptions(dtype).device(device).pinned_memory(pin || pin_download);
-  Tensor result = allocate(src, options, target.memory_format);
+  Tensor result = allocate_like(src, options, target.memory_format);
   if (records_gradient(result, src)) {
     result = fill_with_gradient(result, src, target.non_blocking);
   } else {

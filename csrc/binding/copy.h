@@ -14,6 +14,10 @@ void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking);
 
 // Throws whatever copy_native would, and writes nothing.
 void check_copy(const Tensor& dst, const Tensor& src);
+// An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
+void check_version_counter(const Tensor& dst);
+// For complex values that are to be stored as `dtype`.
+void warn_if_real(c10::ScalarType dtype);
 bool records_gradient(const Tensor& dst, const Tensor& src);
 // The values only, with no autograd and no version counter.
 void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking);
@@ -27,6 +31,8 @@ struct Target {
   bool copy = false;
   c10::MemoryFormat memory_format = c10::MemoryFormat::Preserve;
 };
+
+Tensor allocate_like(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format);
 
 const char* why_delegated(const Tensor& src, const Target& target);
 Tensor to_native(const Tensor& src, const Target& target);

@@ -31,7 +31,9 @@ void check_storage(const Tensor& tensor, int width, const char* name) {
               " bytes, but its storage has ", held, "; was it freed or resized?");
 }
 
-Element element(View view, const char* name) {
+}  // namespace
+
+Element element_of(View view, const char* name) {
   const Scalar& scalar = kTable.scalars[view.scalar];
   check_storage(view.tensor, scalar.width, name);
   const bool negated = view.tensor.is_neg();
@@ -39,8 +41,6 @@ Element element(View view, const char* name) {
                               scalar.name, " has no negative values");
   return {&scalar, negated, view.tensor.is_conj() && scalar.kind == Kind::Complex};
 }
-
-}  // namespace
 
 bool broadcasts(const Tensor& dst, const Tensor& src) {
   const auto to = dst.sizes(), from = src.sizes();
@@ -67,8 +67,8 @@ bool is_plain_run(const c10::TensorImpl& tensor, int width) {
 Transfer inspect(View dst, View src) {
   Transfer transfer;  // braces would clear every dimension
   Conversion& conversion = transfer.conversion;
-  conversion.dst = element(dst, "dst");
-  conversion.src = element(src, "src");
+  conversion.dst = element_of(dst, "dst");
+  conversion.src = element_of(src, "src");
   conversion.saturate = saturates(*conversion.dst.scalar);
 
   const auto sizes = dst.tensor.sizes(), dst_strides = dst.tensor.strides();

@@ -8,6 +8,10 @@
 
 namespace typedcopy {
 
+// Of a tensor that is not empty. Throws if it reaches past its storage, and for a sign bit on a
+// type without negatives.
+Element element_of(View view, const char* name);
+
 bool broadcasts(const Tensor& dst, const Tensor& src);
 // Throws unless it does.
 void check_shapes(const Tensor& dst, const Tensor& src);
@@ -15,8 +19,8 @@ void check_shapes(const Tensor& dst, const Tensor& src);
 // Whether a tensor is contiguous, holds its values as they are, and lies within its storage.
 bool is_plain_run(const c10::TensorImpl& tensor, int width);
 
-// The layout of a copy into a dst that is not empty. Throws for an expanded dst, for a tensor
-// that reaches past its storage, and for a sign bit on a type without negatives.
+// The layout of a copy into a dst that is not empty. Throws for an expanded dst, and as
+// element_of does.
 // Leaves the pointers null, since asking for dst's gives copy-on-write storage its own copy.
 Transfer inspect(View dst, View src);
 

@@ -1,6 +1,5 @@
 #include "binding/host.h"
 
-#include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
 
 #include "binding/geometry.h"
@@ -12,13 +11,6 @@
 
 namespace typedcopy {
 namespace {
-
-// Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
-bool prepare_if_fresh(const Tensor& dst, char* data) {
-  return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
-         dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
-         cpu::prepare_fresh_pages(data, dst.nbytes());
-}
 
 // Most copies are one short run, and planning would take them longer than copying does.
 bool copy_short_run(View dst, View src) {
@@ -40,17 +32,20 @@ bool copy_short_run(View dst, View src) {
 
 }  // namespace
 
+// Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
+bool prepare_if_fresh(const Tensor& dst, char* data) {
+  return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
+         dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
+         cpu::prepare_fresh_pages(data, dst.nbytes());
+}
+
 void run_on_host(const Transfer& transfer, bool fresh) {
   const auto& [dst, src, layout, conversion] = transfer;
   const cpu::Plan plan = cpu::make_plan(machine(), transfer, fresh);
-  const auto run = [&](int64_t first, int64_t last) {
+  const int64_t bytes = layout.numel() * (conversion.dst.width() + conversion.src.width());
+  share(plan.tiling.tiles, plan.tiling.ordered ? 0 : bytes, [&](int64_t first, int64_t last) {
     cpu::run(machine(), plan, transfer.dst, transfer.src, first, last);
-  };
-  const int64_t tiles = plan.tiling.tiles;
-  const int64_t shares =
-      layout.numel() * (conversion.dst.width() + conversion.src.width()) / kBytesPerThread;
-  if (shares < 2 || plan.tiling.ordered) return run(0, tiles);
-  at::parallel_for(0, tiles, ceil_div(tiles, shares), run);
+  });
 }
 
 void copy_cpu(View dst, View src) {

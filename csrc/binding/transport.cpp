@@ -1,15 +1,11 @@
 #include "binding/transport.h"
 
 #include <ATen/Context.h>
-#include <ATen/core/CachingHostAllocator.h>
-#include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "binding/devices.h"
 #include "binding/geometry.h"
 #include "binding/host.h"
+#include "binding/port.h"
 #include "core/overlap.h"
 
 namespace typedcopy {
@@ -19,44 +15,6 @@ namespace {
 constexpr int64_t kPieceBytes = 4 << 20;
 // Below this, a driver moves pageable memory faster than buffers and events could be set up.
 constexpr int64_t kDirectBytes = 256 << 10;
-
-// One tensor's device, with torch's current stream on it.
-struct Port {
-  explicit Port(View view)
-      : device(view.tensor.device()),
-        stream(c10::impl::VirtualGuardImpl(device.type()).getStream(device)),
-        queue{device.index(), stream.native_handle()},
-        backend(require(view)) {}
-
-  static const device::Primitives& require(View view) {
-    const device::Primitives* primitives = find_primitives(view.backend, view.tensor.device());
-    TORCH_CHECK(primitives, "the kernels of the backend ", kTable.backends[int(view.backend)].name,
-                " are not available");
-    return *primitives;
-  }
-
-  // Freeing this while work is queued is safe: the allocator reuses it only behind that work.
-  Tensor allocate(int64_t bytes) const {
-    return at::empty({bytes}, c10::TensorOptions(c10::kByte).device(device));
-  }
-
-  void keep_alive(const c10::DataPtr& pinned) const {
-    at::getHostAllocator(device.type())->record_event(pinned.get(), pinned.get_context(), stream);
-  }
-
-  void wait_for(const Port& other) const {
-    c10::Event event(device.type());
-    event.record(other.stream);
-    event.block(stream);
-  }
-
-  c10::Device device;
-  c10::Stream stream;
-  device::Queue queue;
-  const device::Primitives& backend;
-};
-
-char* bytes_of(const Tensor& tensor) { return static_cast<char*>(tensor.mutable_data_ptr()); }
 
 // Pinned memory for one piece, and the event that says when the bus is done with it.
 struct Bounce {
@@ -238,9 +196,8 @@ Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_bl
     const c10::DeviceGuard guard(other.tensor.device());
     const Port port(other);
     const char* const data = uploads ? transfer.src : transfer.dst;
-    void* const mapped = device::is_aligned(data, *host_element.scalar)
-                             ? port.backend.map(data, port.queue)
-                             : nullptr;
+    void* const mapped =
+        is_aligned(data, *host_element.scalar) ? port.backend.map(data, port.queue) : nullptr;
     if (mapped) return {staging, HostHalf::Mapped, pinned, false, static_cast<char*>(mapped)};
   }
 

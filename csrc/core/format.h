@@ -131,6 +131,25 @@ struct Declared {
 template <class... S>
 struct List {};
 
+// Which values a type holds, or each part of a complex one.
+struct Range {
+  bool is_signed;
+  // Of a float.
+  bool has_infinity = false;
+  int mantissa_bits = 0;
+  int bias = 0;
+  uint64_t largest_code = 0;
+};
+
+template <class F>
+constexpr Range range_of() {
+  if constexpr (IsFloat<F>) {
+    return {IsSigned<F>, F::nan == format::Nan::Ieee, F::mantissa_bits, F::bias, F::nonfinite - 1};
+  } else {
+    return {IsSigned<F>};
+  }
+}
+
 // A declared type as the code that is not generated sees it.
 struct Scalar {
   const char* name;
@@ -141,6 +160,7 @@ struct Scalar {
   Kind kind;
   bool negatable;
   format::Overflow overflow;
+  Range range;
 };
 
 template <class F>
@@ -148,7 +168,8 @@ concept IsNegatable = IsInteger<F> || IsComplex<F> || F::has_sign_bit;
 
 template <class S, class F = typename S::Format>
 constexpr Scalar describe(const char* name, const char* dtype, bool optional) {
-  return {name, dtype, optional, S::id, F::bytes, F::kind, IsNegatable<F>, F::overflow};
+  return {name,           dtype,       optional,           S::id, F::bytes, F::kind,
+          IsNegatable<F>, F::overflow, range_of<Real<F>>()};
 }
 
 }  // namespace typedcopy

@@ -73,6 +73,16 @@ class Layout {
   Dim dims_[kMaxRank];
 };
 
+// Where one side keeps each element, in order.
+inline void list_offsets(const Layout& layout, int64_t Dim::* side, int64_t* offsets) {
+  int64_t count = 1;
+  offsets[0] = 0;
+  for (const Dim& dim : layout) {
+    for (int64_t i = count; i < count * dim.size; ++i) offsets[i] = offsets[i - count] + dim.*side;
+    count *= dim.size;
+  }
+}
+
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace typedcopy

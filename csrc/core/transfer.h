@@ -16,6 +16,14 @@ struct Element {
   bool operator==(const Element&) const = default;
 };
 
+inline int alignment_of(const Scalar& scalar) {
+  return scalar.kind == Kind::Complex ? scalar.width / 2 : scalar.width;
+}
+
+inline bool is_aligned(const char* data, const Scalar& scalar) {
+  return uintptr_t(data) % alignment_of(scalar) == 0;
+}
+
 struct Conversion {
   Element dst;
   Element src;

@@ -8,10 +8,14 @@
 
 namespace typedcopy::cpu {
 
-#define TYPEDCOPY_DECLARE_ISA(isa)   \
-  namespace isa {                    \
-  extern const CastTable kCastTable; \
-  extern const MoveTable kMoveTable; \
+#define TYPEDCOPY_DECLARE_ISA(isa)                                     \
+  namespace isa {                                                      \
+  extern const CastTable kCastTable;                                   \
+  extern const MoveTable kMoveTable;                                   \
+  extern const ArithmeticTable kArithmeticTable;                       \
+  inline Machine with_cache(int64_t bytes) {                           \
+    return {#isa, &kCastTable, &kMoveTable, &kArithmeticTable, bytes}; \
+  }                                                                    \
   }
 TYPEDCOPY_DECLARE_ISA(baseline)
 TYPEDCOPY_DECLARE_ISA(avx2)
@@ -40,12 +44,12 @@ Machine detect_machine(std::string_view cap) {
   if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (cap != "avx2" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      return {"avx512", &avx512::kCastTable, &avx512::kMoveTable, cache};
+      return avx512::with_cache(cache);
     }
-    return {"avx2", &avx2::kCastTable, &avx2::kMoveTable, cache};
+    return avx2::with_cache(cache);
   }
 #endif
-  return {"baseline", &baseline::kCastTable, &baseline::kMoveTable, cache};
+  return baseline::with_cache(cache);
 }
 
 }  // namespace typedcopy::cpu

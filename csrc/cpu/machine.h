@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "core/transfer.h"
-#include "cpu/kernels.h"
+#include "cpu/strip.h"
 
 namespace typedcopy::cpu {
 
@@ -13,6 +13,7 @@ struct Machine {
   const char* isa;
   const CastTable* casts;
   const MoveTable* moves;
+  const ArithmeticTable* arithmetic;
   int64_t cache_bytes;  // a copy that touches more than this cannot stay in cache
 
   // Null where the bits stay as they are.

@@ -50,15 +50,6 @@ class Cursor {
   int64_t at_[kMaxRank];
 };
 
-void list_offsets(const Layout& folded, int64_t Dim::* side, int64_t* offsets) {
-  int64_t count = 1;
-  offsets[0] = 0;
-  for (const Dim& dim : folded) {
-    for (int64_t i = count; i < count * dim.size; ++i) offsets[i] = offsets[i - count] + dim.*side;
-    count *= dim.size;
-  }
-}
-
 // A tile's source as runs along its shorter stride.
 Ahead source_of(const Tiling& tiling, const char* src, int64_t rows, int64_t cols) {
   Dim inner{cols, 0, tiling.cols().src}, outer{rows, 0, tiling.rows().src};

@@ -54,6 +54,53 @@ __global__ void __launch_bounds__(device::kThreads, 4)
   kernel.store(thread, shared);
 }
 
+// Combines each `width` neighbouring lanes of a warp into the first of them.
+template <class Kernel, class Value>
+__device__ __forceinline__ Value combine_lanes(Value value, int width) {
+  struct Words {
+    uint32_t at[sizeof(Value) / 4];
+  };
+  for (int distance = width / 2; distance > 0; distance /= 2) {
+    auto other = __builtin_bit_cast(Words, value);
+    TYPEDCOPY_DEVICE_UNROLL for (uint32_t& word : other.at) word =
+        __shfl_down_sync(~0u, word, distance);
+    value = Kernel::combine(value, __builtin_bit_cast(Value, other));
+  }
+  return value;
+}
+
+// No thread leaves early, since a shuffle needs the whole warp.
+template <class Kernel>
+__global__ void __launch_bounds__(device::kMaxBlockSize, 1)
+    run_fold(const __grid_constant__ Kernel kernel, int64_t first_block) {
+  using device::kWarp;
+  using Value = typename Kernel::Value;
+  __shared__ Value by_warp[device::kMaxBlockSize / kWarp];
+  const device::Thread thread{first_block + blockIdx.x, int(threadIdx.x)};
+  const int group = kernel.plan.group, warp = thread.index / kWarp, lane = thread.index % kWarp;
+  Value value = combine_lanes<Kernel>(kernel.partial(thread), min(group, kWarp));
+  if (group > kWarp) {
+    const int warps = group / kWarp;
+    if (lane == 0) by_warp[warp] = value;
+    __syncthreads();
+    value = combine_lanes<Kernel>(by_warp[warp - warp % warps + lane % warps], warps);
+  }
+  if (thread.index % group == 0) kernel.finish(thread, value);
+}
+
+// Only x of a grid goes beyond 65,535, and it too has a limit.
+template <class Kernel>
+void launch(void (*entry)(Kernel, int64_t), const Kernel& kernel, int threads,
+            device::Queue queue) {
+  static_assert(sizeof(Kernel) + sizeof(int64_t) <= 4096, "the limit on a kernel's arguments");
+  const cudaStream_t stream = enter(queue);
+  for (int64_t first = 0; first < kernel.blocks(); first += INT32_MAX) {
+    const unsigned blocks = std::min<int64_t>(kernel.blocks() - first, INT32_MAX);
+    void* arguments[] = {const_cast<Kernel*>(&kernel), &first};
+    require(cudaLaunchKernel(entry, blocks, threads, arguments, 0, stream), "a kernel launch");
+  }
+}
+
 }  // namespace typedcopy::cuda
 
 struct Backend {
@@ -99,15 +146,15 @@ struct Backend {
     return attributes.devicePointer;
   }
 
-  // Only x of a grid goes beyond 65,535, and it too has a limit.
   template <class Kernel>
   static void launch(const Kernel& kernel, Queue queue) {
-    using namespace typedcopy::cuda;
-    const cudaStream_t stream = enter(queue);
-    for (int64_t first = 0; first < kernel.blocks(); first += INT32_MAX) {
-      const unsigned blocks = std::min<int64_t>(kernel.blocks() - first, INT32_MAX);
-      run<<<blocks, typedcopy::device::kThreads, 0, stream>>>(kernel, first);
-      require(cudaGetLastError(), "a kernel launch");
-    }
+    using namespace typedcopy;
+    cuda::launch(cuda::run<Kernel>, kernel, device::kThreads, queue);
+  }
+
+  template <class Kernel>
+  static void fold(const Kernel& kernel, Queue queue) {
+    using namespace typedcopy;
+    cuda::launch(cuda::run_fold<Kernel>, kernel, kernel.plan.block_size, queue);
   }
 };

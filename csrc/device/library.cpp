@@ -1,4 +1,5 @@
 // The one symbol that a device library exports.
+#include "device/arithmetic.h"
 #include "device/casts.h"
 
 namespace typedcopy::device {
@@ -26,7 +27,8 @@ void copy(const Transfer& transfer, Queue queue) {
 
 extern "C" __attribute__((visibility("default"))) const Primitives* typedcopy_primitives() {
   static const Primitives primitives{::Backend::check, ::Backend::upload, ::Backend::download,
-                                     ::Backend::send,  ::Backend::map,    copy};
+                                     ::Backend::send,  ::Backend::map,    copy,
+                                     launch_fused,     launch_fold};
   return &primitives;
 }
 

@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "core/overlap.h"
-#include "device/primitives.h"
 
 namespace typedcopy::device {
 namespace {
@@ -16,12 +15,6 @@ constexpr int64_t kMinTransposed = 16;
 int lowest_bit(uint64_t bits, int at_most) { return 1 << std::countr_zero(bits | at_most); }
 
 }  // namespace
-
-Divisor::Divisor(int64_t value, int64_t max_dividend) : value(value), multiplier(0), shift(0) {
-  if (max_dividend > INT32_MAX) return;
-  shift = std::bit_width(uint64_t(value - 1));
-  multiplier = (((uint64_t{1} << shift) - value) << 32) / value + 1;
-}
 
 Plan make_plan(const Transfer& transfer) {
   const auto& [dst, src, saturate] = transfer.conversion;

@@ -1,6 +1,8 @@
 // Which kernel serves a copy on a device, and its arguments.
 #pragma once
 
+#include <bit>
+
 #include "core/transfer.h"
 
 // nvcc unrolls any loop unless it is told otherwise, which for most only costs compile time.
@@ -26,7 +28,11 @@ struct Divisor {
   uint32_t shift;
 
   Divisor() = default;
-  Divisor(int64_t value, int64_t max_dividend);
+  Divisor(int64_t value, int64_t max_dividend) : value(value), multiplier(0), shift(0) {
+    if (max_dividend > INT32_MAX) return;
+    shift = std::bit_width(uint64_t(value - 1));
+    multiplier = (((uint64_t{1} << shift) - value) << 32) / value + 1;
+  }
 
   // Returns the remainder, and leaves the quotient in `n`.
   TYPEDCOPY_INLINE int64_t split(int64_t& n) const {

@@ -1,7 +1,8 @@
 // What a device library gives the transport. Neither side of this knows torch.
 #pragma once
 
-#include "core/transfer.h"
+#include "core/map.h"
+#include "device/fold_plan.h"
 
 namespace typedcopy::device {
 
@@ -25,12 +26,10 @@ struct Primitives {
   void* (*map)(const void* pinned, Queue queue);
   // Any conversion and any strides, between two sides that do not overlap.
   void (*copy)(const Transfer& transfer, Queue queue);
+  // A simplified map, with the function at that index of fused::Functions.
+  void (*fused)(int function, const Map& map, Queue queue);
+  void (*fold)(const FoldPlan& plan, Queue queue);
 };
-
-// Whether a kernel can address such elements there.
-inline bool is_aligned(const char* data, const Scalar& scalar) {
-  return uintptr_t(data) % (scalar.kind == Kind::Complex ? scalar.width / 2 : scalar.width) == 0;
-}
 
 inline constexpr char kEntryPoint[] = "typedcopy_primitives";
 

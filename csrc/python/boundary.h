@@ -1,4 +1,4 @@
-// The boundary with the interpreter: arguments in, errors and warnings out.
+// The boundary with the interpreter: calls in, errors and warnings out, and the GIL.
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>
@@ -34,6 +34,8 @@ PyObject* fastcall(PyObject*, PyObject* const* args, Py_ssize_t count) {
     return F(args).release().ptr();
   } catch (py::error_already_set& error) {
     error.restore();
+  } catch (const std::overflow_error& error) {
+    PyErr_SetString(PyExc_OverflowError, error.what());
   } catch (const std::exception&) {
     torch::translate_exception_to_python(std::current_exception());
   }
@@ -44,17 +46,6 @@ template <py::object (*F)(PyObject* const*), int Arity>
 PyMethodDef method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(fastcall<F, Arity>)),
           METH_FASTCALL, nullptr};
-}
-
-inline const Tensor& tensor_argument(PyObject* object, const char* name) {
-  TORCH_CHECK_TYPE(THPVariable_Check(object), name, " must be a Tensor, not ",
-                   Py_TYPE(object)->tp_name);
-  return THPVariable_Unpack(object);
-}
-
-inline bool bool_argument(PyObject* object, const char* name) {
-  TORCH_CHECK_TYPE(PyBool_Check(object), name, " must be a bool, not ", Py_TYPE(object)->tp_name);
-  return object == Py_True;
 }
 
 // Such as a proxy of torch.fx.

@@ -2,8 +2,6 @@
 // Those that can delegate return None for "not ours", and Python then calls torch.
 #include <ATen/ScalarOps.h>
 #include <torch/csrc/Device.h>
-#include <torch/csrc/Dtype.h>
-#include <torch/csrc/MemoryFormat.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
 #include "binding/copy.h"
@@ -14,7 +12,9 @@
 #include "binding/operators.h"
 #include "binding/ownership.h"
 #include "binding/registry.h"
+#include "python/arguments.h"
 #include "python/boundary.h"
+#include "python/operations.h"
 
 namespace typedcopy::python {
 namespace {
@@ -43,20 +43,8 @@ py::object run_copy(PyObject* dst, const Tensor& src, PyObject* non_blocking) {
 
 // A Python number as the tensor that torch makes of it, or undefined.
 Tensor from_number(PyObject* object) {
-  c10::Scalar value;
-  if (PyBool_Check(object)) {
-    value = object == Py_True;
-  } else if (PyFloat_Check(object)) {
-    value = PyFloat_AS_DOUBLE(object);
-  } else if (PyComplex_Check(object)) {
-    value = c10::complex<double>(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
-  } else if (int overflow = 0; PyLong_Check(object)) {
-    value = int64_t{PyLong_AsLongLongAndOverflow(object, &overflow)};
-    if (overflow) return {};
-  } else {
-    return {};
-  }
-  return at::detail::scalar_tensor_static(value, value.type(), c10::kCPU);
+  const auto value = as_number(object);
+  return value ? at::detail::scalar_tensor_static(*value, value->type(), c10::kCPU) : Tensor();
 }
 
 // (dst, src, non_blocking)
@@ -211,7 +199,11 @@ PyMethodDef methods[] = {
     {},
 };
 
-PyModuleDef module{PyModuleDef_HEAD_INIT, "_binding", nullptr, 0, methods, {}, {}, {}, {}};
+int add_operations(PyObject* module) { return PyModule_AddFunctions(module, operation_methods); }
+
+PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(add_operations)}, {}};
+
+PyModuleDef module{PyModuleDef_HEAD_INIT, "_binding", nullptr, 0, methods, slots, {}, {}, {}};
 
 }  // namespace
 }  // namespace typedcopy::python

@@ -1,4 +1,4 @@
-"""Finding nvcc, choosing GPU architectures, and the CUDA flavour of a device library."""
+"""Finding nvcc, choosing GPU architectures, and the commands that build for them."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import recipes
-from .ninja import BuildError, Library, compiler, quoted
+from .ninja import BuildError, compiler, quoted
 
 # As torch lets TORCH_CUDA_ARCH_LIST name them.
 _GENERATIONS = {
@@ -49,7 +49,7 @@ def architectures() -> list[str]:
     return sorted({*visible_architectures(), *listed_architectures()})
 
 
-def library(generated: Path, header: Path, architectures: Sequence[str]) -> Library:
+def toolchain(generated: Path, header: Path, architectures: Sequence[str]) -> recipes.Toolchain:
     if not (path := nvcc()):
         raise BuildError("there is no nvcc: install the CUDA toolkit, or set CUDA_HOME to it")
     if not architectures:
@@ -62,6 +62,7 @@ def library(generated: Path, header: Path, architectures: Sequence[str]) -> Libr
     base = [path, "-ccbin", compiler()[-1], *targets, *shlex.split(os.environ.get("NVCCFLAGS", ""))]
     host = f"-Xcompiler={','.join(recipes.HOST_FLAGS)}"
     command = [*base, "-x", "cu", *recipes.common_flags(generated), "--fmad=false", host]
+    command += ["--expt-relaxed-constexpr", "-include", str(header)]  # for std::max and the like
     # A private, static runtime: the library loads beside any torch, and without a driver.
     link = quoted([*base, "-shared", "-cudart=static", "-Xlinker=--exclude-libs,ALL"])
-    return recipes.device(generated, header, command, f"{link} $in -o $out")
+    return recipes.Toolchain(command, f"{link} $in -o $out")

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,6 +17,7 @@ from . import cuda, ninja, recipes, store
 
 PACKAGE = Path(__file__).resolve().parent.parent
 PREBUILT = PACKAGE / "_prebuilt"  # what setup.py made
+_BINDING_SOURCES = "core cpu device binding ops python"
 
 
 def report(line: str) -> None:
@@ -47,11 +48,17 @@ def _key(sources: str, *facts: str | Path) -> str:
     return store.digest([*files, platform.machine(), *recipes.user_flags(), *facts])
 
 
+def _covering(architectures: Sequence[str]) -> str:
+    """The end of a key, as a pattern for any library that has these."""
+    return "*" + "".join(f"{target}_*" for target in sorted(architectures))
+
+
 @dataclass(frozen=True)
 class Project:
     path: Path  # of the declarations
     workspace: Path  # generated sources and objects
     results: Path  # finished libraries
+    has_shipped_kernels: bool = False  # in place of the declarations' own
 
     @classmethod
     def cached(cls, path: Path = load.SHIPPED) -> "Project":
@@ -60,7 +67,16 @@ class Project:
 
     @cached_property
     def declarations(self) -> Declarations:
-        return load.load(self.path)
+        own = load.load(self.path)
+        return load.with_shipped_kernels(own) if self.has_shipped_kernels else own
+
+    def with_shipped_kernels(self) -> "Project":
+        """The same types and backends. Its libraries of declared kernels lie apart."""
+        if self.path == load.SHIPPED:
+            return self
+        project = Project(self.path, self.workspace / "shipped", self.results / "shipped", True)
+        _ = project.declarations  # now, since the files may be edited later
+        return project
 
     def kernels(self) -> Path:
         if self.path != load.SHIPPED and self.declarations.scalars == load.load().scalars:
@@ -71,7 +87,7 @@ class Project:
     def runtime(self) -> Path:
         if self.path != load.SHIPPED:
             return Project.cached().runtime()
-        key = _key("core cpu device binding python", _torch_key())
+        key = _key(_BINDING_SOURCES, _torch_key())
         return self._library("runtime.a", key, f"runtime-{_torch_key()}", recipes.runtime)
 
     def binding(self) -> Path:
@@ -88,24 +104,45 @@ class Project:
 
     def device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path:
         """For CUDA, a library with at least these architectures."""
-        if found := self.find_device(backend, architectures):
-            return found
-        header, targets = backend.header, sorted(architectures)
-        assert header
-
-        def recipe(generated: Path) -> ninja.Library:
-            if backend.device == "cuda":
-                return cuda.library(generated, header, targets)
-            return recipes.device(
-                generated, header, recipes.compile(generated), recipes.link_shared()
-            )
-
-        key = self._device_key(backend) + "".join(f"{target}_" for target in targets)
-        return self._library("device.so", key, backend.name, recipe)
+        return self._for_device("device.so", "", backend, architectures, recipes.device)
 
     def find_device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path | None:
-        covers = "*" + "".join(f"{target}_*" for target in sorted(architectures))
-        return self._find("device.so", self._device_key(backend) + covers)
+        return self._find("device.so", self._device_key(backend) + _covering(architectures))
+
+    def declared_for_cpu(self, isa: str) -> Path:
+        def recipe(generated: Path) -> ninja.Library:
+            return recipes.declared(generated, recipes.cpu_toolchain(generated, isa), is_host=True)
+
+        key = _key("core cpu", repr(self.declarations.kernels), isa)
+        return self._library("declared.so", key, f"declared-{isa}", recipe)
+
+    def declared_for_device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path:
+        recipe = partial(recipes.declared, is_host=False)
+        kernels = repr(self.declarations.kernels)
+        return self._for_device("declared.so", kernels, backend, architectures, recipe)
+
+    def _for_device(
+        self,
+        name: str,
+        facts: str,
+        backend: Backend,
+        architectures: Sequence[str],
+        make: Callable[[Path, recipes.Toolchain], ninja.Library],
+    ) -> Path:
+        key, header = self._device_key(backend, facts), backend.header
+        if found := self._find(name, key + _covering(architectures)):
+            return found
+        listed = cuda.listed_architectures() if backend.device == "cuda" else []
+        targets = sorted({*architectures, *listed})
+
+        def recipe(generated: Path) -> ninja.Library:
+            assert header
+            if backend.device == "cuda":
+                return make(generated, cuda.toolchain(generated, header, targets))
+            return make(generated, recipes.device_toolchain(generated, header))
+
+        key += "".join(f"{target}_" for target in targets)
+        return self._library(name, key, f"{Path(name).stem}-{backend.name}", recipe)
 
     @cached_property
     def _binding_key(self) -> str:
@@ -113,14 +150,15 @@ class Project:
             (b.name, b.device, b.registers_copy, bool(b.header)) for b in self.declarations.backends
         ]
         declared = repr((backends, self.declarations.densities, self.declarations.scalars))
-        return _key("core cpu device binding python", _torch_key(), declared)
+        return _key(_BINDING_SOURCES, _torch_key(), declared)
 
-    def _device_key(self, backend: Backend) -> str:
+    def _device_key(self, backend: Backend, facts: str = "") -> str:
         assert backend.header
         beside = sorted(backend.header.parent.iterdir())
         headers = [path for path in beside if path.suffix in (".h", ".hpp", ".cuh")]
         flags = os.environ.get("NVCCFLAGS", "") if backend.device == "cuda" else ""
-        return _key("core device", repr(self.declarations.scalars), flags, backend.header, *headers)
+        scalars = repr(self.declarations.scalars)
+        return _key("core device", scalars, facts, flags, backend.header, *headers)
 
     def _find(self, name: str, key: str) -> Path | None:
         return store.find([self.results, PREBUILT, Project.cached().results], name, key)

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sysconfig
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..codegen.load import SOURCES
@@ -16,6 +17,8 @@ _X86_SETS = {
     "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c", "-mfma"),
     "avx2": ("-mavx2", "-mf16c", "-mfma"),
 }
+# These let loops over plain C++ be vectorised. None of them changes a result.
+_LOOP_FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math")
 _ARCHIVE = "ar rcsD $out $in"
 
 
@@ -27,25 +30,36 @@ def common_flags(generated: Path) -> list[str]:
     return ["-std=c++20", "-O2", f"-I{SOURCES}", f"-I{generated}"]
 
 
-def compile(generated: Path) -> list[str]:
-    return [*compiler(), *common_flags(generated), *HOST_FLAGS, *user_flags()]
+def compile(generated: Path, *flags: str) -> list[str]:
+    return [*compiler(), *common_flags(generated), *HOST_FLAGS, *flags, *user_flags()]
 
 
 def link_shared(*flags: str) -> str:
     return f"{quoted(compiler())} -shared $in {quoted([*flags, *user_flags()])} -o $out"
 
 
+def instruction_sets() -> dict[str, Sequence[str]]:
+    """The flags of each that the compiler's target has."""
+    target = subprocess.check_output([*compiler(), *user_flags(), "-dumpmachine"], text=True)
+    sets = {**(_X86_SETS if target.startswith("x86_64") else {}), "baseline": ()}
+    return {isa: (f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *sets[isa]) for isa in sets}
+
+
 def kernels(generated: Path) -> Library:
     """The planners and the CPU kernels. They know nothing of torch."""
-    base = compile(generated)
-    target = subprocess.check_output([*base, "-dumpmachine"], text=True)
-    sets = {**(_X86_SETS if target.startswith("x86_64") else {}), "baseline": ()}
+    base, sets = compile(generated), instruction_sets()
+    commands = {
+        generated / "cpu_casts.cpp": base,
+        SOURCES / "cpu/simd/moves.cpp": base,
+        SOURCES / "cpu/simd/arithmetic.cpp": compile(generated, *_LOOP_FLAGS),
+    }
     vectorised = [
-        Object(source, [*base, f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *flags], isa)
-        for source in (generated / "cpu_casts.cpp", SOURCES / "cpu/simd/moves.cpp")
+        Object(source, [*command, *flags], isa)
+        for source, command in commands.items()
         for isa, flags in sets.items()
     ]
-    plain = [*_sources(SOURCES / "core"), *_sources(SOURCES / "cpu"), SOURCES / "device/plan.cpp"]
+    plain = [*_sources(SOURCES / "core"), *_sources(SOURCES / "cpu")]
+    plain += _sources(SOURCES / "device", "*plan.cpp")
     return Library("kernels.a", vectorised + [Object(source, base) for source in plain], _ARCHIVE)
 
 
@@ -66,7 +80,7 @@ def runtime(generated: Path) -> Library:
         *("-DNDEBUG", "-fno-plt"),
         "-fopenmp",  # at::parallel_for is inline, and serial without it
     ]
-    objects = [_as_one(SOURCES / part, command) for part in ("binding", "python")]
+    objects = [_as_one(folders, command) for folders in (("binding", "ops"), ("python",))]
     return Library("runtime.a", objects, _ARCHIVE)
 
 
@@ -87,20 +101,46 @@ def binding(generated: Path, archives: Sequence[Path]) -> Library:
     return Library("binding.so", [Object(source, command) for source in sources], link, archives)
 
 
-def device(generated: Path, header: Path, command: Sequence[str], link: str) -> Library:
+@dataclass(frozen=True)
+class Toolchain:
+    """How a shared library is made for one device backend, or one instruction set."""
+
+    compile: Sequence[str]
+    link: str
+
+
+def cpu_toolchain(generated: Path, isa: str) -> Toolchain:
+    return Toolchain(compile(generated, *_LOOP_FLAGS, *instruction_sets()[isa]), link_shared())
+
+
+def device_toolchain(generated: Path, header: Path) -> Toolchain:
+    return Toolchain([*compile(generated), "-include", str(header)], link_shared())
+
+
+def device(generated: Path, toolchain: Toolchain) -> Library:
     """The kernels and primitives of one device backend. They know nothing of torch either."""
-    sources = [*_sources(generated, "device_casts_*.cpp"), *_sources(SOURCES / "device")]
-    sources.append(SOURCES / "core/overlap.cpp")
-    objects = [Object(source, [*command, "-include", str(header)]) for source in sources]
-    return Library("device.so", objects, link)
+    sources = [SOURCES / f"device/{name}.cpp" for name in ("arithmetic", "library", "plan")]
+    sources += [*_sources(generated, "device_casts_*.cpp"), *_sources(SOURCES / "core")]
+    return Library("device.so", [Object(s, toolchain.compile) for s in sources], toolchain.link)
 
 
-def _as_one(folder: Path, command: list[str]) -> Object:
-    """A folder as one translation unit: torch's headers take longer to read than all of ours,
+def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
+    """Declared kernels, for one instruction set or one device backend."""
+    header = SOURCES / ("cpu/simd/declared.h" if is_host else "device/declared.h")
+    command = [*toolchain.compile, "-include", str(header)]
+    sources = [
+        *_sources(generated, "kernel*.cpp"),
+        *([] if is_host else [SOURCES / "core/map.cpp"]),
+    ]
+    return Library("declared.so", [Object(source, command) for source in sources], toolchain.link)
+
+
+def _as_one(folders: Sequence[str], command: list[str]) -> Object:
+    """Folders as one translation unit: torch's headers take longer to read than all of ours,
     and a small copy is mostly calls that can then be inlined."""
-    *others, last = _sources(folder)
+    *others, last = (source for folder in folders for source in _sources(SOURCES / folder))
     includes = [word for source in others for word in ("-include", str(source))]
-    return Object(last, [*command, *includes], label=f"{folder.name}/")
+    return Object(last, [*command, *includes], label=" ".join(f"{folder}/" for folder in folders))
 
 
 def _sources(folder: Path, pattern: str = "*.cpp") -> list[Path]:

@@ -1,0 +1,170 @@
+"""Renders declared kernels as C++: the users' code in functions, and tables that describe them."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from . import kernel_fragments as f
+from .model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel
+
+
+def emit_kernels(declarations: Declarations) -> dict[str, str]:
+    """The text of each generated file, by name. One for each kernel, to compile side by side."""
+    files = {}
+    for kernel in declarations.kernels:
+        name = f"{_namespace(kernel)}.cpp"
+        files[name] = _resume_lines(_Source(kernel).text(), name)
+    namespaces = [_namespace(kernel) for kernel in declarations.kernels]
+    files["kernels.cpp"] = f.INDEX_SOURCE(
+        declarations=[f.KERNEL_DECLARATION(namespace=namespace) for namespace in namespaces],
+        kernels=[f"&{namespace}::kKernel," for namespace in namespaces],
+    )
+    return files
+
+
+def _namespace(kernel: Kernel) -> str:
+    return f"kernel_{kernel.name}"
+
+
+def _literal(text: str) -> str:
+    """A C++ string."""
+    plain = (b for b in range(ord(" "), ord("~") + 1) if chr(b) not in '"\\?')
+    spelled = {byte: chr(byte) for byte in plain}
+    return '"' + "".join(spelled.get(byte, f"\\{byte:03o}") for byte in os.fsencode(text)) + '"'
+
+
+def _user_code(code: Code, closer: str) -> str:
+    """Marked so that a compiler's errors name the declaration file."""
+    last, path = code.line + code.text.count("\n"), _literal(str(code.path))
+    return f.USER_CODE(
+        first=code.line, last=last, path=path, text=code.text, closer=closer, resume=f.RESUME
+    )
+
+
+def _resume_lines(text: str, name: str) -> str:
+    lines = enumerate(text.split("\n"), start=2)  # the banner comes first
+    return "\n".join(
+        line.replace(f.RESUME, f"#line {number + 1} {_literal(name)}")
+        if line.strip() == f.RESUME
+        else line
+        for number, line in lines
+    )
+
+
+def _mask(names: Iterable[str], code: Code) -> str:
+    return bin(sum(1 << i for i, name in enumerate(names) if name in code.names))
+
+
+class _Source:
+    """Gathers the functions and tables of one kernel."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.functions: list[str] = []
+        self.tables: list[str] = []
+
+    def text(self) -> str:
+        kernel = self.kernel
+        self.array("Argument", "kInputs", [self.input(input) for input in kernel.inputs])
+        self.array("const char*", "kDtypes", [f'"{type.dtype}"' for type in kernel.types])
+        scalars = self.array("Argument", "kParameters", [f'{{"{p.name}"}}' for p in kernel.scalars])
+        if isinstance(kernel, ElementKernel):
+            outputs, forward = [], self.expression("Forward", kernel.forward)
+            backward = [
+                self.expression(f"Gradient_{input.name}", code, "grad") if code else "{}"
+                for input, code in zip(kernel.inputs, kernel.backward)
+            ]
+        else:
+            outputs = [self.input(Input(o.name, (None,) * len(o.shape))) for o in kernel.outputs]
+            forward = self.body("Forward", kernel, kernel.forward)
+            backward = [self.body("Backward", kernel, kernel.backward)] if kernel.backward else []
+        return f.KERNEL_SOURCE(
+            name=kernel.name,
+            namespace=_namespace(kernel),
+            scalars=scalars,
+            outputs=self.array("Argument", "kOutputs", outputs),
+            forward=forward,
+            backward=self.array("Code", "kGradients", backward),
+            functions="\n\n".join(self.functions),
+            tables="\n\n".join(self.tables),
+        )
+
+    def array(self, type: str, name: str, items: Sequence[str]) -> str:
+        """Defines it, and returns how to name it as a span. C++ has no empty arrays."""
+        if not items:
+            return "{}"
+        self.tables.append(f.ARRAY(type=type, name=name, items=[f"{item}," for item in items]))
+        return name
+
+    def input(self, input: Input) -> str:
+        if input.fallback is not None:
+            return f'{{"{input.name}", {{}}, /*optional=*/true, {input.fallback!r}}}'
+        dimensions = [
+            f'{{"{size}", -1}}' if isinstance(size, str) else f"{{nullptr, {_or_any(size)}}}"
+            for size in input.shape
+        ]
+        return f'{{"{input.name}", {self.array("Dimension", f"kShape_{input.name}", dimensions)}}}'
+
+    def by_type(self, maker: str, struct: str) -> str:
+        made = [f"{maker}<code::{struct}, scalar::{type.name}>()" for type in self.kernel.types]
+        return self.array("Function", f"k{struct}", made)
+
+    def expression(self, struct: str, code: Code, *extra: str) -> str:
+        """It takes only the inputs that it mentions, so that no others are read or saved."""
+        names = [input.name for input in self.kernel.inputs]
+        taken = [name for name in names if name in code.names]
+        self.functions.append(
+            f.EXPRESSION(
+                struct=struct,
+                members=[f.MEMBER(name=scalar.name) for scalar in self.kernel.scalars],
+                parameters=[f"scalar_t {name}" for name in (*taken, *extra)],
+                code=_user_code(code, ");"),
+            )
+        )
+        return f"{{{self.by_type('element_function', struct)}, {_mask(names, code)}}}"
+
+    def body(self, struct: str, kernel: BodyKernel, body: Body) -> str:
+        is_forward = struct == "Forward"
+        ranks = {tensor.name: len(tensor.shape) for tensor in (*kernel.inputs, *kernel.outputs)}
+        index = {name: i for i, name in enumerate([*ranks, *(f"grad_{name}" for name in ranks)])}
+
+        def tensor(name: str, is_written: bool = False, prefix: str = "") -> str:
+            element = "scalar_t" if is_written else "const scalar_t"
+            seen = prefix + name
+            return f.TENSOR(element=element, rank=ranks[name], name=seen, index=index[seen])
+
+        sizes: dict[str, str] = {}
+        for input in kernel.inputs:
+            for i, size in enumerate(input.shape):
+                if isinstance(size, str):
+                    sizes.setdefault(size, f"{input.name}.size[{i}]")
+        seen = [tensor(input.name) for input in kernel.inputs]
+        seen += [tensor(output.name, is_forward) for output in kernel.outputs]
+        if not is_forward:
+            seen += [tensor(input.name, True, "grad_") for input in kernel.inputs]
+            seen += [tensor(output.name, False, "grad_") for output in kernel.outputs]
+        seen += [f.SCALAR(name=scalar.name, index=i) for i, scalar in enumerate(kernel.scalars)]
+        seen += [f.INTEGER(name=name, value=value) for name, value in sizes.items()]
+
+        measured = {
+            f"arrays[{index[output.name]}].size[{i}]": size
+            for output in (kernel.outputs if is_forward else ())
+            for i, size in enumerate(output.shape)
+        } | {f"each[{i}]": extent for i, (_, extent) in enumerate(body.each)}
+        self.functions.append(
+            f.BODY(
+                struct=struct,
+                loops=len(body.each),
+                seen=seen,
+                sizes=[f.SET_SIZE(field=k, code=_user_code(v, ");")) for k, v in measured.items()],
+                indices=[
+                    f.INTEGER(name=n, value=f"_at[{i}]") for i, (n, _) in enumerate(body.each)
+                ],
+                code=_user_code(body.code, "}"),
+            )
+        )
+        functions = self.by_type("body_function", struct)
+        return f"{{{functions}, {_mask(ranks, body.code)}, {len(body.each)}}}"
+
+
+def _or_any(size: int | None) -> int:
+    return -1 if size is None else size

@@ -1,0 +1,125 @@
+"""The C++ of declared kernels, in pieces. `emit_kernels` decides which go where."""
+
+from .template import Fragment
+
+# Stands where a user's code ends, until the line is known.
+RESUME = "#line resume"
+
+# The closing token counts as the user's too, since that is where a compiler misses a `;`.
+USER_CODE = Fragment("""
+#line ${first} ${path}
+${text}
+#line ${last} ${path}
+${closer}
+${resume}
+""")
+
+# Element kernels.
+
+EXPRESSION = Fragment("""
+template <class scalar_t>
+struct ${struct} {
+  ${members}
+  TYPEDCOPY_INLINE scalar_t operator()(${parameters}) const {
+    return (
+        ${code}
+  }
+};
+""")
+
+MEMBER = Fragment("""
+scalar_t ${name};
+""")
+
+# Body kernels. Names that start with an underscore are ours, since a user's cannot.
+
+BODY = Fragment("""
+struct ${struct} {
+  static constexpr int kLoops = ${loops};
+
+  template <class scalar_t>
+  static void measure(Body& _body) {
+    ${seen}
+    ${sizes}
+  }
+
+  template <class scalar_t>
+  TYPEDCOPY_INLINE static void run(const Body& _body, const int64_t* _at) {
+    ${seen}
+    ${indices}
+    {
+      ${code}
+  }
+};
+""")
+
+TENSOR = Fragment("""
+const BodyTensor<${element}, ${rank}> ${name}(_body.arrays[${index}]);
+""")
+
+SCALAR = Fragment("""
+const scalar_t ${name} = _body.scalars.get<scalar_t>(${index});
+""")
+
+INTEGER = Fragment("""
+const int64_t ${name} = ${value};
+""")
+
+SET_SIZE = Fragment("""
+_body.${field} = (
+    ${code}
+""")
+
+# Descriptions.
+
+ARRAY = Fragment("""
+constexpr ${type} ${name}[] = {
+    ${items}
+};
+""")
+
+KERNEL_SOURCE = Fragment("""
+// Compiled once for each instruction set and each device backend.
+#include "core/user_code.h"
+#include "scalars.h"
+
+namespace typedcopy::math::${namespace} {
+
+${functions}
+
+}  // namespace typedcopy::math::${namespace}
+
+namespace typedcopy::kernels::${namespace} {
+namespace code = math::${namespace};
+namespace scalar = declared;
+
+${tables}
+
+extern const Kernel kKernel{
+    "${name}", kInputs, ${outputs}, ${scalars}, kDtypes, ${forward}, ${backward}};
+
+}  // namespace typedcopy::kernels::${namespace}
+""")
+
+KERNEL_DECLARATION = Fragment("""
+namespace ${namespace} { extern const Kernel kKernel; }
+""")
+
+INDEX_SOURCE = Fragment("""
+// The one symbol that a library of declared kernels exports.
+#include "core/declared.h"
+
+namespace typedcopy::kernels {
+
+${declarations}
+
+extern "C" __attribute__((visibility("default"))) const Kernel* const* typedcopy_kernels() {
+  static const Kernel* const kernels[] = {
+      ${kernels}
+      nullptr,
+  };
+  return kernels;
+}
+
+}  // namespace typedcopy::kernels
+""")

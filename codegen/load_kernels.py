@@ -1,0 +1,225 @@
+"""The `kernels` section. A kernel with `outputs` has bodies; any other has expressions."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .document import Value, hint
+from .load_code import expression, identifier, statements
+from .load_scalars import spellings
+from .model import (
+    FLOAT32,
+    Body,
+    BodyKernel,
+    Code,
+    Complex,
+    ElementKernel,
+    Floating,
+    Input,
+    Integer,
+    Kernel,
+    Opaque,
+    Output,
+    Parameter,
+    Scalar,
+)
+
+# The C++ has room for these: see core/map.h and core/body.h.
+MAX_INPUTS = 8
+MAX_TENSORS = 12
+MAX_PARAMETERS = 16
+MAX_RANK = 8
+MAX_KERNELS = 256
+
+# What a loaded module holds beside its kernels.
+MODULE_NAMES = (
+    *("convert", "copy_", "dequantize", "explain", "foreach_copy_"),
+    *("kernels", "quantize", "stats", "table", "to"),
+)
+_GROUPS = {"all_floats": Floating, "all_complex": Complex, "all_integers": Integer}
+
+
+class _Scope:
+    """The names that a kernel's code sees."""
+
+    def __init__(self, *taken: str) -> None:
+        self.taken = {"scalar_t", "int64_t", *taken}
+
+    def add(self, value: Value, has_gradient: bool = False) -> str:
+        name = identifier(value, self.taken)
+        self.taken.add(name)
+        if has_gradient:
+            self.add(Value(f"grad_{name}", value.where, None))
+        return name
+
+
+def load_kernels(section: Value, scalars: Sequence[Scalar]) -> tuple[Kernel, ...]:
+    entries = list(section.entries().values())
+    _count(section, entries, 1, MAX_KERNELS)
+    return tuple(
+        _body_kernel(entry, scalars)
+        if "outputs" in map(str.lower, entry.entries())
+        else _element_kernel(entry, scalars)
+        for entry in entries
+    )
+
+
+def _count(value: Value, items: Sequence[object], least: int, most: int) -> None:
+    if not least <= len(items) <= most:
+        raise value.error(f"{value.name} must have {least} to {most} entries, not {len(items)}")
+
+
+def _is_computable(scalar: Scalar, declared: Iterable[Scalar]) -> bool:
+    """A narrow float needs the type that it computes in."""
+    formats = {other.format for other in declared}
+    match scalar.format:
+        case Floating() as real if real.bits < 32:
+            return FLOAT32 in formats
+        case Complex(component) if component.bits < 32:
+            return Complex(FLOAT32) in formats
+    return True
+
+
+def _types(value: Value, scalars: Sequence[Scalar]) -> tuple[Scalar, ...]:
+    """A group stands for those of its types that can be computed, which may be none."""
+    chosen: set[Scalar] = set()
+    _count(value, value.items(), 1, 2 * len(scalars) + len(_GROUPS))
+    for item in value.items():
+        choice = item.choice({**spellings(scalars), **_GROUPS})
+        if not isinstance(choice, Scalar):
+            chosen |= {
+                s for s in scalars if type(s.format) is choice and _is_computable(s, scalars)
+            }
+        elif isinstance(choice.format, Opaque):
+            raise item.error(f"{choice.name} is bits without a value, so nothing computes with it")
+        elif not _is_computable(choice, scalars):
+            wide = "ComplexFloat" if isinstance(choice.format, Complex) else "Float"
+            raise item.error(f"{choice.name} computes in {wide}; add that to scalar_types")
+        else:
+            chosen.add(choice)
+    return tuple(scalar for scalar in scalars if scalar in chosen)
+
+
+def _parameters(
+    value: Value | None, scope: _Scope, after_default: bool = False
+) -> tuple[Parameter, ...]:
+    parameters = []
+    for entry in value.named() if value else ():
+        default = None if entry.data is None else entry.number()
+        if default is None and after_default:
+            raise entry.error(f"{entry.name} needs a default, as it follows an argument with one")
+        after_default |= default is not None
+        parameters.append(Parameter(scope.add(entry), default))
+    if value:
+        _count(value, parameters, 0, MAX_PARAMETERS)
+    return tuple(parameters)
+
+
+def _by_input(value: Value | None, names: Iterable[str]) -> dict[str, Value]:
+    by_case = {name.lower(): name for name in names} | {name: name for name in names}
+    found = {}
+    for key, entry in value.entries().items() if value else ():
+        if not (name := by_case.get(key) or by_case.get(key.lower())):
+            raise entry.error(f"{key!r} is not an input; {hint(key, list(names))}")
+        found[name] = entry
+    return found
+
+
+def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
+    name = identifier(entry, MODULE_NAMES, in_cpp=False)
+    fields = entry.fields(
+        ("inputs", "types", "forward"), ("doc", "optional", "scalars", "backward")
+    )
+    if isinstance(fields["inputs"].data, Mapping):
+        raise fields["inputs"].error("inputs with ranks belong to a body kernel; add its outputs")
+    scope = _Scope("grad", "dtype", "out")
+    names = [scope.add(item) for item in fields["inputs"].named()]
+    _count(fields["inputs"], names, 1, MAX_INPUTS)
+
+    fallbacks = {}
+    optional = _by_input(fields.get("optional"), names)
+    for input, value in optional.items():
+        if input not in names[max(1, len(names) - len(optional)) :]:
+            raise value.error("optional inputs must come last, after one that is not")
+        if isinstance(fallback := value.number(), complex) or fallback - fallback != 0:
+            raise value.expected("a finite, real number")
+        fallbacks[input] = float(fallback)
+
+    # Ahead of the keys: an expression that YAML cut at a comma leaves a strange one behind.
+    backward = fields.get("backward")
+    for value in backward.entries().values() if backward else ():
+        expression(value)
+    gradients = {input: expression(value) for input, value in _by_input(backward, names).items()}
+    return ElementKernel(
+        name,
+        fields["doc"].text() if "doc" in fields else "",
+        tuple(Input(input, fallback=fallbacks.get(input)) for input in names),
+        _parameters(fields.get("scalars"), scope, after_default=bool(fallbacks)),
+        _types(fields["types"], scalars),
+        expression(fields["forward"]),
+        tuple(gradients.get(input) for input in names),
+    )
+
+
+def _rank(value: Value) -> int:
+    if not (isinstance(value.data, str) and value.text()[:1].isdigit()):
+        raise value.expected("a rank, or a list with an entry for each dimension")
+    if value.integer() > MAX_RANK:
+        raise value.expected(f"a rank of 0 to {MAX_RANK}")
+    return value.integer()
+
+
+def _input_shape(value: Value, scope: _Scope, sizes: set[str]) -> tuple[str | int | None, ...]:
+    if not isinstance(value.data, tuple):
+        return (None,) * _rank(value)
+    _count(value, value.data, 0, MAX_RANK)
+    for item in value.data:
+        if not item.text()[:1].isdigit() and item.text() not in sizes:
+            sizes.add(scope.add(Value(item.text(), item.where, None)))
+    return tuple(item.text() if item.text() in sizes else item.integer() for item in value.data)
+
+
+def _output_shape(value: Value, inputs: Sequence[Input]) -> tuple[Code, ...]:
+    if isinstance(value.data, tuple):
+        _count(value, value.data, 0, MAX_RANK)
+        return tuple(map(expression, value.data))
+    rank = _rank(value)
+    like = next((input.name for input in inputs if len(input.shape) == rank), None)
+    if rank and not like:
+        raise value.error(f"no input has rank {rank} to give {value.name} a shape; list its sizes")
+    return tuple(expression(Value("size", value.where, f"{like}.size[{i}]")) for i in range(rank))
+
+
+def _body(value: Value, scope: _Scope) -> Body:
+    if not isinstance(value.data, Mapping):
+        return Body((), statements(value))
+    fields = value.fields(("body",), ("each",))
+    own = _Scope(*scope.taken)
+    loops = list(fields["each"].entries().values()) if "each" in fields else []
+    _count(fields.get("each", value), loops, 0, MAX_RANK)
+    each = tuple((own.add(loop), expression(loop)) for loop in loops)
+    return Body(each, statements(fields["body"]))
+
+
+def _body_kernel(entry: Value, scalars: Sequence[Scalar]) -> BodyKernel:
+    name = identifier(entry, MODULE_NAMES, in_cpp=False)
+    fields = entry.fields(("inputs", "outputs", "types", "forward"), ("doc", "scalars", "backward"))
+    scope, sizes = _Scope(), set[str]()
+    inputs = tuple(
+        Input(scope.add(value, has_gradient=True), _input_shape(value, scope, sizes))
+        for value in fields["inputs"].entries().values()
+    )
+    _count(fields["inputs"], inputs, 1, MAX_INPUTS)
+    outputs = tuple(
+        Output(scope.add(value, has_gradient=True), _output_shape(value, inputs))
+        for value in fields["outputs"].entries().values()
+    )
+    _count(fields["outputs"], outputs, 1, MAX_TENSORS - len(inputs))
+    return BodyKernel(
+        name,
+        fields["doc"].text() if "doc" in fields else "",
+        inputs,
+        _parameters(fields.get("scalars"), scope),
+        _types(fields["types"], scalars),
+        outputs,
+        _body(fields["forward"], scope),
+        _body(fields["backward"], scope) if "backward" in fields else None,
+    )

@@ -1,0 +1,13 @@
+// What stands ahead of a user's expressions and bodies.
+#pragma once
+
+#include "core/declared.h"
+#include "core/number.h"
+
+// The code need not use all that it is given.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#ifdef __CUDACC__
+#pragma nv_diag_suppress 177, 550
+#endif

@@ -1,0 +1,222 @@
+"""Properties of the fused casts, for any place that tensors can be. tests/devices runs them too."""
+
+import math
+import re
+from bisect import bisect_left
+from fractions import Fraction
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import strategies as st
+from kernel_checks import check_out, numbers, operand
+from layouts import broadcast_views, shapes, views
+from oracle import DTYPES, assert_same, expected, hard_values, is_integer, natively, ordinary
+
+REAL = [dtype for dtype in DTYPES if not dtype.is_complex]
+NARROW = [dtype for dtype in REAL if dtype.is_floating_point and dtype.itemsize <= 2]
+INTEGERS = [dtype for dtype in REAL if is_integer(dtype)]
+QUANTIZED = [torch.int8, *(dtype for dtype in NARROW if dtype.itemsize == 1 and dtype.is_signed)]
+E8M0 = torch.float8_e8m0fnu
+
+
+def eager_convert(src, dtype, scale, bias):
+    if scale is None and bias is None:
+        return expected(src, dtype)
+    is_wide = src.itemsize == 8 or dtype.to_real().itemsize == 8
+    value = expected(src, torch.float64 if is_wide else torch.float32)
+    value = value if scale is None else value * scale
+    return expected(value if bias is None else value + bias, dtype)
+
+
+def term(place, draw, shape, seed):
+    """A scale or a bias, on the CPU and in the place."""
+    kind = draw(st.sampled_from([None, 1 / 3, -7, *[torch.float32] * 3, torch.float64, torch.half]))
+    if not isinstance(kind, torch.dtype):
+        return kind, kind
+    view = draw(broadcast_views(shape) | broadcast_views(()))
+    return operand(place, view, numbers(view.span, kind, seed))
+
+
+def check_convert(place, data, max_elements):
+    draw = data.draw
+    common = [torch.float32, torch.bfloat16, torch.uint8]
+    src_dtype = draw(st.sampled_from(REAL) | st.sampled_from(common))
+    dtype = draw(st.sampled_from([*REAL, torch.complex64]) | st.sampled_from(common))
+    shape = draw(shapes(max_elements))
+    view = draw(views(shape))
+    src, placed = operand(place, view, ordinary(view.span, src_dtype))
+    (scale, placed_scale), (bias, placed_bias) = (term(place, draw, shape, i) for i in (1, 2))
+
+    def convert(**options):
+        return place.library.convert(placed, dtype, scale=placed_scale, bias=placed_bias, **options)
+
+    if draw(st.booleans()):
+        got = check_out(place, draw(views(shape)), dtype, lambda out: convert(out=out))
+    else:
+        with natively(1, place.library):
+            got = convert()
+    assert_same(place.get(got), eager_convert(src, dtype, scale, bias))
+
+
+def limits(dtype):
+    if is_integer(dtype):
+        return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    return 0 if dtype == E8M0 else -torch.finfo(dtype).max, torch.finfo(dtype).max
+
+
+@cache
+def grid(dtype):
+    """The magnitudes of a narrow float by code, and then the first that it has no room for."""
+    codes = torch.arange(2 ** (8 * dtype.itemsize - dtype.is_signed))
+    values = codes.to(torch.uint8 if dtype.itemsize == 1 else torch.int16).view(dtype).double()
+    values = values[values.isfinite()].tolist()
+    return [*values, 2 * values[-1] - (0 if dtype == E8M0 else values[-2])]
+
+
+def nearest(value, dtype):
+    """In exact arithmetic, and without regard to the range."""
+    if not math.isfinite(value):
+        return value
+    if is_integer(dtype):
+        return round(Fraction(value))
+    values = grid(dtype)
+    above = bisect_left(values, abs(value))
+    if above == len(values):
+        return math.copysign(values[-1], value)
+    if above > 0:
+        excess = 2 * abs(Fraction(value)) - Fraction(values[above]) - Fraction(values[above - 1])
+        above -= excess < 0 or (excess == 0 and above % 2 == 1 and dtype != E8M0)
+    return math.copysign(values[above], value)
+
+
+@cache
+def edge_values(src_dtype, dtype):
+    """Hard values, thinned out, and all of those near the ends of dtype's range."""
+    values = hard_values(src_dtype).view(torch.uint8).view(-1, src_dtype.itemsize)
+    picked = values[:: max(1, len(values) // 700) | 1].flatten().view(src_dtype)
+    ends = [float(end) for end in limits(dtype)]
+    if dtype in NARROW:
+        ends += [(grid(dtype)[-1] + grid(dtype)[-2]) / 2, grid(dtype)[0] * 1.25]
+    near = torch.tensor(ends, dtype=torch.float64)[:, None] + torch.arange(-1.5, 2, 0.5)
+    near = (
+        near[..., None]
+        * (
+            1 + torch.tensor([-1, 0, 1]) * 2.0 ** -torch.tensor([[23], [24], [25], [52]]).double()
+        ).flatten()
+    )
+    special = torch.tensor([math.inf, -math.inf, math.nan, -0.0])
+    more = expected(torch.cat([near.flatten(), special]), src_dtype)
+    return torch.cat([picked.view(torch.uint8), more.view(torch.uint8)]).view(src_dtype)
+
+
+def as_python(tensor):
+    return (tensor.double() if tensor.is_floating_point() else tensor).tolist()
+
+
+def rounded_values(src, dtype, rounding):
+    """What each value rounds to, given all the range that it needs."""
+    if dtype in NARROW and rounding == "torch":
+        src = src.float()
+    if is_integer(dtype) and rounding == "torch":
+        return [math.trunc(x) if math.isfinite(x) else x for x in as_python(src)]
+    if dtype == torch.float32:
+        return src.float().tolist()
+    return [nearest(x, dtype) for x in as_python(src)]
+
+
+def check_nearest(place, src_dtype, dtype):
+    src = edge_values(src_dtype, dtype)
+    got = place.get(place.library.convert(place.put(src), dtype, rounding="nearest"))
+    exact = rounded_values(src, dtype, "nearest")
+    if is_integer(dtype):
+        low, high = limits(dtype)
+        fitting = [(x, y) for x, y in zip(got.tolist(), exact) if low <= y <= high]
+        assert len(fitting) > 20 and all(x == y for x, y in fitting)
+    else:
+        assert_same(got, expected(torch.tensor(exact, dtype=torch.float64), dtype))
+
+
+def check_overflow(place, src_dtype, dtype, rounding):
+    src, (low, high) = edge_values(src_dtype, dtype), limits(dtype)
+    given, exact = as_python(src), rounded_values(src, dtype, rounding)
+
+    def convert(tensor, overflow):
+        placed = place.put(tensor)
+        return place.get(place.library.convert(placed, dtype, overflow=overflow, rounding=rounding))
+
+    got = convert(src, "saturate")
+    if is_integer(dtype):
+        assert got.tolist() == [0 if x != x else min(max(x, low), high) for x in exact]
+    else:
+        want = torch.tensor(exact, dtype=torch.float64).clamp(low, high)
+        if dtype == E8M0 and rounding == "torch":  # which rounds up from the lowest power of two
+            want = torch.where(want < 2.0**-125, src.double().clamp(low, high), want)
+        assert_same(got, expected(want, dtype))
+
+    holds_infinity = dtype in (torch.half, torch.bfloat16, torch.float32, torch.float8_e5m2)
+    fits = [
+        (low <= y <= high and (dtype != E8M0 or x >= 0))
+        or (x != x and not is_integer(dtype))
+        or (math.isinf(x) and holds_infinity)
+        for x, y in zip(given, exact)
+    ]
+    raw = src.view(torch.uint8).view(len(src), -1)
+    good, bad = raw[torch.tensor(fits)], raw[~torch.tensor(fits)].unique(dim=0)
+    assert_same(
+        convert(good.flatten().view(src_dtype), "raise"),
+        convert(good.flatten().view(src_dtype), "torch"),
+    )
+    closest = sorted(bad, key=lambda row: abs(as_python(row.view(src_dtype))[0]))
+    for row in closest[:6] + closest[-3:]:
+        with pytest.raises(OverflowError, match=re.escape("index (5,)")):
+            convert(torch.cat([good[:5].flatten(), row, row]).view(src_dtype), "raise")
+
+
+def spread(scale, shape, block):
+    for dim, length in enumerate(block or ()):
+        scale = scale.repeat_interleave(shape[dim] if length == -1 else length, dim)
+        scale = scale.narrow(dim, 0, shape[dim])
+    return scale
+
+
+def eager_quantize(src, dtype, block):
+    x = expected(src, torch.float64 if src.itemsize == 8 else torch.float32)
+    peak = x.abs() if block is not None else x.abs().max()
+    for dim, length in enumerate(block or ()):
+        parts = torch.split(peak, x.shape[dim] if length == -1 else length, dim)
+        peak = torch.cat([part.amax(dim, keepdim=True) for part in parts], dim)
+    low, high = limits(dtype)
+    scale = (peak / high).float()
+    q = (x / spread(scale.where(scale != 0, math.inf), x.shape, block)).clamp(low, high)
+    return expected(q.round() if dtype == torch.int8 else q, dtype), scale
+
+
+def check_quantize(place, data, max_elements):
+    draw, library = data.draw, place.library
+    floats = [torch.float32, torch.bfloat16, torch.float16]
+    src_dtype = draw(st.sampled_from([*floats, *floats, torch.float64, torch.int16]))
+    dtype, shape = draw(st.sampled_from(QUANTIZED)), draw(shapes(max_elements))
+    lengths = st.sampled_from([-1, -1, 1, 1, 2, 3, 32, 128, 10_000])
+    block = draw(st.sampled_from([tuple(draw(lengths) for _ in shape)] * 4 + [None]))
+    view = draw(views(shape))
+    values = numbers(view.span, torch.float32) * 50 * (ordinary(view.span, torch.bool))
+    src, placed = operand(place, view, values.to(src_dtype))
+
+    with natively(1, library):
+        placed_q, placed_scale = library.quantize(placed, dtype, block=block)
+    q, scale = eager_quantize(src, dtype, block)
+    assert_same(place.get(placed_scale), scale)
+    assert_same(place.get(placed_q), q)
+
+    result = draw(st.sampled_from([*floats, torch.float64]))
+    got = check_out(
+        place, draw(views(shape)), result,
+        lambda out: library.dequantize(placed_q, placed_scale, result, block=block, out=out),
+    )  # fmt: skip
+    assert_same(place.get(got), (q.float() * spread(scale, shape, block)).to(result))
+
+
+def stochastic(library, src, dtype, seed=0, **options):
+    generator = torch.Generator().manual_seed(seed)
+    return library.convert(src, dtype, rounding="stochastic", generator=generator, **options)
