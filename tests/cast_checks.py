@@ -156,7 +156,7 @@ def check_overflow(place, src_dtype, dtype, rounding):
 
     holds_infinity = dtype in (torch.half, torch.bfloat16, torch.float32, torch.float8_e5m2)
     fits = [
-        (low <= y <= high and (dtype != E8M0 or x >= 0))
+        (low <= (x if dtype == E8M0 else y) and y <= high)
         or (x != x and not is_integer(dtype))
         or (math.isinf(x) and holds_infinity)
         for x, y in zip(given, exact)
@@ -200,7 +200,8 @@ def check_quantize(place, data, max_elements):
     lengths = st.sampled_from([-1, -1, 1, 1, 2, 3, 32, 128, 10_000])
     block = draw(st.sampled_from([tuple(draw(lengths) for _ in shape)] * 4 + [None]))
     view = draw(views(shape))
-    values = numbers(view.span, torch.float32) * 50 * (ordinary(view.span, torch.bool))
+    values = numbers(view.span, torch.float32) * 50
+    values[: view.span // 5] = 0
     src, placed = operand(place, view, values.to(src_dtype))
 
     with natively(1, library):

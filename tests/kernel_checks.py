@@ -44,9 +44,10 @@ def wide(dtype):
 def numbers(count, dtype, seed=0):
     """Of either sign, and away from 0."""
     generator = torch.Generator().manual_seed(seed)
-    values = torch.randn(count, 2, generator=generator, dtype=torch.float64)
+    values = torch.randn(min(count, 20_011), 2, generator=generator, dtype=torch.float64)
     values += values.sign() / 4
-    return (torch.view_as_complex(values) if dtype.is_complex else values[:, 0]).to(dtype).clone()
+    values = (torch.view_as_complex(values) if dtype.is_complex else values[:, 0]).to(dtype)
+    return values.repeat(count // 20_011 + 1)[:count].clone()
 
 
 def operand(place, view, flat):

@@ -39,11 +39,15 @@ def test_convert_matches_eager(threads, data):
     check_convert(Host(), data, 60_000)
 
 
-@pytest.mark.parametrize("scale", [3e-41, 1e-38, 1e-6, 0.0037, -1.0, 0.0, 1e36, math.inf, math.nan])
+@pytest.mark.parametrize(
+    "scale", [3e-41, 7e-36, 2e-33, 0.0037, 1 + 2**-8, -1.0, 0.0, 2e33, 7.6e35, math.inf, math.nan]
+)
 @pytest.mark.parametrize("narrow", [*QUANTIZED, torch.uint8], ids=name)
 def test_every_byte_under_hard_scales(narrow, scale):
     q = hard_values(narrow)
+    finite = q.view(torch.uint8)[q.float().isfinite()].view(narrow)  # these take a shorter way
     for dtype in torch.float32, torch.bfloat16, torch.float16:
+        assert_same(dequantize(finite, scale, dtype), eager_convert(finite, dtype, scale, None))
         assert_same(dequantize(q, scale, dtype), eager_convert(q, dtype, scale, None))
         assert_same(convert(q, dtype, scale=scale, bias=0.1), eager_convert(q, dtype, scale, 0.1))
         x = hard_values(dtype)
@@ -152,7 +156,7 @@ def test_stochastic_rounding_depends_on_the_generator_alone(threads):
     assert_same(stochastic(typedcopy, turned.double(), E4M3, out=torch.empty_like(want)), want)
     # Recorded, so that every instruction set, and every later release, is held to the same bits.
     digest = hashlib.sha256(want.view(torch.uint8).numpy()).hexdigest()
-    assert digest.startswith("DIGEST")
+    assert digest.startswith("82b2f95bd8fd0d74")
 
     torch.manual_seed(0)
     first, second = (convert(x, E4M3, rounding="stochastic") for _ in range(2))

@@ -67,16 +67,28 @@ def test_cast_checkpoint(tmp_path):
 def test_fp8_inference():
     run_python(f"""
         import runpy, torch, typedcopy
+        torch.manual_seed(0)
         shapes = {{"wte": (50, 8), "wpe": (9, 8), "ln_f": (8,), "h.0.ln_1": (8,), "h.0.ln_2": (8,),
                   "h.0.attn.c_attn": (8, 24), "h.0.attn.c_proj": (8, 8),
                   "h.0.mlp.c_fc": (8, 32), "h.0.mlp.c_proj": (32, 8)}}
         weights = {{f"{{k}}.weight": torch.randn(s) for k, s in shapes.items()}}
         weights |= {{f"{{k}}.bias": torch.randn(s[-1]) for k, s in shapes.items()}}
-        model = runpy.run_path("{ROOT}/examples/fp8_inference.py")["Gpt2"](weights, 1, 2)
+        example = runpy.run_path("{ROOT}/examples/fp8_inference.py")
+        model = example["Gpt2"](weights, 1, 2)
         with typedcopy.accelerate():
             tokens, logits, _ = model.decode([1, 2], 4)
         assert len(tokens) == 6 and typedcopy.stats().native >= 35
         assert torch.equal(logits, model.decode([1, 2], 4)[1])
+
+        def first_logits(store):
+            return example["Gpt2"](weights, 1, 2, store).decode([1], 1)[1]
+
+        eager, fused = (
+            first_logits(lambda w: example["Quantized"](example[widen], w))
+            for widen in ("eager", "fused")
+        )
+        assert torch.equal(eager, fused)
+        assert torch.cosine_similarity(fused, first_logits(example["Resident"])) > 0.8
     """)
 
 

@@ -15,8 +15,8 @@ from .codegen.document import DeclarationError
 from .codegen.model import Backend
 from .codegen.routing import direction
 
-SUITES = ("summary", "pairs", "small", "layouts", "large", "alloc", "foreach", "scaling", "float8")
 DEFAULT_SUITES = ("pairs", "small", "layouts", "large", "alloc")
+SUITES = ("summary", *DEFAULT_SUITES, "foreach", "scaling", "float8", "kernels", "fused")
 
 
 class UsageError(Exception):

@@ -19,6 +19,7 @@ namespace kernels {
 // One expression or body, for one type. A library fills in what its backend uses.
 struct Function {
   void (*map_strip)(const cpu::Strip&) = nullptr;
+  void (*map_stored)(const cpu::Strip&) = nullptr;  // for operands that all have the declared type
   void (*launch_map)(const Map&, device::Queue) = nullptr;
   void (*measure)(Body&) = nullptr;  // sets `each` and, in a forward body, the outputs' sizes
   void (*run_body)(const Body&, int64_t first, int64_t last) = nullptr;

@@ -14,7 +14,6 @@ namespace {
 // which needs long runs on both sides.
 constexpr int64_t kRunBytes = 16 << 10;
 constexpr int64_t kTransposedBytes = 96 << 10;
-constexpr int64_t kUnbufferedElements = 1 << 14;
 
 }  // namespace
 
@@ -84,8 +83,7 @@ MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
     width += map.operands[k].seen->width;
   }
   const int64_t bytes = transposes ? kTransposedBytes : kRunBytes;
-  const int64_t elements =
-      width ? std::min(bytes / width, kUnbufferedElements) : kUnbufferedElements;
+  const int64_t elements = width ? bytes / width : function.unbuffered_tile;
   const int64_t rows = transposes ? std::min<int64_t>(map.dims[1].size, kMaxBatch) : 1;
   size_tile(elements, std::max<int64_t>(kMaxBatch, elements / rows));
 }

@@ -9,7 +9,8 @@ namespace typedcopy::cpu {
 
 struct MapFunction {
   StripKernel kernel;
-  unsigned as_they_lie = 0;  // bit k: the kernel takes operand k with any strides
+  unsigned as_they_lie = 0;           // bit k: the kernel takes operand k with any strides
+  int64_t unbuffered_tile = 1 << 14;  // elements
 };
 
 // Below this, starting a row costs a kernel more than a buffer does.

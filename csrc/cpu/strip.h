@@ -23,11 +23,23 @@ struct Strip {
 
 using StripKernel = void (*)(const Strip&);
 
+// In each of these, a kernel that does not exist is null.
+
+// They take dst and src as they are stored, and the other operands as they lie.
+struct ScaledKernels {
+  StripKernel scale, scale_and_clamp, divide;
+};
+
+// They take dst as it lies, and fold src into what it holds.
+struct FoldKernels {
+  StripKernel sum, peak;
+};
+
 struct ArithmeticTable {
-  const StripKernel* fused;  // in the order of fused::Functions
-  // Folds take dst as it lies, and add to it. By [complex][double], and by [double].
-  StripKernel sum[2][2];
-  StripKernel peak[2];
+  const StripKernel* fused;            // in the order of fused::Functions
+  const ScaledKernels* const* scaled;  // [dst][src]
+  int scaled_batch;                    // the elements in one step of those
+  const FoldKernels* folds;            // [src]
 };
 
 }  // namespace typedcopy::cpu

@@ -2,7 +2,7 @@
 
 #include "binding/host.h"
 #include "binding/registry.h"
-#include "cpu/map.h"
+#include "cpu/fused.h"
 #include "ops/host_fold.h"
 
 namespace typedcopy::ops {
@@ -43,15 +43,24 @@ Executor::Executor(const Tensor& any) {
   port_.emplace(view_of(any));
 }
 
-void Executor::map(const kernels::Function& function, Map& map) const {
+void Executor::map(const kernels::Function& function, const Scalar& declared, Map& map) const {
   map.simplify(0);
-  port_ ? function.launch_map(map, port_->queue) : map_on_host({function.map_strip}, map);
+  if (port_) return function.launch_map(map, port_->queue);
+  const std::span operands(map.operands, map.count);
+  const auto is_declared = [&](const Operand& operand) {
+    return operand.element.scalar == &declared;
+  };
+  if (!function.map_stored || !std::ranges::all_of(operands, is_declared)) {
+    return map_on_host({function.map_strip}, map);
+  }
+  for (Operand& operand : operands) operand.seen = &declared;
+  map_on_host({function.map_stored}, map);
 }
 
 void Executor::run_fused(int function, Map& map) const {
   map.simplify(0);
   if (port_) return port_->backend.fused(function, map, port_->queue);
-  map_on_host({machine().arithmetic->fused[function]}, map);
+  map_on_host(cpu::choose_fused(machine(), function, map), map);
 }
 
 void Executor::fold(Fold fold, Map& map, device::FoldLaunch launch) const {

@@ -17,7 +17,8 @@ class Executor {
 
   bool is_host() const { return !port_; }
 
-  void map(const kernels::Function& function, Map& map) const;
+  // `declared` is the type that the function was made for.
+  void map(const kernels::Function& function, const Scalar& declared, Map& map) const;
 
   template <class Function>
   void fused(Map& map, const fused::Rule& rule = {}) const {

@@ -4,7 +4,7 @@
 
 #include "binding/host.h"
 #include "binding/registry.h"
-#include "cpu/map.h"
+#include "cpu/fused.h"
 
 namespace typedcopy::ops {
 namespace {
@@ -17,10 +17,10 @@ constexpr int64_t kMostAcrossRuns = 1 << 8;
 
 bool is_folded(const MapDim& dim) { return dim.strides[0] == 0; }
 
-void accumulate(cpu::StripKernel kernel, Map map);
+void accumulate(Fold fold, Map map);
 
 // Folds each `length` elements along one dimension into a buffer, and that into dst.
-void accumulate_in_parts(cpu::StripKernel kernel, const Map& map, int dim, int64_t length) {
+void accumulate_in_parts(Fold fold, const Map& map, int dim, int64_t length) {
   const int64_t size = map.dims[dim].size, parts = size / length;
   Map first = map, second = map;
   second.rank = 0;
@@ -40,15 +40,15 @@ void accumulate_in_parts(cpu::StripKernel kernel, const Map& map, int dim, int64
   const c10::DataPtr buffer = c10::GetDefaultCPUAllocator()->allocate(bytes);
   first.operands[0].data = static_cast<char*>(std::memset(buffer.get(), 0, bytes));
   second.operands[1] = first.operands[0];
-  accumulate(kernel, first);
-  accumulate(kernel, second);
+  accumulate(fold, first);
+  accumulate(fold, second);
   if (parts * length == size) return;
   Map rest = map;
   rest.narrow(dim, parts * length, size - parts * length);
-  accumulate(kernel, rest);
+  accumulate(fold, rest);
 }
 
-void accumulate(cpu::StripKernel kernel, Map map) {
+void accumulate(Fold fold, Map map) {
   map.simplify(1);
   int64_t folded = 1;
   int outermost_folded = 0, shared = -1;
@@ -62,13 +62,13 @@ void accumulate(cpu::StripKernel kernel, Map map) {
   if (const int64_t most = is_folded(map.dims[0]) ? kMostAlongRuns : kMostAcrossRuns;
       folded > most) {
     const int64_t length = most * map.dims[outermost_folded].size / folded;
-    return accumulate_in_parts(kernel, map, outermost_folded, std::max<int64_t>(length, 1));
+    return accumulate_in_parts(fold, map, outermost_folded, std::max<int64_t>(length, 1));
   }
 
   const auto run = [&](int64_t first, int64_t last) {
     Map part = map;
     if (shared >= 0) part.narrow(shared, first, last - first);
-    const cpu::MapPlan plan(machine(), part, {kernel, /*as_they_lie=*/1});
+    const cpu::MapPlan plan(machine(), part, cpu::choose_fold(machine(), fold, part));
     plan.run(0, plan.tiles());
   };
   share(shared < 0 ? 1 : map.dims[shared].size, map.numel() * map.operands[1].element.width(), run);
@@ -77,13 +77,8 @@ void accumulate(cpu::StripKernel kernel, Map map) {
 }  // namespace
 
 void fold_on_host(Fold fold, const Map& map) {
-  const cpu::ArithmeticTable& table = *machine().arithmetic;
-  const Scalar& held = *map.operands[0].seen;
-  const bool is_double = alignment_of(held) == 8;
   clear_on_host(map);
-  accumulate(
-      fold == Fold::Peak ? table.peak[is_double] : table.sum[held.kind == Kind::Complex][is_double],
-      map);
+  accumulate(fold, map);
 }
 
 void clear_on_host(const Map& map) {

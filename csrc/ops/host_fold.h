@@ -6,7 +6,6 @@
 
 namespace typedcopy::ops {
 
-// The map must be simplified, in src's order.
 void fold_on_host(Fold fold, const Map& map);
 
 // Sets every bit of a map's dst to 0.

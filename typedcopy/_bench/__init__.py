@@ -1,1 +1,1 @@
-"""`typedcopy bench`: `suites` makes the cases, `race` times them, `report` shows the ratios."""
+"""`typedcopy bench`: `suites` and `arithmetic` make cases, `race` times, `report` shows."""

@@ -8,7 +8,7 @@ import torch
 from tqdm import tqdm
 
 from .._shipped import interface
-from . import report, suites
+from . import arithmetic, report, suites
 from .race import Result, race
 
 
@@ -32,7 +32,7 @@ def bench(names: Sequence[str], threads: int, json: Path | None, heat_map: Path 
 
     results: list[Result] = []
     for name in dict.fromkeys(names):
-        suite: Callable[[], suites.Suite] = getattr(suites, name)
+        suite: Callable[[], suites.Suite] = getattr(suites, name, None) or getattr(arithmetic, name)
         done = []
         for label, make in tqdm(list(suite()), desc=name, leave=False, unit="case"):
             case = make()

@@ -1,21 +1,26 @@
-// The kernels that compute go by the type that they compute in, so there are few of them.
-#include "core/fused.h"
+// The kernels that compute. Most go by the type that they compute in, so there are few of them.
 #include "cpu/simd/folds.h"
 #include "cpu/simd/map.h"
+#include "cpu/simd/scaled.h"
+#include "scalars.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-template <class>
-struct Strips;
-template <class... Function>
-struct Strips<List<Function...>> {
-  static constexpr StripKernel kernels[] = {map_strip<Function>...};
-};
+template <class Functions, class Scalars>
+struct Tables;
+template <class... Function, class... S>
+struct Tables<List<Function...>, List<S...>> {
+  template <class Dst>
+  static constexpr ScaledKernels kScaledTo[] = {
+      scaled_kernels<typename Dst::Format, typename S::Format>()...};
 
-extern constinit const ArithmeticTable kArithmeticTable{
-    Strips<fused::Functions>::kernels,
-    {{fold_strip<Sum<float>, 1>, fold_strip<Sum<double>, 1>},
-     {fold_strip<Sum<float>, 2>, fold_strip<Sum<double>, 2>}},
-    {fold_strip<Peak<float>, 1>, fold_strip<Peak<double>, 1>}};
+  static constexpr StripKernel kFused[] = {map_strip<Function>...};
+  static constexpr const ScaledKernels* kScaled[] = {kScaledTo<S>...};
+  static constexpr FoldKernels kFolds[] = {fold_kernels<typename S::Format>()...};
+};
+using All = Tables<fused::Functions, declared::Scalars>;
+
+extern constinit const ArithmeticTable kArithmeticTable{All::kFused, All::kScaled, kScaledBatch,
+                                                        All::kFolds};
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

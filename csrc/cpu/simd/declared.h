@@ -3,7 +3,7 @@
 
 #include "core/declared.h"
 #include "core/number.h"
-#include "cpu/simd/map.h"
+#include "cpu/simd/map_narrow.h"
 
 // glibc has vector forms of these, but says so only under -ffast-math.
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
@@ -24,7 +24,12 @@ namespace typedcopy::kernels {
 
 template <template <class> class Expression, class S>
 constexpr Function element_function() {
-  return {.map_strip = cpu::TYPEDCOPY_ISA::map_strip<Expression<Number<typename S::Format>>>};
+  using F = typename S::Format;
+  using Typed = Expression<Number<F>>;
+  Function function{.map_strip = cpu::TYPEDCOPY_ISA::map_strip<Typed>};
+  if constexpr (IsFloat<F> && F::bits == 16)
+    function.map_stored = cpu::TYPEDCOPY_ISA::map_narrow_strip<Typed, F>;
+  return function;
 }
 
 template <class Code, class T>

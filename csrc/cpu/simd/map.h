@@ -16,9 +16,9 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 inline constexpr int kMapBatch = 32;
 
 template <class Function, class Out, class... In>
-[[gnu::noinline, gnu::flatten]] void map_batches(const Parameters& parameters, int64_t count,
-                                                 Out* out, const In*... in) {
-  const auto function = parameters.get<Function>();
+[[gnu::noinline, gnu::flatten]] void map_batches(const Strip& strip, int64_t count, Out* out,
+                                                 const In*... in) {
+  const auto function = strip.parameters->get<Function>();
   for (int64_t at = 0; at < count; at += kMapBatch) {
     TYPEDCOPY_INDEPENDENT for (int i = 0; i < kMapBatch; ++i) out[at + i] = function(in[at + i]...);
   }
@@ -36,9 +36,8 @@ struct Padded {
 };
 
 // The end of a row runs the same instructions as the rest, so it gets the same bits.
-template <class Function, class... In, int... K>
-void map_rows(const Strip& strip, List<In...>, std::integer_sequence<int, K...>) {
-  using Out = typename Signature<Function>::Result;
+template <auto batches, class Out, class... In>
+void map_rows(const Strip& strip) {
   const int rest = strip.cols % kMapBatch;
   const int64_t whole = strip.cols - rest;
   for (int64_t r = 0; r < strip.rows; ++r) {
@@ -46,21 +45,23 @@ void map_rows(const Strip& strip, List<In...>, std::integer_sequence<int, K...>)
       return strip.operands[k].data + r * strip.operands[k].stride.row;
     };
     Out* const out = reinterpret_cast<Out*>(row(0));
-    map_batches<Function>(*strip.parameters, whole, out,
-                          reinterpret_cast<const In*>(row(K + 1))...);
-    if (rest == 0) continue;
-    Out last[kMapBatch];
-    map_batches<Function>(
-        *strip.parameters, kMapBatch, last,
-        Padded<In>(reinterpret_cast<const In*>(row(K + 1)) + whole, rest).values...);
-    __builtin_memcpy(out + whole, last, rest * sizeof(Out));
+    [&]<size_t... K>(std::index_sequence<K...>) {
+      batches(strip, whole, out, reinterpret_cast<const In*>(row(K + 1))...);
+      if (rest == 0) return;
+      Out last[kMapBatch];
+      batches(strip, kMapBatch, last,
+              Padded<In>(reinterpret_cast<const In*>(row(K + 1)) + whole, rest).values...);
+      __builtin_memcpy(out + whole, last, rest * sizeof(Out));
+    }(std::index_sequence_for<In...>{});
   }
 }
 
 template <class Function>
 void map_strip(const Strip& strip) {
-  using S = Signature<Function>;
-  map_rows<Function>(strip, typename S::Inputs{}, std::make_integer_sequence<int, S::count - 1>{});
+  using Out = typename Signature<Function>::Result;
+  [&]<class... In>(List<In...>) {
+    map_rows<&map_batches<Function, Out, In...>, Out, In...>(strip);
+  }(typename Signature<Function>::Inputs{});
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
