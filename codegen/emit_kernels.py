@@ -124,7 +124,8 @@ class _Source:
 
     def body(self, struct: str, kernel: BodyKernel, body: Body) -> str:
         is_forward = struct == "Forward"
-        ranks = {tensor.name: len(tensor.shape) for tensor in (*kernel.inputs, *kernel.outputs)}
+        ranks = {input.name: len(input.shape) for input in kernel.inputs}
+        ranks |= {output.name: len(output.shape) for output in kernel.outputs}
         index = {name: i for i, name in enumerate([*ranks, *(f"grad_{name}" for name in ranks)])}
 
         def tensor(name: str, is_written: bool = False, prefix: str = "") -> str:

@@ -1,5 +1,6 @@
 """The `kernels` section. A kernel with `outputs` has bodies; any other has expressions."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from .document import Value, hint
@@ -134,14 +135,14 @@ def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
     names = [scope.add(item) for item in fields["inputs"].named()]
     _count(fields["inputs"], names, 1, MAX_INPUTS)
 
-    fallbacks = {}
+    fallbacks: dict[str, float] = {}
     optional = _by_input(fields.get("optional"), names)
     for input, value in optional.items():
         if input not in names[max(1, len(names) - len(optional)) :]:
             raise value.error("optional inputs must come last, after one that is not")
-        if isinstance(fallback := value.number(), complex) or fallback - fallback != 0:
+        if (fallback := value.number()).imag or not math.isfinite(fallback.real):
             raise value.expected("a finite, real number")
-        fallbacks[input] = float(fallback)
+        fallbacks[input] = float(fallback.real)
 
     # Ahead of the keys: an expression that YAML cut at a comma leaves a strange one behind.
     backward = fields.get("backward")

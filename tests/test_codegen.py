@@ -61,9 +61,10 @@ def test_the_shipped_table_is_whole():
     assert sum(direction(dst, src) is not None for dst in host for src in host) == 21 * 21 + 6
 
 
-def test_golden_output(tmp_path):
+def test_golden_output(tmp_path, monkeypatch):
     """To accept a change: typedcopy generate tests/golden/tiny.yaml --out tests/golden/expected"""
-    generate(tmp_path)
+    monkeypatch.chdir(GOLDEN.parent.parent)  # the output names the file as it was given
+    generate(tmp_path, Path("tests/golden/tiny.yaml"))
     assert contents(tmp_path) == contents(GOLDEN / "expected")
 
 
@@ -87,7 +88,8 @@ def test_only_changes_are_written_and_only_our_stale_files_go(tmp_path):
     (tmp_path / "cpu.yaml").write_text("backends: [CPU]\nscalar_types: [Half, Float, Bits8]")
     changes = generate(out, tmp_path / "cpu.yaml")
     assert changes.written == ("types.h", "types.cpp")
-    assert changes.removed == ("copy_CUDA.cpp", "device_casts_0.cpp", "device_casts_1.cpp")
+    stale = "copy_CUDA", "device_casts_0", "device_casts_1", "kernel_scale", "kernels"
+    assert changes.removed == tuple(f"{name}.cpp" for name in stale)
     assert all((out / name).stat().st_mtime_ns == stamps[name] for name in changes.unchanged)
     assert {path.name for path in out.iterdir()} == {
         "mine.cpp",

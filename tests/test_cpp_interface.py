@@ -69,3 +69,14 @@ def test_an_outside_extension(tmp_path):
     assert [result.is_contiguous() for result in results] == [False, True, True]
     with pytest.raises(RuntimeError, match="both in the options and as an argument"):
         ops.halve(src, True, True)
+
+    x = torch.randn(3, 4, dtype=torch.cfloat, requires_grad=True)
+    with natively(9):
+        results = ops.compute(x)
+    eager = [2 * x + 1j * x, x * x, 3 * x, x / x[0], x * x + x, x.mH, x[::2], x, x.sum(-1)]
+    torch.testing.assert_close(results, eager)
+    assert all(result.requires_grad for result in results)
+    with pytest.raises(RuntimeError, match="x has the dtype Float, but the functor is for Complex"):
+        ops.compute(dst)
+    with pytest.raises(RuntimeError, match="x is on the device cpu, but the functor is for cuda"):
+        ops.on_cuda(dst.half())

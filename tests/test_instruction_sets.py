@@ -1,4 +1,4 @@
-"""The value and layout tests again, on each narrower instruction set."""
+"""The tests of values again, on each narrower instruction set."""
 
 import re
 import subprocess
@@ -18,8 +18,8 @@ def test_a_narrower_set(isa):
     if SETS.index(isa) >= SETS.index(typedcopy.explain(torch.ones(1), torch.ones(1)).isa):
         pytest.skip("the other tests run on this set, or the processor lacks it")
     assert f"instruction set  {isa}\n" in run("-m", "typedcopy", "info", TYPEDCOPY_ISA=isa).stdout
-    files = TESTS / "test_values.py", TESTS / "test_layouts.py"
-    run_pytest(*files, "-k", "not (random and 1-threads)", TYPEDCOPY_ISA=isa)
+    files = (TESTS / f"test_{part}.py" for part in ("values", "layouts", "kernels", "fused_casts"))
+    run_pytest(*files, "-k", "not ((random or eager) and 1-threads or compile)", TYPEDCOPY_ISA=isa)
 
 
 def test_an_unknown_set():

@@ -88,7 +88,9 @@ def outside_graph(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def call(*arguments: object) -> Any:
-        return (torch.compiler.disable(function) if is_dynamo_compiling() else function)(*arguments)
+        if is_dynamo_compiling():
+            return torch.compiler.disable(function)(*arguments)  # type: ignore[no-untyped-call]
+        return function(*arguments)
 
     return call
 

@@ -1,6 +1,7 @@
 """A device under test, with ways in and out that do not go through typedcopy."""
 
 import ctypes
+import shutil
 import types
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,22 @@ class Rig:
         raw = torch.empty(tensor.nbytes, dtype=torch.uint8)
         self.move(raw, tensor.view(torch.uint8))
         return raw.view(tensor.dtype)
+
+    def put(self, flat):
+        """With `get`, this makes the first device a place for kernel_checks.py."""
+        return self.place(flat, 0)
+
+    def get(self, tensor):
+        tensor = tensor.detach()
+        count = tensor.untyped_storage().nbytes() // tensor.itemsize
+        if tensor.numel() == 0:
+            return torch.empty(tensor.shape, dtype=tensor.dtype)
+        whole = self.fetch(tensor.as_strided((count,), (1,), 0))
+        return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    def load(self, path, folder):
+        """A file of kernels, for this device."""
+        return typedcopy.load(path)
 
 
 class Cuda(Rig):
@@ -94,6 +111,11 @@ class Emulated(Rig):
             "emulated.so", [ninja.Object(EMULATED / "runtime.cpp", command)], link
         )
         return ninja.run(library, folder, project.report)
+
+    def load(self, path, folder):
+        for file in path, *EMULATED.glob("*.h"), EMULATED / "declarations.yaml":
+            shutil.copy(file, folder)
+        return typedcopy.load(folder)
 
     def synchronize(self):
         self.runtime.emulated_synchronize()

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -64,16 +65,20 @@ def _eager_normalize(images: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     return (images.permute(0, 3, 1, 2).float() * scale + bias).contiguous()
 
 
-def _against(ours: Call, eager: Callable[..., object], *arguments: object) -> Case:
+def _against(ours: Callable[[], Any], eager: Callable[..., Any], *arguments: object) -> Case:
     """And the same function under torch.compile, compiled for these shapes alone."""
     got, want = ours(), eager(*arguments)
-    results = list(zip(got, want)) if isinstance(got, tuple) else [(got, want)]  # type: ignore[call-overload]
+    results = list(zip(got, want)) if isinstance(got, tuple) else [(got, want)]
     if not all(torch.equal(a.view(u8), b.contiguous().view(u8)) for a, b in results):
         raise RuntimeError(f"typedcopy and torch disagree on {eager.__name__}")
     torch.compiler.reset()
     compiled = partial(torch.compile(eager, dynamic=False), *arguments)
     compiled()
-    contenders = {OURS: ours, "torch": partial(eager, *arguments), "compile": compiled}
+    contenders: dict[str, Call] = {
+        OURS: ours,
+        "torch": partial(eager, *arguments),
+        "compile": compiled,
+    }
     return Case(results[0][0].numel(), contenders)
 
 

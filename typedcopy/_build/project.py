@@ -7,6 +7,7 @@ import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock
@@ -46,6 +47,16 @@ def _key(sources: str, *facts: str | Path) -> str:
     files += sorted(Path(load.__file__).parent.glob("*.py"))
     files += [Path(recipes.__file__), Path(cuda.__file__)]
     return store.digest([*files, platform.machine(), *recipes.user_flags(), *facts])
+
+
+def _header_key(backend: Backend) -> str:
+    """Of its header, and of the others in that folder."""
+    if not backend.header:
+        return ""
+    beside = sorted(backend.header.parent.iterdir())
+    return store.digest(
+        [backend.header, *(p for p in beside if p.suffix in (".h", ".hpp", ".cuh"))]
+    )
 
 
 def _covering(architectures: Sequence[str]) -> str:
@@ -146,22 +157,21 @@ class Project:
 
     @cached_property
     def _binding_key(self) -> str:
+        # With the headers, since a binding holds on to the device libraries that it has loaded.
         backends = [
-            (b.name, b.device, b.registers_copy, bool(b.header)) for b in self.declarations.backends
+            (b.name, b.device, b.registers_copy, _header_key(b)) for b in self.declarations.backends
         ]
         declared = repr((backends, self.declarations.densities, self.declarations.scalars))
         return _key(_BINDING_SOURCES, _torch_key(), declared)
 
     def _device_key(self, backend: Backend, facts: str = "") -> str:
-        assert backend.header
-        beside = sorted(backend.header.parent.iterdir())
-        headers = [path for path in beside if path.suffix in (".h", ".hpp", ".cuh")]
         flags = os.environ.get("NVCCFLAGS", "") if backend.device == "cuda" else ""
         scalars = repr(self.declarations.scalars)
-        return _key("core device", scalars, facts, flags, backend.header, *headers)
+        return _key("core device", scalars, facts, flags, _header_key(backend))
 
     def _find(self, name: str, key: str) -> Path | None:
-        return store.find([self.results, PREBUILT, Project.cached().results], name, key)
+        """A key says all that a library depends on, so one built for other declarations serves."""
+        return store.find(chain([self.results, PREBUILT], cache_root().glob("*")), name, key)
 
     def _library(
         self, name: str, key: str, folder: str, recipe: Callable[[Path], ninja.Library]

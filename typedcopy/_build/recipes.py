@@ -120,7 +120,8 @@ def device_toolchain(generated: Path, header: Path) -> Toolchain:
 def device(generated: Path, toolchain: Toolchain) -> Library:
     """The kernels and primitives of one device backend. They know nothing of torch either."""
     sources = [SOURCES / f"device/{name}.cpp" for name in ("arithmetic", "library", "plan")]
-    sources += [*_sources(generated, "device_casts_*.cpp"), *_sources(SOURCES / "core")]
+    sources += [SOURCES / f"core/{name}.cpp" for name in ("map", "overlap")]
+    sources += _sources(generated, "device_casts_*.cpp")
     return Library("device.so", [Object(s, toolchain.compile) for s in sources], toolchain.link)
 
 
