@@ -92,11 +92,35 @@ def test_fp8_inference():
     """)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/values.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/interface.md", "docs/values.md", "docs/fused-casts.md"]
+)
 def test_the_python_in_the_docs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     run_python("\n".join(blocks))
+
+
+def test_the_kernels_page(tmp_path):
+    """As a reader would follow it: each YAML block is saved, and each Python block is run."""
+    blocks = re.findall(r"```(python|yaml)\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.S)
+    assert [language for language, _ in blocks] == ["yaml", "python"] * 2
+    steps = [
+        code if language == "python" else f"pathlib.Path('mine.yaml').write_text({code!r})"
+        for language, code in blocks
+    ]
+    run_python("\n".join([f"import os, pathlib; os.chdir({str(tmp_path)!r})", *steps]))
+
+
+def test_the_support_matrix_is_up_to_date():
+    assert run(ROOT / "tools/support_matrix.py").stdout == (ROOT / "docs/support.md").read_text()
+
+
+def test_a_million_calls_leak_nothing():
+    """The rarest call is made 4,000 times, so even a leak in that alone would show."""
+    growth = json.loads(run(TESTS / "scripts/million_calls.py").stdout)
+    assert growth["references"] == 0
+    assert growth["Python blocks"] < 1000 and growth["heap bytes"] < 32 << 10, growth
 
 
 def test_the_declarations_in_the_docs(tmp_path):

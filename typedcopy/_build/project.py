@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 
@@ -40,13 +40,17 @@ def _torch_key() -> str:
     return store.digest([torch.__version__, str(torch.version.git_version), abi])
 
 
-def _key(sources: str, *facts: str | Path) -> str:
-    """Of the C++ in some folders, of all that generates and builds it, and of further facts."""
-    patterns = [f"{folder}/**/*.*" for folder in sources.split()]
+@cache
+def _sources_key(folders: str) -> str:
+    """Of the C++ in some folders, and of all that generates and builds it."""
+    patterns = [f"{folder}/**/*.*" for folder in folders.split()]
     files = [path for pattern in patterns for path in sorted(load.SOURCES.glob(pattern))]
     files += sorted(Path(load.__file__).parent.glob("*.py"))
-    files += [Path(recipes.__file__), Path(cuda.__file__)]
-    return store.digest([*files, platform.machine(), *recipes.user_flags(), *facts])
+    return store.digest([*files, Path(recipes.__file__), Path(cuda.__file__)])
+
+
+def _key(folders: str, *facts: str) -> str:
+    return store.digest([_sources_key(folders), platform.machine(), *recipes.user_flags(), *facts])
 
 
 def _header_key(backend: Backend) -> str:
@@ -69,7 +73,7 @@ class Project:
     path: Path  # of the declarations
     workspace: Path  # generated sources and objects
     results: Path  # finished libraries
-    has_shipped_kernels: bool = False  # in place of the declarations' own
+    given: Declarations | None = None  # in place of what the files say
 
     @classmethod
     def cached(cls, path: Path = load.SHIPPED) -> "Project":
@@ -78,16 +82,16 @@ class Project:
 
     @cached_property
     def declarations(self) -> Declarations:
-        own = load.load(self.path)
-        return load.with_shipped_kernels(own) if self.has_shipped_kernels else own
+        return self.given or load.load(self.path)
 
     def with_shipped_kernels(self) -> "Project":
         """The same types and backends. Its libraries of declared kernels lie apart."""
         if self.path == load.SHIPPED:
             return self
-        project = Project(self.path, self.workspace / "shipped", self.results / "shipped", True)
-        _ = project.declarations  # now, since the files may be edited later
-        return project
+        results, declarations = self.results.with_suffix(".shipped"), self.declarations
+        return Project(
+            self.path, results / "work", results, load.with_shipped_kernels(declarations)
+        )
 
     def kernels(self) -> Path:
         if self.path != load.SHIPPED and self.declarations.scalars == load.load().scalars:
