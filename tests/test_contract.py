@@ -1,5 +1,6 @@
 """All that copy_ promises beside the values: overlap, lazy bits, errors, and who does the work."""
 
+import json
 import sys
 import threading
 import time
@@ -12,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from layouts import View, broadcast_views, shapes, views
 from oracle import DTYPES, assert_same, delegated, expected, name, natively, ordinary
-from processes import run_python
+from processes import TESTS, run, run_python
 
 import typedcopy
 
@@ -363,10 +364,8 @@ def test_in_forked_data_loader_workers():
     assert [torch.equal(batch, src.t().double()) for batch in loader] == [True] * 4
 
 
-def test_calls_keep_no_references():
-    dst, src = torch.zeros(3), torch.ones(3, dtype=f64)
-    before = [(sys.getrefcount(x), x._use_count()) for x in (dst, src)]
-    for _ in range(100):
-        typedcopy.copy_(dst, src), typedcopy.to(src, f64), typedcopy.to(src, dst)
-        typedcopy.foreach_copy_([dst], [src]), typedcopy.explain(dst, src)
-    assert [(sys.getrefcount(x), x._use_count()) for x in (dst, src)] == before
+def test_a_million_calls_leak_nothing():
+    """The rarest call is made 4,000 times, so even a leak in that alone would show."""
+    growth = json.loads(run(TESTS / "scripts/million_calls.py").stdout)
+    assert growth["references"] == 0
+    assert growth["Python blocks"] < 1000 and growth["heap bytes"] < 32 << 10, growth

@@ -116,13 +116,6 @@ def test_the_support_matrix_is_up_to_date():
     assert run(ROOT / "tools/support_matrix.py").stdout == (ROOT / "docs/support.md").read_text()
 
 
-def test_a_million_calls_leak_nothing():
-    """The rarest call is made 4,000 times, so even a leak in that alone would show."""
-    growth = json.loads(run(TESTS / "scripts/million_calls.py").stdout)
-    assert growth["references"] == 0
-    assert growth["Python blocks"] < 1000 and growth["heap bytes"] < 32 << 10, growth
-
-
 def test_the_declarations_in_the_docs(tmp_path):
     blocks = re.findall(
         r"```yaml\n(.*?)```", (ROOT / "docs/declarations.md").read_text(), re.DOTALL

@@ -3,6 +3,7 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -30,8 +31,15 @@ struct Port {
     return at::empty({bytes}, c10::TensorOptions(c10::kByte).device(device));
   }
 
-  void keep_alive(const c10::DataPtr& pinned) const {
-    at::getHostAllocator(device.type())->record_event(pinned.get(), pinned.get_context(), stream);
+  // False for memory that torch's allocator does not know, such as a registered buffer.
+  bool keep_alive(const c10::DataPtr& pinned) const {
+    return at::getHostAllocator(device.type())
+        ->record_event(pinned.get(), pinned.get_context(), stream);
+  }
+
+  bool is_capturing() const {
+    const c10::DeviceGuard guard(device);
+    return backend.is_capturing(queue);
   }
 
   void wait_for(const Port& other) const {

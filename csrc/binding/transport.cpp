@@ -86,6 +86,13 @@ void download_in_pieces(const Port& port, const Staging& staging, const char* fr
   finish_last();
 }
 
+// A graph replays only what went to the stream. So the host's share of a copy would go stale.
+void check_capture(const Port& port, bool host_takes_part) {
+  TORCH_CHECK(!host_takes_part || !port.is_capturing(),
+              "while a graph is captured, a copy to or from the CPU must be non_blocking, and use "
+              "memory that torch has pinned");
+}
+
 // In each of these, everything is allocated before dst is first written.
 
 void upload(View dst, View src, bool non_blocking) {
@@ -93,6 +100,7 @@ void upload(View dst, View src, bool non_blocking) {
   const Port port(dst);
   auto [staging, host, pinned, waits, mapped] =
       plan_crossing(prepare(dst, src), dst, src, non_blocking);
+  check_capture(port, waits || host == HostHalf::Staged);
   const Tensor buffer = staging.unpacks ? port.allocate(staging.bytes) : Tensor();
   char* const to = staging.unpacks ? bytes_of(buffer) : staging.unpack.dst;
 
@@ -115,6 +123,7 @@ void download(View dst, View src, bool non_blocking) {
   const Port port(src);
   auto [staging, host, pinned, waits, mapped] =
       plan_crossing(prepare(dst, src), dst, src, non_blocking);
+  check_capture(port, waits || host == HostHalf::Staged);
   const Tensor buffer = staging.packs ? port.allocate(staging.bytes) : Tensor();
   const char* from = staging.pack.src;
   if (staging.packs) {
@@ -157,6 +166,10 @@ void copy_within_device(View dst, View src) {
 void copy_between_devices(View dst, View src) {
   const Port to(dst), from(src);
   Staging staging = stage_send(prepare(dst, src));
+  // A graph keeps the temporaries of one device only. The other's would be reused under it.
+  TORCH_CHECK(!(staging.packs || staging.unpacks) || !from.is_capturing(),
+              "while a graph is captured, a copy between devices must keep the dtype and the "
+              "strides, and have no gaps");
   const Tensor packed = staging.packs ? from.allocate(staging.bytes) : Tensor();
   const Tensor arrived = staging.unpacks ? to.allocate(staging.bytes) : Tensor();
   char* const target = staging.unpacks ? bytes_of(arrived) : staging.unpack.dst;
@@ -196,8 +209,10 @@ Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_bl
     const c10::DeviceGuard guard(other.tensor.device());
     const Port port(other);
     const char* const data = uploads ? transfer.src : transfer.dst;
-    void* const mapped =
-        is_aligned(data, *host_element.scalar) ? port.backend.map(data, port.queue) : nullptr;
+    // The kernel reads later than torch would, so the memory must be certain to last.
+    const bool can_map =
+        is_aligned(data, *host_element.scalar) && port.keep_alive(host.tensor.storage().data_ptr());
+    void* const mapped = can_map ? port.backend.map(data, port.queue) : nullptr;
     if (mapped) return {staging, HostHalf::Mapped, pinned, false, static_cast<char*>(mapped)};
   }
 

@@ -20,9 +20,12 @@ inline void require(cudaError_t status, const char* what) {
   throw std::runtime_error(std::string(what) + " failed: " + cudaGetErrorString(status));
 }
 
-// Two runtimes do not share a current device until a context exists.
+// Two runtimes do not share a current device until a context exists. Setting the one that is
+// current already would replace a context of the user's, such as a green one, with the primary.
 inline cudaStream_t enter(device::Queue queue) {
-  require(cudaSetDevice(queue.device), "cudaSetDevice");
+  int current;
+  require(cudaGetDevice(&current), "cudaGetDevice");
+  if (current != queue.device) require(cudaSetDevice(queue.device), "cudaSetDevice");
   return static_cast<cudaStream_t>(queue.stream);
 }
 
@@ -124,12 +127,17 @@ struct Backend {
     require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDeviceToHost, enter(queue)), "a download");
   }
 
+  static bool is_capturing(Queue queue) {
+    using namespace typedcopy::cuda;
+    cudaStreamCaptureStatus status;
+    require(cudaStreamIsCapturing(enter(queue), &status), "cudaStreamIsCapturing");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
   static void send(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue) {
     using namespace typedcopy::cuda;
     const cudaStream_t stream = enter(queue);
-    cudaStreamCaptureStatus capture;
-    require(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
-    if (capture != cudaStreamCaptureStatusNone) {  // a graph has no node for the peer copy
+    if (is_capturing(queue)) {  // a graph has no node for the peer copy
       return require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream),
                      "a copy between GPUs");
     }

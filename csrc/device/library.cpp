@@ -23,12 +23,27 @@ void copy(const Transfer& transfer, Queue queue) {
   (plan.word ? move_kernel(plan.word) : kCastsByDst[dst][src])(plan, queue);
 }
 
+template <class B>
+bool is_capturing(Queue queue) {
+  if constexpr (requires { B::is_capturing(queue); }) {
+    return B::is_capturing(queue);
+  } else {
+    return false;
+  }
+}
+
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) const Primitives* typedcopy_primitives() {
-  static const Primitives primitives{::Backend::check, ::Backend::upload, ::Backend::download,
-                                     ::Backend::send,  ::Backend::map,    copy,
-                                     launch_fused,     launch_fold};
+  static const Primitives primitives{::Backend::check,
+                                     ::Backend::upload,
+                                     ::Backend::download,
+                                     ::Backend::send,
+                                     ::Backend::map,
+                                     is_capturing<::Backend>,
+                                     copy,
+                                     launch_fused,
+                                     launch_fold};
   return &primitives;
 }
 

@@ -12,8 +12,8 @@ struct Queue {
   void* stream;  // c10::Stream::native_handle()
 };
 
-// All but `check` and `map` enqueue their work and may return before it is done. Each throws a
-// std::exception if it fails.
+// Those that return nothing, but for `check`, enqueue their work and may return before it is done.
+// Each throws a std::exception if it fails.
 struct Primitives {
   // Throws if the library cannot run here.
   void (*check)();
@@ -24,6 +24,8 @@ struct Primitives {
   void (*send)(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue);
   // The address at which kernels see pinned host memory, or null if they cannot.
   void* (*map)(const void* pinned, Queue queue);
+  // Whether work is being recorded into a graph, to be replayed, and not run.
+  bool (*is_capturing)(Queue queue);
   // Any conversion and any strides, between two sides that do not overlap.
   void (*copy)(const Transfer& transfer, Queue queue);
   // A simplified map, with the function at that index of fused::Functions.

@@ -43,10 +43,11 @@ c10::ScalarType computed_dtype(c10::ScalarType dtype) {
                                         : dtype;
 }
 
-void Arguments::check(const Tensor& tensor, const char* name) const {
+void Arguments::check(const Tensor& tensor, const char* name, Role role) const {
   const char* reason = why_foreign_thread();
   TORCH_CHECK_NOT_IMPLEMENTED(!reason, "typedcopy's kernels cannot run while ", reason);
-  if (tensor.defined() && !tensors_.empty()) {
+  if (tensor.defined() && !tensors_.empty() &&
+      !(role.may_be_host_scalar && tensor.is_cpu() && tensor.dim() == 0)) {
     TORCH_CHECK(tensor.device() == tensors_[0].device(), name, " is on the device ",
                 tensor.device(), ", but ", names_[0], " is on ", tensors_[0].device());
   }
@@ -61,22 +62,21 @@ void Arguments::check(const Tensor& tensor, const char* name) const {
               "the elements of ", name, " are not aligned, so its device cannot address them");
 }
 
-void Arguments::add(const Tensor& tensor, const char* name) {
-  check(tensor, name);
+void Arguments::add(const Tensor& tensor, const char* name, Role role) {
+  check(tensor, name, role);
+  if (role.broadcasts) broadcast(tensor.sizes(), name);
   tensors_.push_back(tensor);
   names_.push_back(name);
 }
 
-void Arguments::add_broadcast(const Tensor& tensor, const char* name) {
-  add(tensor, name);
-  const auto own = tensor.sizes();
+void Arguments::broadcast(at::IntArrayRef own, const char* name) {
   Sizes sizes = sizes_;
   if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
   for (size_t i = 0, at = sizes.size() - own.size(); i < own.size(); ++i, ++at) {
     if (own[i] == 1) continue;
     TORCH_CHECK(sizes[at] == 1 || sizes[at] == own[i], name, " has the shape ", own,
                 ", which does not broadcast with ", at::IntArrayRef(sizes_), ", that of ",
-                c10::Join(" and ", std::vector(names_.begin(), names_.end() - 1)));
+                c10::Join(" and ", names_));
     sizes[at] = own[i];
   }
   sizes_ = sizes;
@@ -96,7 +96,7 @@ void Arguments::check_gradient(c10::ScalarType dtype, const Tensor& out) const {
 c10::ScalarType Arguments::check_result(std::optional<c10::ScalarType> dtype, const Tensor& out,
                                         c10::ScalarType fallback) const {
   if (out.defined()) {
-    check(out, "out");
+    check(out, "out", {});
     TORCH_CHECK(out.sizes() == at::IntArrayRef(sizes_), "out has the shape ", out.sizes(),
                 ", but the result has ", at::IntArrayRef(sizes_));
     TORCH_CHECK(!dtype || *dtype == out.scalar_type(), "out has the dtype ",

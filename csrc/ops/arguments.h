@@ -25,14 +25,17 @@ const Scalar& numeric_scalar(c10::ScalarType dtype, const char* name);
 // What a narrow float, real or complex, is computed in. Any other type is its own.
 c10::ScalarType computed_dtype(c10::ScalarType dtype);
 
+struct Role {
+  bool broadcasts = false;          // with the tensors before it
+  bool may_be_host_scalar = false;  // on the CPU with rank 0, it goes with any device
+};
+
 // The tensors of one call. There is no torch function to hand these operations to, so what a copy
 // would delegate is refused.
 class Arguments {
  public:
   // Checks a tensor, and that it is on the device of the first.
-  void add(const Tensor& tensor, const char* name);
-  // The same, and broadcasts `sizes` with it.
-  void add_broadcast(const Tensor& tensor, const char* name);
+  void add(const Tensor& tensor, const char* name, Role role = {});
 
   const Tensors& tensors() const { return tensors_; }
   const Sizes& sizes() const { return sizes_; }
@@ -46,7 +49,8 @@ class Arguments {
                                c10::ScalarType fallback) const;
 
  private:
-  void check(const Tensor& tensor, const char* name) const;
+  void check(const Tensor& tensor, const char* name, Role role) const;
+  void broadcast(at::IntArrayRef own, const char* name);
 
   Tensors tensors_;
   c10::SmallVector<const char*, 4> names_;

@@ -54,7 +54,7 @@ class BodyRun {
   }
 
   void zero(int index, at::IntArrayRef sizes) {
-    hold(index, zeros(sizes, call_.computed, held_[0], c10::MemoryFormat::Contiguous));
+    hold(index, zeros(sizes, call_.computed, held_[0], kContiguous));
   }
 
   // For a tensor that the code does not mention.

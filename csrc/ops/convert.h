@@ -1,18 +1,10 @@
 // typedcopy.convert: scale, round and saturate on the way through a cast.
 #pragma once
 
-#include "ops/mapping.h"
 #include "ops/rules.h"
+#include "ops/term.h"
 
 namespace typedcopy::ops {
-
-// A scale or a bias: a tensor, a number, or neither.
-struct Term {
-  Tensor tensor;
-  std::optional<c10::Scalar> number = {};
-
-  bool is_given() const { return tensor.defined() || number; }
-};
 
 struct ConvertOptions {
   Term scale = {}, bias = {};
@@ -24,9 +16,7 @@ struct ConvertOptions {
 };
 
 // Throws std::overflow_error for Overflow::Raise.
-Tensor convert(const Tensor& src, std::optional<c10::ScalarType> dtype, ConvertOptions options);
-
-// Checks a scale or a bias. As in torch, a CPU tensor of rank 0 goes with any device.
-void place_term(Term& term, const char* name, const Tensor& src);
+Tensor convert(const Tensor& src, std::optional<c10::ScalarType> dtype,
+               const ConvertOptions& options);
 
 }  // namespace typedcopy::ops

@@ -7,6 +7,7 @@
 #include "core/declared.h"
 #include "core/fused.h"
 #include "ops/mapping.h"
+#include "ops/results.h"
 
 namespace typedcopy::ops {
 

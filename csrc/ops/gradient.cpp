@@ -1,5 +1,6 @@
 #include "ops/gradient.h"
 
+#include <ATen/ops/real.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 namespace typedcopy::ops {
@@ -7,34 +8,39 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
-struct Recording final : torch::CustomClassHolder {
+struct Recording {
   Pullback pullback;
   c10::SmallVector<int, 8> positions;  // of the defined inputs, which are the node's
+};
+
+struct Held final : torch::CustomClassHolder {
+  Recording recording;
 };
 
 }  // namespace
 
 struct Computed : torch::autograd::Function<Computed> {
   static Tensors forward(AutogradContext* context, at::TensorList,
-                         const c10::function_ref<Step()>* run,
-                         c10::intrusive_ptr<Recording>* recording) {
+                         const c10::function_ref<Step()>* run, c10::intrusive_ptr<Held>* held) {
     Step step = (*run)();
     context->set_materialize_grads(false);
     context->save_for_backward(std::move(step.saved));
-    context->saved_data["recording"] = c10::IValue::make_capsule(std::move(*recording));
+    context->saved_data["recording"] = c10::IValue::make_capsule(std::move(*held));
     return std::move(step.outputs);
   }
 
-  static Tensors backward(AutogradContext* context, const Tensors& grads) {
+  static Tensors backward(AutogradContext* context, Tensors grads) {
     const auto capsule = context->saved_data["recording"].toCapsule();
-    const auto& [pullback, positions] = std::tie(static_cast<Recording&>(*capsule).pullback,
-                                                 static_cast<Recording&>(*capsule).positions);
+    const auto& [pullback, positions] = static_cast<Held&>(*capsule).recording;
     Tensors result(positions.size() + 2);
-    if (std::ranges::none_of(grads, &Tensor::defined)) return result;
     Arguments checked;
-    for (const Tensor& grad : grads) {
+    for (Tensor& grad : grads) {
+      // torch's own formulas give such gradients: that of sgn, and that of a sparse embedding.
+      if (grad.defined() && grad._is_zerotensor()) grad.reset();
+      if (grad.defined() && grad.is_sparse()) grad = grad.to_dense();
       if (grad.defined()) checked.add(grad, "the gradient");
     }
+    if (checked.tensors().empty()) return result;
     uint32_t wanted = 0;
     for (size_t i = 0; i < positions.size(); ++i)
       wanted |= context->needs_input_grad(i) << positions[i];
@@ -48,17 +54,21 @@ bool needs_gradient(const Tensor& tensor) {
   return tensor.defined() && tensor.requires_grad() && c10::GradMode::is_enabled();
 }
 
+Tensor real_part(const Tensor& tensor) {
+  return tensor.defined() && tensor.is_complex() ? at::real(tensor) : tensor;
+}
+
 Tensors record(const Tensors& inputs, c10::function_ref<Step()> forward, Pullback pullback) {
   if (std::ranges::none_of(inputs, needs_gradient)) return forward().outputs;
-  auto recording = c10::make_intrusive<Recording>();
-  recording->pullback = std::move(pullback);
+  auto held = c10::make_intrusive<Held>();
+  held->recording.pullback = std::move(pullback);
   Tensors defined;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined()) continue;
     defined.push_back(inputs[i]);
-    recording->positions.push_back(i);
+    held->recording.positions.push_back(i);
   }
-  return Computed::apply(at::TensorList(defined), &forward, &recording);
+  return Computed::apply(at::TensorList(defined), &forward, &held);
 }
 
 Tensors record_last(const char* name, const Gradients& from, c10::function_ref<Tensors()> compute) {

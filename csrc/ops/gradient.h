@@ -28,6 +28,9 @@ struct Gradients {
 // Returns the gradient of each input. It must hold no tensor but through Step::saved.
 using Pullback = std::function<Tensors(const Gradients&)>;
 
+// The gradient of a real input is the real part of a complex one.
+Tensor real_part(const Tensor& tensor);
+
 // Runs `forward`, and records it if an input needs a gradient. Inputs may be undefined.
 Tensors record(const Tensors& inputs, c10::function_ref<Step()> forward, Pullback pullback);
 

@@ -78,7 +78,7 @@ KernelCall check_call(KernelLibrary& library, std::string_view name, const Tenso
   for (size_t i = 0; i < inputs.size(); ++i) {
     const char* const input = kernel.inputs[i].name;
     if (!inputs[i].defined() && kernel.inputs[i].optional) continue;
-    has_bodies ? arguments.add(inputs[i], input) : arguments.add_broadcast(inputs[i], input);
+    arguments.add(inputs[i], input, {.broadcasts = !has_bodies});
     if (i == 0) find_type(kernel, inputs[0]);
     TORCH_CHECK(inputs[i].scalar_type() == inputs[0].scalar_type(), input, " has the dtype ",
                 dtype_name(inputs[i].scalar_type()), ", but ", kernel.inputs[0].name, " has ",

@@ -40,8 +40,7 @@ void quantize_blocks(const Executor& executor, const Map& map) {
   for (int i = 0; i < scales.rank; ++i) {
     if (scales.dims[i].strides[0] == 0) scales.dims[i].size = 1;
   }
-  scales.operands[scales.count++] =
-      constant_operand(largest_value(dst), c10::CppTypeToScalarType<T>::value);
+  scales.operands[scales.count++] = constant_operand(largest_value(dst), kDtypeOf<T>);
   executor.fused<Divide<T, Round::Later>>(scales, rounding_rule(dst, /*saturates=*/false));
 
   Map codes = pick_operands(map, {kCodes, kValues, kScales});
@@ -75,7 +74,7 @@ void quantize_region(const Executor& executor, Map& map) {
 Tensor scale_gradient(const Tensor& grad, const Tensor& q, const Blocks& blocks,
                       c10::ScalarType held) {
   const Tensor products = convert(grad, held, {{q}});
-  const Tensor sums = zeros(blocks.grid(), held, q, c10::MemoryFormat::Contiguous);
+  const Tensor sums = zeros(blocks.grid(), held, q, kContiguous);
   if (q.numel() == 0) return sums;
   Mapping map(q.sizes(), sums, held);
   map.add(products, held);
@@ -96,7 +95,6 @@ Tensors quantize(const Tensor& src, c10::ScalarType dtype, const std::optional<S
   TORCH_CHECK(!needs_gradient(src), "src requires grad, but quantize has no gradient; ",
               "detach() it, or call this under torch.no_grad()");
   const Blocks blocks(src, "src", block);
-  constexpr auto kContiguous = c10::MemoryFormat::Contiguous;
   const Tensor q = allocate(src.sizes(), dtype, src);
   stats.count_native();
   if (src.numel() == 0) return {q, zeros(blocks.grid(), c10::kFloat, src, kContiguous)};
@@ -114,18 +112,17 @@ Tensors quantize(const Tensor& src, c10::ScalarType dtype, const std::optional<S
   return {q, scales};
 }
 
-Tensor dequantize(const Tensor& q, Term scale, std::optional<c10::ScalarType> wanted,
+Tensor dequantize(const Tensor& q, const Term& scale, std::optional<c10::ScalarType> wanted,
                   const std::optional<Sizes>& block, const Tensor& out) {
   Arguments arguments;
-  arguments.add_broadcast(q, "q");
+  arguments.add(q, "q", {.broadcasts = true});
   const Scalar& from = numeric_scalar(q.scalar_type(), "the dtype of q");
   TORCH_CHECK_TYPE(from.kind != Kind::Complex, "q must be real, not complex");
   TORCH_CHECK_TYPE(scale.is_given(), "scale must be a Tensor or a number, not None");
   const Blocks blocks(q, "q", block);
-  place_term(scale, "scale", q);
+  scale.check(arguments, "scale", /*broadcasts=*/false);
   const Tensor& scales = scale.tensor;
   const at::IntArrayRef sizes = scales.defined() ? scales.sizes() : at::IntArrayRef();
-  if (scales.defined()) arguments.add(scales, "scale");
   const bool is_one =
       c10::multiply_integers(sizes) == 1 && c10::multiply_integers(blocks.grid()) == 1;
   TORCH_CHECK(is_one || sizes == at::IntArrayRef(blocks.grid()), "scale has the shape ", sizes,
@@ -134,13 +131,12 @@ Tensor dequantize(const Tensor& q, Term scale, std::optional<c10::ScalarType> wa
               at::IntArrayRef(blocks.grid()));
   const c10::ScalarType dtype = arguments.check_result(wanted, out, c10::kFloat);
 
-  // As torch promotes: see convert.
-  const bool is_wide = scales.scalar_type() == c10::kDouble && (scales.dim() > 0 || q.dim() == 0);
+  const bool is_wide = scale.widens(q.dim());
   const c10::ScalarType held = is_wide ? c10::kDouble : c10::kFloat;
   const auto fill = [&](const Tensor& dst) {
     Mapping map(q.sizes(), dst, held);
     map.add(q, held);
-    scales.defined() ? map.add(scales, held) : map.add(*scale.number, held);
+    scale.add_to(map, dst, held, 1);
     map.add(-0.0, held);
     fused::Rule rule = rounding_rule(*map.operands[0].element.scalar, /*saturates=*/false);
     rule.narrows.src = true;
@@ -153,7 +149,7 @@ Tensor dequantize(const Tensor& q, Term scale, std::optional<c10::ScalarType> wa
   if (!needs_gradient(q) && !needs_gradient(scales)) return produce(arguments, dtype, out, fill);
 
   const auto pullback = [block, number = scale.number, held](const Gradients& from) {
-    const Tensor &grad = from.of_outputs[0], &q = from.saved[0], &scales = from.saved[1];
+    const Tensor grad = real_part(from.of_outputs[0]), &q = from.saved[0], &scales = from.saved[1];
     Tensors gradients(2);
     if (from.wants(0)) gradients[0] = dequantize(grad, {scales, number}, q.scalar_type(), block);
     if (from.wants(1)) {

@@ -9,7 +9,7 @@ namespace typedcopy::ops {
 Tensors quantize(const Tensor& src, c10::ScalarType dtype, const std::optional<Sizes>& block);
 
 // `out` may be undefined.
-Tensor dequantize(const Tensor& q, Term scale, std::optional<c10::ScalarType> dtype,
+Tensor dequantize(const Tensor& q, const Term& scale, std::optional<c10::ScalarType> dtype,
                   const std::optional<Sizes>& block, const Tensor& out = {});
 
 }  // namespace typedcopy::ops

@@ -8,8 +8,6 @@
 namespace typedcopy::ops {
 namespace {
 
-constexpr auto kRowMajor = c10::MemoryFormat::Contiguous;
-
 void check_steps(const Tensor& x, at::IntArrayRef steps) {
   Arguments().add(x, "x");
   TORCH_CHECK_VALUE(int64_t(steps.size()) == x.dim(), "steps is ", steps, ", but x has rank ",
@@ -32,7 +30,7 @@ Tensor spread_out(const Tensor& x, const Sizes& steps, const Sizes& sizes);
 
 Tensor pick(const Tensor& x, const Sizes& steps) {
   return record(
-      {x}, [&] { return Step{{cast(stepped(x, steps), x.scalar_type(), kRowMajor)}}; },
+      {x}, [&] { return Step{{cast(stepped(x, steps), x.scalar_type(), kContiguous)}}; },
       [steps, sizes = Sizes(x.sizes())](const Gradients& from) {
         return Tensors{spread_out(from.of_outputs[0], steps, sizes)};
       })[0];
@@ -40,7 +38,7 @@ Tensor pick(const Tensor& x, const Sizes& steps) {
 
 Tensor spread_out(const Tensor& x, const Sizes& steps, const Sizes& sizes) {
   const auto forward = [&] {
-    const Tensor result = zeros(sizes, x.scalar_type(), x, kRowMajor);
+    const Tensor result = zeros(sizes, x.scalar_type(), x, kContiguous);
     copy_values(stepped(result, steps), x, /*non_blocking=*/false);
     return Step{{result}};
   };
@@ -62,7 +60,7 @@ Tensor transpose(const Tensor& x, at::IntArrayRef perm, bool conjugate) {
   TORCH_CHECK_VALUE(is_permutation, "perm is ", perm, ", but it must name each of the ", rank,
                     " dimensions of x once");
   const Tensor view = x.permute(perm);
-  return to_native(conjugate ? view.conj() : view, {{}, false, /*copy=*/true, kRowMajor});
+  return to_native(conjugate ? view.conj() : view, {{}, false, /*copy=*/true, kContiguous});
 }
 
 Tensor stride(const Tensor& x, at::IntArrayRef steps) {

@@ -13,7 +13,6 @@ namespace {
 // `kept` is `sizes` with a 1 for each dimension that is summed.
 Tensor sum_values(const Tensor& x, at::IntArrayRef kept, at::IntArrayRef sizes,
                   c10::ScalarType dtype, device::FoldLaunch launch) {
-  constexpr auto kContiguous = c10::MemoryFormat::Contiguous;
   if (x.numel() == 0) return zeros(sizes, dtype, x, kContiguous);
   const c10::ScalarType held = computed_dtype(x.scalar_type());
   const Tensor total = allocate(sizes, held, x, kContiguous);

@@ -78,7 +78,14 @@ class Cuda(Rig):
 class State(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in ("bus_bytes", "waits", "pinned_peak", "allocations_left", "maps_pinned_memory")
+        for name in (
+            "bus_bytes",
+            "waits",
+            "pinned_peak",
+            "allocations_left",
+            "maps_pinned_memory",
+            "is_capturing",
+        )
     )
 
 

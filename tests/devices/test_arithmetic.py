@@ -105,6 +105,16 @@ def test_stochastic_rounding_has_the_cpus_bits(rig, dtype):
     assert_same(rig.get(got), stochastic(typedcopy, x.view(60, 70).t(), dtype, **options))
 
 
+def test_a_lone_scale_on_the_cpu_is_read_at_the_call(rig):
+    scale, x = rig.place(torch.full((1,), 2.0), "pinned")[0], rig.put(torch.ones(3))
+    rig.stall()
+    results = rig.library.convert(x, scale=scale), rig.library.dequantize(x, scale, x.dtype)
+    scale.fill_(5)
+    assert [rig.get(result).tolist() for result in results] == [[2, 2, 2]] * 2
+    rig.library.convert(x, scale=scale.requires_grad_()).backward(x)
+    assert scale.grad == 3
+
+
 def test_a_wrong_device_names_the_argument(rig):
     x = torch.ones(3)
     with pytest.raises(RuntimeError, match="y is on the device cpu, but x is on"):

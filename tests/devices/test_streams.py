@@ -106,6 +106,8 @@ def test_copies_on_one_stream_keep_their_order(rig, non_blocking):
 
 def test_the_current_stream_is_used(rig):
     src, dst = rig.place(VALUES, 0), zeros(rig, 0, bf16, len(VALUES))
+    rig.library.copy_(zeros(rig, 0, bf16, len(VALUES)), src)  # loading a kernel may wait
+    rig.synchronize()
     side = torch.Stream(rig.devices[0])
     with side:
         rig.stall()
@@ -122,6 +124,9 @@ def test_two_devices_wait_for_each_other_and_the_host_for_neither(rig, dtype):
         pytest.skip("needs two devices")
     src, dst = rig.place(VALUES, 0), rig.place(-VALUES.to(dtype), 1)
     before, after = (zeros(rig, 1, dtype, len(VALUES)) for _ in range(2))
+    for source in src, dst:  # a first launch and a first allocation may wait
+        rig.library.copy_(after, source)
+    rig.synchronize()
     rig.stall()
     rig.library.copy_(before, dst)  # the copy must not overtake this read
     rig.library.copy_(dst, src)
@@ -152,6 +157,30 @@ def test_a_copy_within_a_gpu_can_be_captured(rig):
     src.neg_()
     graph.replay()
     assert_same(dst[1:].cpu(), -VALUES[: N * N].view(N, N).t()[:-1].to(bf16))
+
+
+def test_what_a_graph_could_not_replay_is_refused(emulated):
+    there, other, host, pinned = (zeros(emulated, where) for where in (0, 1, "cpu", "pinned"))
+    copy_ = emulated.library.copy_
+    with emulated.setting("is_capturing", 1):
+        for dst, src in (there, pinned), (pinned[::2], there[::2]), (other, there):
+            copy_(dst, src, True)
+        for dst, src, non_blocking in [
+            (there, host, True),
+            (host, there, True),
+            (there, pinned, False),
+            (other[::2], there[::2], True),
+        ]:
+            with pytest.raises(RuntimeError, match="while a graph is captured"):
+                copy_(dst, src, non_blocking)
+
+
+def test_pinned_memory_that_torch_cannot_keep_alive_is_read_at_once(emulated):
+    owner = emulated.place(VALUES, "pinned")
+    src, dst = torch.from_numpy(owner.numpy()[2:])[::2], zeros(emulated, 0, f32, N * N - 1)
+    emulated.library.copy_(dst, src, True)
+    del owner, src
+    assert_same(emulated.fetch(dst), VALUES[2::2])
 
 
 def test_copies_among_devices_never_wait(emulated):

@@ -32,6 +32,8 @@ struct Backend {
     return visible ? const_cast<void*>(pinned) : nullptr;
   }
 
+  static bool is_capturing(Queue queue) { return stream(queue).is_capturing(); }
+
   // Blocks and threads run backwards, since a device promises no order.
   template <class Kernel>
   static void launch(const Kernel& kernel, Queue queue) {

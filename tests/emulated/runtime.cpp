@@ -29,6 +29,7 @@ struct State {
   int64_t bus_bytes, waits, pinned_peak;
   int64_t allocations_left = -1;  // before one fails
   int64_t maps_pinned_memory = 1;
+  int64_t is_capturing = 0;  // only what it answers: the work runs all the same
 } state;
 
 char* const arenas = static_cast<char*>(mmap(nullptr, kDevices* kArenaBytes, PROT_NONE,
@@ -60,6 +61,7 @@ struct Stream final : EmulatedStream {
   void count_bus_bytes(int64_t bytes) override { state.bus_bytes += bytes; }
   bool is_pinned(const void* host) override { return ::is_pinned(host); }
   bool maps_pinned_memory() override { return state.maps_pinned_memory; }
+  bool is_capturing() override { return state.is_capturing; }
 
   int64_t enqueued() const { return done + tasks.size(); }
   void run_until(int64_t count) {

@@ -11,6 +11,7 @@ struct EmulatedStream {
   virtual void count_bus_bytes(int64_t bytes) = 0;
   virtual bool is_pinned(const void* host) = 0;
   virtual bool maps_pinned_memory() = 0;
+  virtual bool is_capturing() = 0;
 
  protected:
   ~EmulatedStream() = default;

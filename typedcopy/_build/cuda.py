@@ -15,9 +15,20 @@ _GENERATIONS = {
     "turing": "7.5+PTX",
     "ampere": "8.0 8.6+PTX",
     "ada": "8.9+PTX",
+    "ampere+tegra": "8.7",
     "hopper": "9.0+PTX",
-    "blackwell": "10.0 12.0+PTX",
+    "blackwell": "10.0 10.3 12.0 12.1+PTX",
+    "blackwell+tegra": "11.0",
+    "rubin": "10.7+PTX",
 }
+# After the user's flags, so that those can change neither a value nor what torch's null stream is.
+_FIXED = (
+    "--fmad=false",
+    "--ftz=false",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "--default-stream=legacy",
+)
 
 
 def nvcc() -> str | None:
@@ -61,7 +72,7 @@ def toolchain(generated: Path, header: Path, architectures: Sequence[str]) -> re
         targets.append(f"-gencode=arch=compute_{number},code={code}_{number}")
     base = [path, "-ccbin", compiler()[-1], *targets, *shlex.split(os.environ.get("NVCCFLAGS", ""))]
     host = f"-Xcompiler={','.join(recipes.HOST_FLAGS)}"
-    command = [*base, "-x", "cu", *recipes.common_flags(generated), "--fmad=false", host]
+    command = [*base, "-x", "cu", *recipes.common_flags(generated), *_FIXED, host]
     command += ["--expt-relaxed-constexpr", "-include", str(header)]  # for std::max and the like
     # A private, static runtime: the library loads beside any torch, and without a driver.
     link = quoted([*base, "-shared", "-cudart=static", "-Xlinker=--exclude-libs,ALL"])
