@@ -24,7 +24,7 @@ class BuildTable(build_ext):
     def run(self) -> None:
         project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT)
         try:
-            libraries = [project.kernels()]
+            libraries = [project.engine(), project.kernels()]
             if project.declarations.kernels:
                 libraries += map(project.declared_for_cpu, recipes.instruction_sets())
             if importlib.util.find_spec("torch"):  # or else the first use builds these

@@ -222,6 +222,8 @@ def read(path: Path) -> Value:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         if problem.startswith("mapping values are not allowed"):
             problem += "; check the indentation, or put text that holds a colon in quotes"
+        elif problem.startswith("while parsing a flow"):
+            problem += "; within braces or brackets, text that holds any of []{},:? needs quotes"
         raise where.error(problem) from None
     if root is None:
         raise start.error("the file is empty")

@@ -138,13 +138,13 @@ class _Source:
             for i, size in enumerate(input.shape):
                 if isinstance(size, str):
                     sizes.setdefault(size, f"{input.name}.size[{i}]")
-        seen = [tensor(input.name) for input in kernel.inputs]
-        seen += [tensor(output.name, is_forward) for output in kernel.outputs]
+        tensors = [tensor(input.name) for input in kernel.inputs]
+        tensors += [tensor(output.name, is_forward) for output in kernel.outputs]
         if not is_forward:
-            seen += [tensor(input.name, True, "grad_") for input in kernel.inputs]
-            seen += [tensor(output.name, False, "grad_") for output in kernel.outputs]
-        seen += [f.SCALAR(name=scalar.name, index=i) for i, scalar in enumerate(kernel.scalars)]
-        seen += [f.INTEGER(name=name, value=value) for name, value in sizes.items()]
+            tensors += [tensor(input.name, True, "grad_") for input in kernel.inputs]
+            tensors += [tensor(output.name, False, "grad_") for output in kernel.outputs]
+        numbers = [f.SCALAR(name=scalar.name, index=i) for i, scalar in enumerate(kernel.scalars)]
+        numbers += [f.INTEGER(name=name, value=value) for name, value in sizes.items()]
 
         measured = {
             f"arrays[{index[output.name]}].size[{i}]": size
@@ -155,8 +155,12 @@ class _Source:
             f.BODY(
                 struct=struct,
                 loops=len(body.each),
-                seen=seen,
-                sizes=[f.SET_SIZE(field=k, code=_user_code(v, ");")) for k, v in measured.items()],
+                tensors=tensors,
+                shapes=[
+                    f.SHAPE(name=name, index=index[name]) for name in list(index)[: len(tensors)]
+                ],
+                numbers=numbers,
+                sizes=[f.SET_SIZE(field=k, code=_user_code(v, "};")) for k, v in measured.items()],
                 indices=[
                     f.INTEGER(name=n, value=f"_at[{i}]") for i, (n, _) in enumerate(body.each)
                 ],

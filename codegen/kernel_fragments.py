@@ -39,13 +39,15 @@ struct ${struct} {
 
   template <class scalar_t>
   static void measure(Body& _body) {
-    ${seen}
+    ${shapes}
+    ${numbers}
     ${sizes}
   }
 
   template <class scalar_t>
   TYPEDCOPY_INLINE static void run(const Body& _body, const int64_t* _at) {
-    ${seen}
+    ${tensors}
+    ${numbers}
     ${indices}
     {
       ${code}
@@ -57,6 +59,10 @@ TENSOR = Fragment("""
 const BodyTensor<${element}, ${rank}> ${name}(_body.arrays[${index}]);
 """)
 
+SHAPE = Fragment("""
+const BodyShape ${name}(_body.arrays[${index}]);
+""")
+
 SCALAR = Fragment("""
 const scalar_t ${name} = _body.scalars.get<scalar_t>(${index});
 """)
@@ -66,7 +72,7 @@ const int64_t ${name} = ${value};
 """)
 
 SET_SIZE = Fragment("""
-_body.${field} = (
+_body.${field} = int64_t{
     ${code}
 """)
 

@@ -120,8 +120,8 @@ def rounded_values(src, dtype, rounding):
         src = src.float()
     if is_integer(dtype) and rounding == "torch":
         return [math.trunc(x) if math.isfinite(x) else x for x in as_python(src)]
-    if dtype == torch.float32:
-        return src.float().tolist()
+    if dtype in (torch.float32, torch.float64):
+        return src.to(dtype).tolist()
     return [nearest(x, dtype) for x in as_python(src)]
 
 
@@ -154,7 +154,7 @@ def check_overflow(place, src_dtype, dtype, rounding):
             want = torch.where(want < 2.0**-125, src.double().clamp(low, high), want)
         assert_same(got, expected(want, dtype))
 
-    holds_infinity = dtype in (torch.half, torch.bfloat16, torch.float32, torch.float8_e5m2)
+    holds_infinity = dtype.is_floating_point and (dtype.itemsize > 1 or dtype == torch.float8_e5m2)
     fits = [
         (low <= (x if dtype == E8M0 else y) and y <= high)
         or (x != x and not is_integer(dtype))

@@ -60,7 +60,7 @@ def test_own_declarations_and_an_edit(tmp_path, capsys):
 
     path.write_text(OWN + "  Half:\n")
     edited, src = typedcopy.load(path), hard_values(torch.float32)
-    assert "moves.cpp" not in capsys.readouterr().err
+    assert "engine.a" not in capsys.readouterr().err
     assert_same(
         edited.table["CPUHalf", "CPUFloat"](src.half().zero_(), src), expected(src, torch.half)
     )

@@ -23,6 +23,7 @@ kernels:
     inputs: x
     types: all_floats
     forward: x / (1 + exp(-x))  # vectorised through the C library
+  offset: {inputs: [x, by], optional: {by: 0.5}, types: [Float, Int], forward: x + by}
   clip:
     inputs: [x, weight]
     scalars: {low: , high: 1e2}
@@ -117,6 +118,23 @@ def test_integers(own, dtype):
             own.clip(x, two, low)
 
 
+def test_an_optional_input(own):
+    assert own.offset(torch.ones(1)) == 1.5
+    with pytest.raises(ValueError, match=r"by is 0\.5, which torch\.int32 cannot hold"):
+        own.offset(torch.ones(1, dtype=torch.int32))
+
+
+def test_a_time_step_in_place(examples):
+    """The adjoint does not read u, so u is not saved."""
+    gradients = []
+    for stencil in examples.laplacian, lambda u: laplacian(u, 1):
+        (start,) = leaves([(5, 6)], torch.float64)
+        u = start.clone()
+        u[1:-1, 1:-1] += 0.1 * stencil(u)
+        gradients += torch.autograd.grad(u.square().sum(), start)
+    torch.testing.assert_close(*gradients)
+
+
 def test_a_gradient_that_is_not_declared_raises(own):
     x, weight = leaves([(4,), (4,)], torch.float32)
     with pytest.raises(RuntimeError, match="x requires grad, but silu declares no backward"):
@@ -174,6 +192,8 @@ def test_an_edit_takes_effect_and_a_compile_error_has_its_line(tmp_path):
         (start + "x\n    backward:\n      x: grad.value", 7),
         (body + "      y(0) = 1;\n\n      y(0, 1) = 2;", 9),
         (body + "      x(0) = 1;", 7),
+        (body.replace("{y: 1}", "{y: [x(0)]}") + "      ;", 4),
+        (body.replace("{y: 1}", "{y: ['x.size[0] / 2.0']}") + "      ;", 4),
     ]:
         path.write_text(text)
         with pytest.raises(BuildError, match=re.escape(f"{path}:{line}:") + r"\d+: error"):

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -23,7 +25,7 @@ from cast_checks import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_checks import Host, leaves, numbers
-from oracle import assert_same, hard_values, name
+from oracle import assert_same, hard_values, name, natively
 from torch.autograd import gradcheck, gradgradcheck
 
 import typedcopy
@@ -103,7 +105,7 @@ def test_nearest_against_exact_fractions(dtype):
 
 
 @pytest.mark.parametrize("rounding", ["torch", "nearest"])
-@pytest.mark.parametrize("dtype", [*NARROW, *INTEGERS, torch.float32], ids=name)
+@pytest.mark.parametrize("dtype", [*NARROW, *INTEGERS, torch.float32, torch.float64], ids=name)
 def test_saturate_and_raise(dtype, rounding):
     for src_dtype in SOURCES:
         check_overflow(Host(), src_dtype, dtype, rounding)
@@ -119,6 +121,7 @@ def test_raise_gives_the_first_index_and_leaves_out_untouched(threads):
     assert out.eq(1).all() and out._version == 0
     with pytest.raises(OverflowError, match=r"index \(\) is 3e\+38, which becomes inf"):
         convert(torch.tensor(3e38), scale=2, overflow="raise")
+    assert convert(X, torch.half, bias=-math.inf, overflow="raise").isinf().all()
     assert convert(torch.tensor(3e38), scale=2, overflow="saturate") == torch.finfo().max
 
 
@@ -283,3 +286,9 @@ def test_a_parameter_quantizes_under_no_grad():
     with torch.no_grad():
         q, scale = quantize(LEAF, torch.int8)
     assert q.eq(127).all() and scale.shape == () and not scale.requires_grad
+
+
+def test_functions_can_be_pickled():
+    for function in partial(convert, scale=1), typedcopy.to, typedcopy.kernels.mul:
+        with natively():
+            assert torch.equal(pickle.loads(pickle.dumps(function))(X), X)

@@ -35,7 +35,8 @@ def test_every_set_has_the_bits_of_the_scalar_reference(tmp_path):
 
 def test_wide_code_shares_no_symbol_with_baseline_code():
     """The linker keeps one copy of an inline function, and might keep the AVX one."""
-    listing = subprocess.check_output(["nm", "-AC", interface.project.kernels()], text=True)
+    archives = interface.project.engine(), interface.project.kernels()
+    listing = subprocess.check_output(["nm", "-AC", *archives], text=True)
     wide = re.findall(r"\.(avx2|avx512)\.o:\w+ [TW] (.*)", listing)
     assert wide or "avx" not in listing
     assert [symbol for isa, symbol in wide if f"cpu::{isa}::" not in symbol] == []

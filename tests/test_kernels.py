@@ -76,6 +76,13 @@ def test_a_second_derivative_raises_and_is_not_zero():
         grad.sum().backward()
 
 
+def test_gradients_that_torch_leaves_implicit():
+    (x,) = leaves([(3, 2)], torch.float32)
+    rows = torch.nn.functional.embedding(torch.tensor([1]), kernels.mul(x, alpha=3), sparse=True)
+    (kernels.mul(x).sgn().sum() + rows.sum()).backward()
+    assert x.grad.tolist() == [[0, 0], [3, 3], [0, 0]]
+
+
 def test_only_what_a_gradient_reads_is_saved():
     x, y = leaves([(3,), (3,)], torch.float32)
     z = y * 1

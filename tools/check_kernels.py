@@ -22,12 +22,13 @@ from typedcopy._build.project import Project, report  # noqa: E402
 def build(declarations: Path, folder: Path) -> Path:
     """The kernels of the installed package serve if they were built the same way."""
     project = Project(declarations, folder, folder)
+    engine = Project(load.SHIPPED, folder / "shipped", folder).engine()
     output.write(emit.emit(project.declarations), folder / "generated")
     main = ninja.Object(
         ROOT / "tests/native/check_kernels.cpp", recipes.compile(folder / "generated")
     )
     link = ninja.quoted([*ninja.compiler(), *recipes.user_flags()]) + " $in -o $out"
-    program = ninja.Library("check_kernels", [main], link, [project.kernels()])
+    program = ninja.Library("check_kernels", [main], link, [engine, project.kernels()])
     return ninja.run(program, folder / "check", report)
 
 

@@ -29,7 +29,10 @@ def _seed(generator: torch.Generator | None) -> int:
 
 class FusedCasts:
     def __init__(self, binding: Callable[[], Binding]) -> None:
-        self._native = operations(binding)
+        self._binding, self._native = binding, operations(binding)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FusedCasts, (self._binding,)
 
     def convert(
         self,

@@ -74,6 +74,10 @@ class Interface:
         self._binding: Binding | None = None
         self._loading = threading.Lock()
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """So that its functions can be pickled, as a spawned DataLoader worker needs."""
+        return Interface, (self.project,)
+
     def _load(self) -> Binding:
         return load_binding(self.project)
 

@@ -17,6 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Shipped(Interface):
+    def __reduce__(self) -> str:
+        return "interface"
+
     def _load(self) -> Binding:
         binding = super()._load()
         binding.module.register_operators()

@@ -23,6 +23,13 @@ struct Body {
   Parameters scalars;
 };
 
+// All that a size or an extent may depend on: it is worked out on the host, ahead of the run.
+struct BodyShape {
+  const int64_t* size;
+
+  explicit BodyShape(const Body::Array& array) : size(array.size) {}
+};
+
 // Strides are in elements.
 template <class T, int Rank>
 struct BodyTensor {

@@ -164,7 +164,8 @@ template <class T>
 struct Overflows : Rule {
   TYPEDCOPY_INLINE uint8_t operator()(T x, T scale, T bias) const {
     const T value = affine(x, scale, bias, narrows);
-    const bool is_kept = holds_infinity & (fabs(x) == T(INFINITY));
+    const bool is_kept =
+        holds_infinity & (math::max(fabs(x), math::max(fabs(scale), fabs(bias))) == T(INFINITY));
     return ((value != value) & !holds_nan) | (((value < T(low)) | (value > T(high))) & !is_kept);
   }
 };

@@ -11,3 +11,6 @@
 #ifdef __CUDACC__
 #pragma nv_diag_suppress 177, 550
 #endif
+
+// A size that is not an integer is a mistake.
+#pragma GCC diagnostic error "-Wnarrowing"

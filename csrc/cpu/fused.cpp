@@ -35,7 +35,7 @@ void take_as_stored(Operand& operand) { operand.seen = operand.element.scalar; }
 
 MapFunction choose_fused(const Machine& machine, int function, Map& map) {
   const StripKernel scaled = find_scaled(*machine.arithmetic, function, map);
-  if (!scaled) return {machine.arithmetic->fused[function]};
+  if (!scaled) return {machine.fused[function]};
   take_as_stored(map.operands[0]);
   take_as_stored(map.operands[1]);
   return {scaled, /*as_they_lie=*/0b1100};

@@ -8,14 +8,15 @@
 
 namespace typedcopy::cpu {
 
-#define TYPEDCOPY_DECLARE_ISA(isa)                                     \
-  namespace isa {                                                      \
-  extern const CastTable kCastTable;                                   \
-  extern const MoveTable kMoveTable;                                   \
-  extern const ArithmeticTable kArithmeticTable;                       \
-  inline Machine with_cache(int64_t bytes) {                           \
-    return {#isa, &kCastTable, &kMoveTable, &kArithmeticTable, bytes}; \
-  }                                                                    \
+#define TYPEDCOPY_DECLARE_ISA(isa)                                                  \
+  namespace isa {                                                                   \
+  extern const CastTable kCastTable;                                                \
+  extern const MoveTable kMoveTable;                                                \
+  extern const ArithmeticTable kArithmeticTable;                                    \
+  extern const StripKernel* const kFusedTable;                                      \
+  inline Machine with_cache(int64_t bytes) {                                        \
+    return {#isa, &kCastTable, &kMoveTable, &kArithmeticTable, kFusedTable, bytes}; \
+  }                                                                                 \
   }
 TYPEDCOPY_DECLARE_ISA(baseline)
 TYPEDCOPY_DECLARE_ISA(avx2)

@@ -14,7 +14,8 @@ struct Machine {
   const CastTable* casts;
   const MoveTable* moves;
   const ArithmeticTable* arithmetic;
-  int64_t cache_bytes;  // a copy that touches more than this cannot stay in cache
+  const StripKernel* fused;  // in the order of fused::Functions
+  int64_t cache_bytes;       // a copy that touches more than this cannot stay in cache
 
   // Null where the bits stay as they are.
   Kernel cast(const Conversion& conversion) const {

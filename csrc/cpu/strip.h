@@ -36,7 +36,6 @@ struct FoldKernels {
 };
 
 struct ArithmeticTable {
-  const StripKernel* fused;            // in the order of fused::Functions
   const ScaledKernels* const* scaled;  // [dst][src]
   int scaled_batch;                    // the elements in one step of those
   const FoldKernels* folds;            // [src]

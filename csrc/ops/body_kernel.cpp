@@ -38,7 +38,8 @@ void check_shapes(const kernels::Kernel& kernel, const Tensors& inputs) {
 // The tensors of one run of a body, each held as the code sees it.
 class BodyRun {
  public:
-  BodyRun(const KernelCall& call, const kernels::Code& code) : call_(call), code_(code) {
+  BodyRun(const KernelCall& call, const kernels::Code& code, const Tensor& any)
+      : call_(call), code_(code), any_(any) {
     body_.scalars = call.scalars;
   }
 
@@ -54,7 +55,7 @@ class BodyRun {
   }
 
   void zero(int index, at::IntArrayRef sizes) {
-    hold(index, zeros(sizes, call_.computed, held_[0], kContiguous));
+    hold(index, zeros(sizes, call_.computed, any_, kContiguous));
   }
 
   // For a tensor that the code does not mention.
@@ -74,7 +75,7 @@ class BodyRun {
       TORCH_CHECK(!overflows && points <= INT64_MAX, "the loops of ", call_.kernel->name,
                   " are too long");
     }
-    if (points > 0) Executor(held_[0]).body(call_.function(code_), body_, points);
+    if (points > 0) Executor(any_).body(call_.function(code_), body_, points);
   }
 
   Tensors results(int first, int count) const {
@@ -95,6 +96,7 @@ class BodyRun {
 
   const KernelCall& call_;
   const kernels::Code& code_;
+  const Tensor& any_;  // on the device
   Body body_{};
   Tensor held_[2 * kMaxBodyTensors];
 };
@@ -102,7 +104,7 @@ class BodyRun {
 Tensors run_forward(const KernelCall& call, const Tensors& inputs) {
   const kernels::Kernel& kernel = *call.kernel;
   const int first = inputs.size(), count = kernel.outputs.size();
-  BodyRun run(call, kernel.forward);
+  BodyRun run(call, kernel.forward, inputs[0]);
   for (int i = 0; i < first; ++i) run.read(i, inputs[i]);
   run.measure();
   for (int i = 0; i < count; ++i) {
@@ -117,11 +119,12 @@ Tensors run_forward(const KernelCall& call, const Tensors& inputs) {
   return run.results(first, count);
 }
 
-// `saved` has the inputs, and those outputs that the code mentions.
+// `saved` has those inputs and outputs that the code mentions.
 Tensors run_backward(const KernelCall& call, const std::vector<Sizes>& sizes,
                      const Gradients& from) {
   const int tensors = sizes.size(), inputs = call.kernel->inputs.size();
-  BodyRun run(call, call.kernel->backward[0]);
+  BodyRun run(call, call.kernel->backward[0],
+              *std::ranges::find_if(from.of_outputs, &Tensor::defined));
   for (int i = 0; i < tensors; ++i) {
     from.saved[i].defined() ? run.read(i, from.saved[i]) : run.sizes_only(i, sizes[i]);
     const bool is_given = i >= inputs && from.of_outputs[i - inputs].defined();
@@ -147,7 +150,7 @@ Tensors call_body_kernel(KernelLibrary& library, std::string_view name, const Te
     step.saved.insert(step.saved.end(), step.outputs.begin(), step.outputs.end());
     for (size_t i = 0; i < step.saved.size(); ++i) {
       sizes->emplace_back(step.saved[i].sizes());
-      if (i >= inputs.size() && !(call.kernel->backward[0].reads >> i & 1)) step.saved[i].reset();
+      if (!(call.kernel->backward[0].reads >> i & 1)) step.saved[i].reset();
     }
     return step;
   };

@@ -27,7 +27,7 @@ class Converter {
     } else if (from_.kind == Kind::Integer) {
       is_wide_ = from_.width >= 4 && options.rounding != Rounding::Torch;
     } else {
-      is_wide_ = alignment_of(from_) == 8;
+      is_wide_ = alignment_of(from_) == 8 || (to_.kind != Kind::Integer && alignment_of(to_) == 8);
     }
   }
 

@@ -32,15 +32,14 @@ bool holds_exactly(const Scalar& scalar, const c10::Scalar& value) {
   return x == std::trunc(x) && x < end && x >= (scalar.range.is_signed ? -end : 0);
 }
 
-void set_scalar(KernelCall& call, int index, const c10::Scalar& value) {
+Constant checked_constant(const KernelCall& call, const char* name, const c10::Scalar& value) {
   const Scalar& scalar = numeric_scalar(call.computed, "the dtype that this computes in");
   const bool is_held =
       scalar.kind == Kind::Complex ||
       (!value.isComplex() && (scalar.kind == Kind::Float || holds_exactly(scalar, value)));
-  TORCH_CHECK_VALUE(is_held, call.kernel->scalars[index].name, " is ", spelled(value), ", which ",
-                    dtype_name(call.stored), " cannot hold");
-  std::memcpy(call.scalars.bytes + index * scalar.width,
-              constant_operand(value, call.computed).constant.bytes, scalar.width);
+  TORCH_CHECK_VALUE(is_held, name, " is ", spelled(value), ", which ", dtype_name(call.stored),
+                    " cannot hold");
+  return constant_operand(value, call.computed).constant;
 }
 
 }  // namespace
@@ -95,7 +94,15 @@ KernelCall check_call(KernelLibrary& library, std::string_view name, const Tenso
                   stored,
                   computed_dtype(stored),
                   {}};
-  for (size_t i = 0; i < scalars.size(); ++i) set_scalar(call, i, scalars[i]);
+  const size_t width = c10::elementSize(call.computed);
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    const Constant constant = checked_constant(call, kernel.scalars[i].name, scalars[i]);
+    std::memcpy(call.scalars.bytes + i * width, constant.bytes, width);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined())
+      checked_constant(call, kernel.inputs[i].name, kernel.inputs[i].fallback);
+  }
   return call;
 }
 

@@ -128,7 +128,7 @@ Tensor dequantize(const Tensor& q, const Term& scale, std::optional<c10::ScalarT
   TORCH_CHECK(is_one || sizes == at::IntArrayRef(blocks.grid()), "scale has the shape ", sizes,
               ", but q of the shape ", q.sizes(),
               " with block=", block ? c10::str(at::IntArrayRef(*block)) : "None", " needs ",
-              at::IntArrayRef(blocks.grid()));
+              at::IntArrayRef(blocks.grid()), "; pass the block that quantize was given");
   const c10::ScalarType dtype = arguments.check_result(wanted, out, c10::kFloat);
 
   const bool is_wide = scale.widens(q.dim());

@@ -1,6 +1,11 @@
 // The emulated device's primitives: all that typedcopy asks of a backend.
 #pragma once
 
+// There are over a thousand kernels, and compiling them takes longer than the tests do.
+#ifndef __clang__
+#pragma GCC optimize("O1")
+#endif
+
 #include <cstring>
 
 #include "device/kernels.h"

@@ -268,6 +268,7 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
 }
 
 const bool registered = [] {
+  madvise(arenas, kDevices * kArenaBytes, MADV_HUGEPAGE);  // fewer pages to protect for each task
   c10::SetAllocator(kType, &device_allocator);
   at::setHostAllocator(kType, &pinned_allocator);
   at::RegisterPrivateUse1HooksInterface(new Hooks);

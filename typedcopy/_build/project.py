@@ -93,10 +93,15 @@ class Project:
             self.path, results / "work", results, load.with_shipped_kernels(declarations)
         )
 
+    def engine(self) -> Path:
+        if self.path != load.SHIPPED:
+            return Project.cached().engine()
+        return self._library("engine.a", _key("core cpu device"), "engine", recipes.engine)
+
     def kernels(self) -> Path:
         if self.path != load.SHIPPED and self.declarations.scalars == load.load().scalars:
             return Project.cached().kernels()
-        key = _key("core cpu device", repr(self.declarations.scalars))
+        key = _key("core cpu", repr(self.declarations.scalars))
         return self._library("kernels.a", key, "cpu", recipes.kernels)
 
     def runtime(self) -> Path:
@@ -108,7 +113,7 @@ class Project:
     def binding(self) -> Path:
         if found := self.find_binding():
             return found
-        archives = self.runtime(), self.kernels()
+        archives = self.runtime(), self.engine(), self.kernels()
         folder = f"binding-{_torch_key()}"
         return self._library(
             "binding.so", self._binding_key, folder, lambda g: recipes.binding(g, archives)

@@ -45,22 +45,27 @@ def instruction_sets() -> dict[str, Sequence[str]]:
     return {isa: (f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *sets[isa]) for isa in sets}
 
 
-def kernels(generated: Path) -> Library:
-    """The planners and the CPU kernels. They know nothing of torch."""
-    base, sets = compile(generated), instruction_sets()
-    commands = {
-        generated / "cpu_casts.cpp": base,
-        SOURCES / "cpu/simd/moves.cpp": base,
-        SOURCES / "cpu/simd/arithmetic.cpp": compile(generated, *_LOOP_FLAGS),
-    }
-    vectorised = [
-        Object(source, [*command, *flags], isa)
-        for source, command in commands.items()
-        for isa, flags in sets.items()
-    ]
+def _for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
+    return [Object(source, [*command, *flags], isa) for isa, flags in instruction_sets().items()]
+
+
+def engine(generated: Path) -> Library:
+    """The planners, and the CPU kernels that serve any declarations. They know nothing of torch."""
     plain = [*_sources(SOURCES / "core"), *_sources(SOURCES / "cpu")]
     plain += _sources(SOURCES / "device", "*plan.cpp")
-    return Library("kernels.a", vectorised + [Object(source, base) for source in plain], _ARCHIVE)
+    objects = [
+        *_for_each_set(SOURCES / "cpu/simd/moves.cpp", compile(generated)),
+        *_for_each_set(SOURCES / "cpu/simd/fused.cpp", compile(generated, *_LOOP_FLAGS)),
+        *(Object(source, compile(generated)) for source in plain),
+    ]
+    return Library("engine.a", objects, _ARCHIVE)
+
+
+def kernels(generated: Path) -> Library:
+    """The CPU kernels of the declared scalar types."""
+    sources = generated / "cpu_casts.cpp", SOURCES / "cpu/simd/arithmetic.cpp"
+    objects = [item for source in sources for item in _for_each_set(source, compile(generated))]
+    return Library("kernels.a", objects, _ARCHIVE)
 
 
 def runtime(generated: Path) -> Library:
@@ -85,7 +90,7 @@ def runtime(generated: Path) -> Library:
 
 
 def binding(generated: Path, archives: Sequence[Path]) -> Library:
-    """The generated table, linked with the two above into the extension module."""
+    """The generated table, linked with the three above into the extension module."""
     import torch
 
     # The switches only choose and call, so more optimisation would buy nothing.

@@ -75,12 +75,9 @@ concept Translates = kHasAvx2 && To::bits == 8 && From::bits == 8 &&
 template <class To, class From>
   requires Translates<To, From>
 TYPEDCOPY_INLINE Bytes translate(Bytes x, bool saturate) {
-  using Signed = Vector<int8_t>;
   constexpr const Translation<To, From>& kChain = kTranslation<To, From>;
   const int variant = To::overflow == format::Overflow::AskTorch && saturate;
-  const Bytes magnitude = !kChain.folds     ? x
-                          : IsInteger<From> ? Bytes(Signed(x) < 0 ? -Signed(x) : Signed(x))
-                                            : x & 0x7f;
+  const Bytes magnitude = !kChain.folds ? x : IsInteger<From> ? Bytes(min(x, -x)) : x & 0x7f;
   Bytes y{};
   if constexpr (kChain.slope >= 0) y = Bytes(as<uint16_t>(x & 0x70) >> kChain.slope);
   TYPEDCOPY_UNROLL for (int k = 0; k < 16; ++k) {

@@ -402,7 +402,7 @@ TYPEDCOPY_INLINE Register subtract_saturating(Register a, Register b) {
 // Negates the bytes of v where those of `sign` are negative. Where they are 0, v must be too.
 TYPEDCOPY_INLINE Register apply_sign(Register v, Register sign) {
 #if TYPEDCOPY_VECTOR_BYTES == 64
-  return Register(as<int8_t>(sign) < 0 ? -as<int8_t>(v) : as<int8_t>(v));
+  return Register(as<int8_t>(sign) < 0 ? -as<uint8_t>(v) : as<uint8_t>(v));
 #else
   return _mm256_sign_epi8(v, sign);
 #endif
