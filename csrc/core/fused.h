@@ -143,7 +143,7 @@ TYPEDCOPY_INLINE double to_odd(I x) {
   const uint64_t magnitude = x > 0 ? uint64_t(x) : 0 - uint64_t(x);
   const uint64_t lost = magnitude >> 53 ? 0x7ff : 0;
   const double value = double((magnitude | ((magnitude & lost) + lost)) & ~lost);
-  return x > 0 || x == 0 ? value : -value;
+  return x > 0 ? value : 0 - value;
 }
 
 template <class I, Round R>

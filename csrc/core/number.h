@@ -71,12 +71,12 @@ TYPEDCOPY_INLINE T conj(T a) {
 // As torch.maximum and torch.minimum, these pass a NaN on.
 template <Arithmetic A, Arithmetic B, class T = std::common_type_t<A, B>>
 TYPEDCOPY_INLINE T max(A a, B b) {
-  return (T(a) > T(b)) | (a != a) ? T(a) : T(b);
+  return ((T(a) > T(b)) | (a != a)) ? T(a) : T(b);
 }
 
 template <Arithmetic A, Arithmetic B, class T = std::common_type_t<A, B>>
 TYPEDCOPY_INLINE T min(A a, B b) {
-  return (T(a) < T(b)) | (a != a) ? T(a) : T(b);
+  return ((T(a) < T(b)) | (a != a)) ? T(a) : T(b);
 }
 
 }  // namespace math

@@ -6,6 +6,7 @@
 #include "cpu/strip.h"
 
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"  // not every function can be vectorised
 #define TYPEDCOPY_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define TYPEDCOPY_INDEPENDENT _Pragma("GCC ivdep")
