@@ -66,7 +66,8 @@ def _tokens(value: Value) -> list[str]:
 def statements(value: Value) -> Code:
     names = tuple(sorted({token for token in _tokens(value) if token.isidentifier()}))
     assert isinstance(value.data, str)
-    return Code(value.data.rstrip(), names, value.where.path, value.text_line or value.where.line)
+    text = value.data.rstrip().replace("\N{NO-BREAK SPACE}", " ")  # as pasting from a page leaves
+    return Code(text, names, value.where.path, value.text_line or value.where.line)
 
 
 def expression(value: Value) -> Code:

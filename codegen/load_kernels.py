@@ -68,6 +68,10 @@ def _count(value: Value, items: Sequence[object], least: int, most: int) -> None
         raise value.error(f"{value.name} must have {least} to {most} entries, not {len(items)}")
 
 
+def _doc(value: Value | None) -> str:
+    return value.text() if value and value.data is not None else ""
+
+
 def _is_computable(scalar: Scalar, declared: Iterable[Scalar]) -> bool:
     """A narrow float needs the type that it computes in."""
     formats = {other.format for other in declared}
@@ -151,7 +155,7 @@ def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
     gradients = {input: expression(value) for input, value in _by_input(backward, names).items()}
     return ElementKernel(
         name,
-        fields["doc"].text() if "doc" in fields else "",
+        _doc(fields.get("doc")),
         tuple(Input(input, fallback=fallbacks.get(input)) for input in names),
         _parameters(fields.get("scalars"), scope, after_default=bool(fallbacks)),
         _types(fields["types"], scalars),
@@ -216,7 +220,7 @@ def _body_kernel(entry: Value, scalars: Sequence[Scalar]) -> BodyKernel:
     _count(fields["outputs"], outputs, 1, MAX_TENSORS - len(inputs))
     return BodyKernel(
         name,
-        fields["doc"].text() if "doc" in fields else "",
+        _doc(fields.get("doc")),
         inputs,
         _parameters(fields.get("scalars"), scope),
         _types(fields["types"], scalars),

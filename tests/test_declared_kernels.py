@@ -241,6 +241,14 @@ def test_mistakes(tmp_path, kernel, cause):
         load.load(path)
 
 
+def test_a_file_as_an_editor_or_a_browser_leaves_it(tmp_path):
+    text = EXAMPLES.read_text().replace("alpha * x", "alpha\xa0*\xa0x").replace("1.0", "1e0")
+    text = text.replace("types: [Float, Double", "Types: [torch.float64, float")
+    (tmp_path / "k.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    clean, saved = load.load(EXAMPLES).kernels, load.load(tmp_path / "k.yaml").kernels
+    assert repr(saved) == repr(clean) and saved[0].scalars == clean[0].scalars
+
+
 def test_a_narrow_float_needs_the_type_that_it_computes_in(tmp_path):
     path = tmp_path / "k.yaml"
     path.write_text("scalar_types: [Half]\nkernels: {f: {inputs: x, types: Half, forward: x}}")

@@ -1,3 +1,11 @@
 # A type of each width and kind: enough for every plan, and quick to compile under sanitizers.
 backends: [CPU]
-scalar_types: [Bool, Char, Float8_e4m3fn, BFloat16, Float, Long, UInt64, ComplexDouble]
+scalar_types:
+  Bool:
+  Char:
+  Float8_e4m3fn:
+  BFloat16:
+  E6M9: {dtype: bits16, kind: float, exponent_bits: 6, mantissa_bits: 9}
+  Float:
+  UInt64:
+  ComplexDouble:

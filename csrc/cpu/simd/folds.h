@@ -149,10 +149,15 @@ struct Folder {
   }
 };
 
+// Any other format is folded from a buffer.
+template <class F>
+concept IsFoldedAsStored = (IsFloat<F> && F::bits >= 32) || std::is_same_v<F, format::Half> ||
+                           std::is_same_v<F, format::BFloat16>;
+
 template <class F>
 constexpr FoldKernels fold_kernels() {
   FoldKernels kernels{};
-  if constexpr (IsFloat<Real<F>> && Real<F>::bits >= 16) {
+  if constexpr (IsFoldedAsStored<Real<F>>) {
     kernels.sum = Folder<Sum, F>::fold;
     if constexpr (IsFloat<F>) kernels.peak = Folder<Peak, F>::fold;
   }
