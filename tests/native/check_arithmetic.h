@@ -17,22 +17,22 @@ const Scalar* scalar_for() {
   });
 }
 
-// Mostly of the types that have kernels of their own.
-const Scalar& random_real(int width = 0) {
-  for (;;) {
-    const Scalar& s = scalars[below(scalars.size())];
-    const bool is_real = s.kind != Kind::Opaque && s.kind != Kind::Complex;
-    if (is_real && (width ? s.width == width : s.width <= 4 || below(3) == 0)) return s;
-  }
+bool is_real(const Scalar& scalar) {
+  return scalar.kind != Kind::Opaque && scalar.kind != Kind::Complex;
+}
+
+const Scalar& random_real() {
+  const Scalar& scalar = scalars[below(scalars.size())];
+  return is_real(scalar) ? scalar : random_real();
 }
 
 // A map that owns its memory: for each operand, exactly as much as it reaches.
 struct Sample {
   Map map;
-  std::vector<int64_t> sizes = random_sizes(20'000);
+  std::vector<int64_t> sizes;
   std::vector<Bytes> memory;
 
-  Sample() {
+  explicit Sample(const std::vector<int64_t>& sizes) : sizes(sizes) {
     for (const int64_t size : sizes) map.dims[map.rank++] = {size, {}};
   }
 
@@ -88,25 +88,41 @@ struct Sample {
   }
 };
 
-template <class Function>
-bool map_agrees(const cpu::Machine& machine, const Scalar& to, const fused::Rule& rule) {
-  constexpr int kCount = Signature<Function>::count;
+// dst, src, scale and bias, in any layout.
+Sample scattered(const Scalar& to, const Scalar& from) {
   const Scalar* const seen = scalar_for<float>();
-  Sample sample;
-  Map& map = sample.map;
-  const bool by_rows = below(2);
-  for (const Scalar* scalar : {&to, &random_real()}) {
+  Sample sample(random_sizes(20'000));
+  for (const Scalar* scalar : {&to, &from, seen, seen}) {
     sample.add(random_element(*scalar), seen,
-               by_rows ? sample.dense(scalar->width)
-                       : random_strides(sample.sizes, scalar->width, map.count > 0));
+               random_strides(sample.sizes, scalar->width, sample.map.count > 0));
   }
-  while (map.count < std::min(kCount, 4)) {
-    sample.add({seen}, seen, by_rows ? sample.dense(4, 1) : random_strides(sample.sizes, 4, true));
+  return sample;
+}
+
+// The same with a scale for each row, which has kernels of its own. Those take their shortest ways
+// in the odd rows, which have finite values, an ordinary scale and no bias.
+Sample by_rows(const Scalar& to, const Scalar& from) {
+  const Scalar* const seen = scalar_for<float>();
+  Sample sample({256 + below(100), 8});
+  for (const Scalar* scalar : {&to, &from}) sample.add({scalar}, seen, sample.dense(scalar->width));
+  for (int k = 2; k < 4; ++k) sample.add({seen}, seen, sample.dense(4, /*repeated=*/1));
+  for (int64_t row = 1; row < 8; row += 2) {
+    const float terms[] = {(1 + below(9999)) / 777.f, -0.f};
+    for (int k = 2; k < 4; ++k) std::memcpy(&sample.memory[k][4 * row], &terms[k - 2], 4);
+    for (int64_t i = row * sample.sizes[0]; i < (row + 1) * sample.sizes[0]; ++i) {
+      if (!std::isfinite(sample.read<float>(1, i)))
+        std::memset(&sample.memory[1][i * from.width], 0, from.width);
+    }
   }
-  if (kCount > 3 && below(2)) {  // no bias
-    for (size_t i = 0; i < sample.memory[3].size(); ++i)
-      sample.memory[3][i] = i % 4 == 3 ? 0x80 : 0;
-  }
+  return sample;
+}
+
+template <class Function>
+bool map_agrees(const cpu::Machine& machine, Sample sample, const fused::Rule& rule) {
+  constexpr int kCount = Signature<Function>::count;
+  Map& map = sample.map;
+  const Scalar &to = *map.operands[0].element.scalar, *const seen = scalar_for<float>();
+  map.count = std::min(kCount, 4);
   if (kCount == 5) {
     for (int i = 0; i < map.rank; ++i) map.dims[i].strides[4] = sample.dense(1)[i];
     map.operands[map.count++] = {
@@ -138,10 +154,8 @@ bool map_agrees(const cpu::Machine& machine, const Scalar& to, const fused::Rule
 
 // Of small whole numbers, so that a sum is exact in any order.
 bool fold_agrees(const cpu::Machine& machine, Fold fold) {
-  const Scalar *const held = scalar_for<float>(), &from = random_real(1 << below(3));
-  Sample sample;
-  if (below(8) == 0)
-    sample.map.dims[0].size = sample.sizes[0] = 17'001, sample.sizes.resize(sample.map.rank = 1);
+  const Scalar *const held = scalar_for<float>(), &from = random_real();
+  Sample sample(below(8) ? random_sizes(20'000) : std::vector<int64_t>{17'001});
   sample.add({held}, held, sample.dense(4, below(32)));
   sample.add(random_element(from), held, random_strides(sample.sizes, from.width, true));
   for (size_t at = 0; at < sample.memory[1].size(); at += from.width) {
@@ -161,22 +175,34 @@ bool fold_agrees(const cpu::Machine& machine, Fold fold) {
   return false;
 }
 
-bool random_arithmetic_agrees(const cpu::Machine& machine) {
+// With one of the functions of floats.
+bool cast_agrees(const cpu::Machine& machine, Sample sample, int function) {
   using namespace fused;
-  const Scalar& to = random_real();
   Rule rule{};
-  rule.high = below(2) ? INFINITY : 100, rule.low = -rule.high;
+  rule.high = function == 0 ? INFINITY : 100, rule.low = -rule.high;
   rule.epsilon = 0x1p-3, rule.finest = 0x1p-9, rule.seed = ::random_bits();
-  switch (below(6)) {
-    case 0: return fold_agrees(machine, below(2) ? Fold::Sum : Fold::Peak);
-    case 1: return map_agrees<Scale<float, Round::AtRandom>>(machine, to, rule);
-    case 2:
-      rule.high = 100, rule.low = -100;
-      return to.kind == Kind::Integer
-                 ? map_agrees<Divide<float, Round::ToInteger>>(machine, to, rule)
-                 : map_agrees<Divide<float, Round::Later>>(machine, to, rule);
-    default: return map_agrees<Scale<float, Round::Later>>(machine, to, rule);
+  if (function < 2) return map_agrees<Scale<float, Round::Later>>(machine, std::move(sample), rule);
+  if (function == 2)
+    return map_agrees<Scale<float, Round::AtRandom>>(machine, std::move(sample), rule);
+  return sample.map.operands[0].element.scalar->kind == Kind::Integer
+             ? map_agrees<Divide<float, Round::ToInteger>>(machine, std::move(sample), rule)
+             : map_agrees<Divide<float, Round::Later>>(machine, std::move(sample), rule);
+}
+
+int arithmetic_failures(const cpu::Machine& machine, int samples) {
+  int failures = 0;
+  for (const Scalar& to : scalars) {
+    for (const Scalar& from : scalars) {
+      if (!is_real(to) || !is_real(from)) continue;
+      for (int function = 0; function < 4; ++function)
+        failures += !cast_agrees(machine, by_rows(to, from), function);
+    }
   }
+  for (int i = 0; i < samples; ++i) {
+    failures += i % 2 ? !fold_agrees(machine, below(2) ? Fold::Sum : Fold::Peak)
+                      : !cast_agrees(machine, scattered(random_real(), random_real()), below(4));
+  }
+  return failures;
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ int main(int argc, char** argv) {
       }
     }
     for (int i = 0; i < copies; ++i) failures += !random_copy_agrees(machine, steps);
-    for (int i = 0; i < copies; ++i) failures += !random_arithmetic_agrees(machine);
+    failures += arithmetic_failures(machine, copies);
     std::printf(
         "%s: %d pairs, %d random copies and as many maps or folds, %zu of %d kinds of stage, %d "
         "failures so far\n",
