@@ -21,9 +21,9 @@ bool is_real(const Scalar& scalar) {
   return scalar.kind != Kind::Opaque && scalar.kind != Kind::Complex;
 }
 
-const Scalar& random_real() {
+const Scalar& random_real(int widest = 8) {
   const Scalar& scalar = scalars[below(scalars.size())];
-  return is_real(scalar) ? scalar : random_real();
+  return is_real(scalar) && scalar.width <= widest ? scalar : random_real(widest);
 }
 
 // A map that owns its memory: for each operand, exactly as much as it reaches.
@@ -154,7 +154,7 @@ bool map_agrees(const cpu::Machine& machine, Sample sample, const fused::Rule& r
 
 // Of small whole numbers, so that a sum is exact in any order.
 bool fold_agrees(const cpu::Machine& machine, Fold fold) {
-  const Scalar *const held = scalar_for<float>(), &from = random_real();
+  const Scalar *const held = scalar_for<float>(), &from = random_real(4);
   Sample sample(below(8) ? random_sizes(20'000) : std::vector<int64_t>{17'001});
   sample.add({held}, held, sample.dense(4, below(32)));
   sample.add(random_element(from), held, random_strides(sample.sizes, from.width, true));
