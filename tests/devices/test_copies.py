@@ -42,7 +42,7 @@ def test_every_pair_has_the_cpus_bits(rig, direction, src_dtype):
     values = hard_values(src_dtype)
     src = rig.place(values, source)
     for dtype in DTYPES:
-        dst = rig.place(torch.zeros(len(values), dtype=dtype), to)
+        dst = rig.place(torch.zeros(len(values) * dtype.itemsize, dtype=u8).view(dtype), to)
         with natively(library=rig.library):
             rig.library.copy_(dst, src)
         want = typedcopy.copy_(torch.empty(len(values), dtype=dtype), values)
