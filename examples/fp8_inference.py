@@ -84,7 +84,8 @@ class Quantized:
 
     def times(self, x: Tensor) -> Tensor:
         x = x.bfloat16()
-        return torch.cat([F.linear(x, self.widen(*piece)) for piece in self.pieces], 1).float()
+        parts = [F.linear(x, self.widen(*piece)) for piece in self.pieces]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).float()
 
 
 class Gpt2:

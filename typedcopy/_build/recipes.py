@@ -85,7 +85,11 @@ def runtime(generated: Path) -> Library:
         *("-DNDEBUG", "-fno-plt"),
         "-fopenmp",  # at::parallel_for is inline, and serial without it
     ]
-    objects = [_as_one(folders, command) for folders in (("binding", "ops"), ("python",))]
+    # Two halves that take equally long. Only the first reads autograd's headers.
+    gradient = SOURCES / "ops/gradient.cpp"
+    ops = [source for source in _sources(SOURCES / "ops") if source != gradient]
+    halves = [gradient, *_sources(SOURCES / "binding")], [*ops, *_sources(SOURCES / "python")]
+    objects = [_as_one(half, command) for half in halves]
     return Library("runtime.a", objects, _ARCHIVE)
 
 
@@ -141,12 +145,12 @@ def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
     return Library("declared.so", [Object(source, command) for source in sources], toolchain.link)
 
 
-def _as_one(folders: Sequence[str], command: list[str]) -> Object:
-    """Folders as one translation unit: torch's headers take longer to read than all of ours,
+def _as_one(sources: Sequence[Path], command: list[str]) -> Object:
+    """Sources as one translation unit: torch's headers take longer to read than all of ours,
     and a small copy is mostly calls that can then be inlined."""
-    *others, last = (source for folder in folders for source in _sources(SOURCES / folder))
+    *others, last = sources
     includes = [word for source in others for word in ("-include", str(source))]
-    return Object(last, [*command, *includes], label=" ".join(f"{folder}/" for folder in folders))
+    return Object(last, [*command, *includes], label=f"{last.parent.name}/")
 
 
 def _sources(folder: Path, pattern: str = "*.cpp") -> list[Path]:
