@@ -13,13 +13,11 @@ namespace {
 
 int find_type(const kernels::Kernel& kernel, const Tensor& first) {
   const std::string_view dtype = kTable.scalars[type_of(first).scalar].dtype;
-  std::string known;
-  for (size_t i = 0; i < kernel.dtypes.size(); ++i) {
-    if (kernel.dtypes[i] == dtype) return i;
-    known += (i > 0 ? ", " : "") + std::string(kernel.dtypes[i]);
-  }
-  TORCH_CHECK(false, kernel.inputs[0].name, " has the dtype ", dtype_name(first.scalar_type()),
-              ", but ", kernel.name, " is declared for ", known);
+  const auto found = std::find(kernel.dtypes.begin(), kernel.dtypes.end(), dtype);
+  TORCH_CHECK(found != kernel.dtypes.end(), kernel.inputs[0].name, " has the dtype ",
+              dtype_name(first.scalar_type()), ", but ", kernel.name, " is declared for ",
+              c10::Join(", ", kernel.dtypes));
+  return found - kernel.dtypes.begin();
 }
 
 // Of an integer or a bool. A cast would change the number without a word.
@@ -73,12 +71,13 @@ KernelCall check_call(KernelLibrary& library, std::string_view name, const Tenso
   TORCH_CHECK_TYPE(inputs.size() == kernel.inputs.size() && scalars.size() == kernel.scalars.size(),
                    name, " takes ", kernel.inputs.size(), " tensors and ", kernel.scalars.size(),
                    " numbers");
+  int type = 0;
   const bool has_bodies = !kernel.outputs.empty();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const char* const input = kernel.inputs[i].name;
     if (!inputs[i].defined() && kernel.inputs[i].optional) continue;
     arguments.add(inputs[i], input, {.broadcasts = !has_bodies});
-    if (i == 0) find_type(kernel, inputs[0]);
+    if (i == 0) type = find_type(kernel, inputs[0]);
     TORCH_CHECK(inputs[i].scalar_type() == inputs[0].scalar_type(), input, " has the dtype ",
                 dtype_name(inputs[i].scalar_type()), ", but ", kernel.inputs[0].name, " has ",
                 dtype_name(inputs[0].scalar_type()));
@@ -89,11 +88,8 @@ KernelCall check_call(KernelLibrary& library, std::string_view name, const Tenso
   }
 
   const c10::ScalarType stored = inputs[0].scalar_type();
-  KernelCall call{&library.find(name, type_of(inputs[0]).backend),
-                  find_type(kernel, inputs[0]),
-                  stored,
-                  computed_dtype(stored),
-                  {}};
+  KernelCall call{
+      &library.find(name, type_of(inputs[0]).backend), type, stored, computed_dtype(stored), {}};
   const size_t width = c10::elementSize(call.computed);
   for (size_t i = 0; i < scalars.size(); ++i) {
     const Constant constant = checked_constant(call, kernel.scalars[i].name, scalars[i]);

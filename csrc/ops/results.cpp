@@ -19,9 +19,9 @@ const Tensor& model_among(const Tensors& tensors, at::IntArrayRef sizes) {
 }
 
 bool spoils(const Tensor& out, const Tensor& input) {
-  const Transfer own = prepare(view_of(out), view_of(out));
   if (broadcasts(out, input))
     return overlap(prepare(view_of(out), view_of(input))) == Overlap::Possible;
+  const Transfer own = prepare(view_of(out), view_of(out));
   const char* const data = static_cast<const char*>(input.const_data_ptr());
   const Layout layout = inspect(view_of(input), view_of(input)).layout;
   return data < own.dst + own.layout.extent(&Dim::dst, out.itemsize()) &&
