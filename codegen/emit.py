@@ -2,13 +2,31 @@
 
 import textwrap
 from collections.abc import Sequence
+from enum import Enum
 
 from . import fragments as f
 from .emit_kernels import emit_kernels
-from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
+from .model import (
+    Boolean,
+    Complex,
+    Declarations,
+    Floating,
+    Format,
+    FromDouble,
+    Integer,
+    LowestStep,
+    Opaque,
+    Overflow,
+    Scalar,
+    Type,
+)
 from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function, direction
 
 _ASYNC_BRANCH = {Direction.UPLOAD: f.COPY_ASYNC_CPU, Direction.DOWNLOAD: f.COPY_ASYNC_CUDA}
+_FACTS: dict[Enum, str] = {
+    **dict.fromkeys((Overflow.SATURATE, FromDouble.ONCE, LowestStep.NEAREST), "Yes"),
+    **dict.fromkeys((Overflow.ASK_TORCH, FromDouble.ASK_TORCH, LowestStep.ASK_TORCH), "AskTorch"),
+}
 
 
 def emit(declarations: Declarations) -> dict[str, str]:
@@ -78,13 +96,25 @@ def _format(format: Format) -> str:
             return "format::Bool"
         case Integer(bits, signed):
             return f"format::{'Signed' if signed else 'Unsigned'}<{bits}>"
-        case Floating(exponent_bits, mantissa_bits, bias, _, nan, overflow):
+        case Floating(exponent_bits, mantissa_bits, bias, signed, nan, overflow):
             rules = f"format::Nan::{_camel(nan.value)}, format::Overflow::{_camel(overflow.value)}"
+            rules += "" if signed else ", format::Sign::None"
             return f"format::Float<{exponent_bits}, {mantissa_bits}, {bias}, {rules}>"
         case Complex(component):
             return f"format::Complex<{_format(component)}>"
         case Opaque(bits):
             return f"format::Opaque<{bits}>"
+
+
+def _facts(format: Format) -> list[str]:
+    """Those of a narrow float, or of the parts of a narrow complex type."""
+    real = format.component if isinstance(format, Complex) else format
+    if not isinstance(real, Floating) or real.bits > 16:
+        return []
+    facts: dict[str, Enum] = {"saturates": real.overflow, "rounds_once": real.from_double}
+    if real.mantissa_bits == 0:
+        facts["lowest_to_nearest"] = real.lowest_step
+    return [f".{name} = Fact::{_FACTS[fact]}" for name, fact in facts.items() if fact in _FACTS]
 
 
 def _scalars_header(declarations: Declarations) -> str:
@@ -152,7 +182,9 @@ def _types_source(declarations: Declarations) -> str:
             for b in declarations.backends
         ],
         scalars=[
-            f.SCALAR_ROW(name=s.name, dtype=s.dtype, optional=str(s.optional).lower())
+            f.SCALAR_ROW(
+                name=s.name, dtype=s.dtype, optional=str(s.optional).lower(), facts=_facts(s.format)
+            )
             for s in declarations.scalars
         ],
         types=[

@@ -192,7 +192,7 @@ BACKEND_ROW = Fragment("""
 """)
 
 SCALAR_ROW = Fragment("""
-describe<${name}>("${name}", "${dtype}", /*optional=*/${optional}),
+describe<${name}>("${name}", "${dtype}", /*optional=*/${optional}, {${facts}}),
 """)
 
 TYPE_ROW = Fragment("""

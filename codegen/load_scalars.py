@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from enum import Enum
 from typing import TypeVar
 
@@ -26,7 +27,10 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "bool": ((), ()),
     "signed": (("bits",), ()),
     "unsigned": (("bits",), ()),
-    "float": (("exponent_bits", "mantissa_bits"), ("bias", "signed", "nan", "overflow")),
+    "float": (
+        ("exponent_bits", "mantissa_bits"),
+        ("bias", "signed", "nan", "overflow", "from_double", "lowest_step"),
+    ),
     "complex": (("component",), ()),
     "opaque": (("bits",), ()),
 }
@@ -50,7 +54,7 @@ _FIXED_FLOATS = (
     Floating(11, 52, 1023, True, Nan.IEEE, Overflow.NONFINITE),
     FLOAT32,
     Floating(8, 7, 127, True, Nan.IEEE, Overflow.NONFINITE),
-    Floating(8, 0, 127, False, Nan.ALL_ONES, Overflow.NONFINITE),
+    *(Floating(8, 0, 127, False, Nan.ALL_ONES, overflow) for overflow in Overflow),
 )
 
 
@@ -120,7 +124,15 @@ def _floating(entry: Value, fields: Mapping[str, Value]) -> Floating:
     )
     if problem := _problem(format):
         raise entry.error(f"{entry.name} {problem}")
-    return format
+    if "from_double" in fields and format.bits > 16:
+        raise fields["from_double"].error("from_double is for a float of 8 or 16 bits; remove it")
+    if "lowest_step" in fields and format.mantissa_bits > 0:
+        raise fields["lowest_step"].error("lowest_step is for a float with no mantissa; remove it")
+    return replace(
+        format,
+        from_double=_member(fields, "from_double", format.from_double),
+        lowest_step=_member(fields, "lowest_step", format.lowest_step),
+    )
 
 
 def _problem(format: Floating) -> str | None:
@@ -132,13 +144,15 @@ def _problem(format: Floating) -> str | None:
             f"has {format.bits} bits ({format.signed:d} sign + {format.exponent_bits} exponent + "
             f"{format.mantissa_bits} mantissa); a float has 8, 16, 32 or 64"
         )
-    if format.bits > 16 or format.exponent_bits >= 8 or not format.signed:
+    if format.bits > 16 or format.exponent_bits >= 8:
         return (
-            "is unsigned, wider than 16 bits or has 8 or more exponent bits, "
+            "is wider than 16 bits or has 8 or more exponent bits, "
             "so its traits must be those of float64, float32, bfloat16 or float8_e8m0fnu"
         )
     if format.mantissa_bits < 1:
         return "needs at least one mantissa bit"
+    if format.nan is Nan.NEGATIVE_ZERO and not format.signed:
+        return "is unsigned, so it has no negative zero to be its NaN; use all_ones or ieee"
     # Rounding adds a float32 that is 2^23 units in the last place, which must itself be normal.
     lowest, highest = max(1, 2**format.exponent_bits - 104), 126 - format.mantissa_bits
     if not lowest <= format.bias <= highest:

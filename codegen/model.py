@@ -24,6 +24,22 @@ class Overflow(Enum):
     ASK_TORCH = "ask_torch"  # whichever of the two the installed torch does
 
 
+class FromDouble(Enum):
+    """How often a double is rounded on its way into a narrow float."""
+
+    TWICE = "twice"  # to float32 first
+    ONCE = "once"
+    ASK_TORCH = "ask_torch"
+
+
+class LowestStep(Enum):
+    """Where a float without a mantissa puts a value between its two lowest."""
+
+    UP = "up"
+    NEAREST = "nearest"
+    ASK_TORCH = "ask_torch"
+
+
 @dataclass(frozen=True)
 class Boolean:
     bits: int = 8
@@ -43,6 +59,8 @@ class Floating:
     signed: bool
     nan: Nan
     overflow: Overflow
+    from_double: FromDouble = FromDouble.ASK_TORCH
+    lowest_step: LowestStep = LowestStep.ASK_TORCH
 
     @property
     def bits(self) -> int:

@@ -1,4 +1,5 @@
 # What an element is. Names are ATen's; `dtype` is the attribute of the torch module.
+# `ask_torch` marks a point on which torch's releases differ: the installed one is asked.
 version: 1
 
 scalar_types:
@@ -13,8 +14,9 @@ scalar_types:
   UInt64: {dtype: uint64, kind: unsigned, bits: 64}
   Long: {dtype: int64, kind: signed, bits: 64}
 
-  Half: {dtype: float16, kind: float, exponent_bits: 5, mantissa_bits: 10}
-  BFloat16: {dtype: bfloat16, kind: float, exponent_bits: 8, mantissa_bits: 7}
+  Half: {dtype: float16, kind: float, exponent_bits: 5, mantissa_bits: 10, from_double: ask_torch}
+  BFloat16:
+    {dtype: bfloat16, kind: float, exponent_bits: 8, mantissa_bits: 7, from_double: ask_torch}
   Float: {dtype: float32, kind: float, exponent_bits: 8, mantissa_bits: 23}
   Double: {dtype: float64, kind: float, exponent_bits: 11, mantissa_bits: 52}
 
@@ -29,12 +31,14 @@ scalar_types:
     exponent_bits: 4
     mantissa_bits: 3
     nan: all_ones
-    overflow: ask_torch  # NaN in torch 2.11, 448 in torch 2.13
+    overflow: ask_torch
+    from_double: ask_torch
   Float8_e5m2:
     dtype: float8_e5m2
     kind: float
     exponent_bits: 5
     mantissa_bits: 2
+    from_double: ask_torch
   Float8_e4m3fnuz:
     dtype: float8_e4m3fnuz
     kind: float
@@ -42,6 +46,7 @@ scalar_types:
     mantissa_bits: 3
     bias: 8
     nan: negative_zero
+    from_double: ask_torch
   Float8_e5m2fnuz:
     dtype: float8_e5m2fnuz
     kind: float
@@ -49,6 +54,17 @@ scalar_types:
     mantissa_bits: 2
     bias: 16
     nan: negative_zero
+    from_double: ask_torch
+  Float8_e5m3fnu:
+    dtype: float8_e5m3fnu
+    optional: true
+    kind: float
+    signed: false
+    exponent_bits: 5
+    mantissa_bits: 3
+    nan: all_ones
+    overflow: saturate
+    from_double: ask_torch
   Float8_e8m0fnu:
     dtype: float8_e8m0fnu
     kind: float
@@ -56,6 +72,8 @@ scalar_types:
     exponent_bits: 8
     mantissa_bits: 0
     nan: all_ones
+    from_double: ask_torch
+    lowest_step: ask_torch
 
   # Bits without a numeric value: each copies only to itself.
   Bits1x8: {dtype: bits1x8, kind: opaque, bits: 8}

@@ -20,6 +20,14 @@ QUANTIZED = [torch.int8, *(dtype for dtype in NARROW if dtype.itemsize == 1 and 
 E8M0 = torch.float8_e8m0fnu
 
 
+@cache
+def rounds_once(dtype):
+    """Whether the installed torch takes a double into a narrow float without a stop at float32."""
+    x = hard_values(torch.float64)
+    x = x[x.abs() < 100]
+    return not torch.equal(x.to(dtype).float(), x.float().to(dtype).float())
+
+
 def eager_convert(src, dtype, scale, bias):
     if scale is None and bias is None:
         return expected(src, dtype)
@@ -62,7 +70,7 @@ def check_convert(place, data, max_elements):
 def limits(dtype):
     if is_integer(dtype):
         return torch.iinfo(dtype).min, torch.iinfo(dtype).max
-    return 0 if dtype == E8M0 else -torch.finfo(dtype).max, torch.finfo(dtype).max
+    return -torch.finfo(dtype).max if dtype.is_signed else 0, torch.finfo(dtype).max
 
 
 @cache
@@ -116,7 +124,8 @@ def as_python(tensor):
 
 def rounded_values(src, dtype, rounding):
     """What each value rounds to, given all the range that it needs."""
-    if dtype in NARROW and rounding == "torch":
+    is_direct = src.dtype == torch.float64 and dtype in NARROW and rounds_once(dtype)
+    if dtype in NARROW and rounding == "torch" and not is_direct:
         src = src.float()
     if is_integer(dtype) and rounding == "torch":
         return [math.trunc(x) if math.isfinite(x) else x for x in as_python(src)]
@@ -150,13 +159,13 @@ def check_overflow(place, src_dtype, dtype, rounding):
         assert got.tolist() == [0 if x != x else min(max(x, low), high) for x in exact]
     else:
         want = torch.tensor(exact, dtype=torch.float64).clamp(low, high)
-        if dtype == E8M0 and rounding == "torch":  # which rounds up from the lowest power of two
+        if dtype == E8M0 and rounding == "torch":  # which may round up from the lowest power of two
             want = torch.where(want < 2.0**-125, src.double().clamp(low, high), want)
         assert_same(got, expected(want, dtype))
 
     holds_infinity = dtype.is_floating_point and (dtype.itemsize > 1 or dtype == torch.float8_e5m2)
     fits = [
-        (low <= (x if dtype == E8M0 else y) and y <= high)
+        (low <= (y if dtype.is_signed or is_integer(dtype) else x) and y <= high)
         or (x != x and not is_integer(dtype))
         or (math.isinf(x) and holds_infinity)
         for x, y in zip(given, exact)

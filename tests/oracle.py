@@ -11,7 +11,7 @@ import typedcopy
 
 NAMES = """bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64
 complex32 bcomplex32 complex64 complex128 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz
-float8_e8m0fnu"""
+float8_e5m3fnu float8_e8m0fnu"""
 DTYPES = [getattr(torch, name) for name in NAMES.split() if hasattr(torch, name)]
 OPAQUE = [
     *(torch.bits1x8, torch.bits2x4, torch.bits4x2, torch.bits8, torch.bits16),
@@ -40,11 +40,24 @@ def natively(calls=1, library=typedcopy):
 
 
 @contextmanager
-def delegated(calls=1):
-    before = typedcopy.stats()
+def delegated(calls=1, library=typedcopy):
+    before = library.stats()
     yield
-    after = typedcopy.stats()
+    after = library.stats()
     assert (after.native - before.native, after.delegated - before.delegated) == (0, calls)
+
+
+@contextmanager
+def flushing(on=True):
+    """Subnormals count as 0, on one thread: torch's other threads would keep them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    assert torch.set_flush_denormal(on)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
 
 
 def components(tensor):

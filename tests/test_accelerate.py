@@ -1,5 +1,6 @@
 """torch's own copies, sent through the table."""
 
+import contextlib
 import threading
 
 import pytest
@@ -46,6 +47,13 @@ def test_it_nests_decorates_and_is_undone_by_an_exception():
     assert not accelerated()
     with pytest.raises(ZeroDivisionError), typedcopy.accelerate():
         raise ZeroDivisionError
+    assert not accelerated()
+
+
+def test_it_enters_an_exit_stack():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(typedcopy.accelerate())
+        assert accelerated()
     assert not accelerated()
 
 

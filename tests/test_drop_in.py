@@ -1,7 +1,9 @@
 """copy_, to and foreach_copy_ beside the torch functions that they stand for."""
 
 import itertools
+from fractions import Fraction
 
+import numpy
 import pytest
 import torch
 from hypothesis import given, settings
@@ -186,7 +188,7 @@ def test_a_large_fresh_result_is_right(threads):
         assert_same(typedcopy.to(src, f64), src.double())
 
 
-@pytest.mark.parametrize("number", [True, 3, -7, 2**53 + 1, 0.1, 257 + 2**-30, 2 - 3j])
+@pytest.mark.parametrize("number", [True, 3, -7, 2**53 + 1, 2**63, 0.1, 257 + 2**-30, 2 - 3j])
 def test_a_number_as_src(number):
     for dtype in DTYPES:
         with natively():
@@ -196,6 +198,29 @@ def test_a_number_as_src(number):
 
 def test_explain_takes_a_number():
     assert typedcopy.explain(torch.ones(500), 0.5).kernel.endswith("cast -> fill")
+
+
+@pytest.mark.parametrize(
+    "src",
+    [2**63, 2**64, -(2**63) - 1, numpy.float64(1), numpy.float32(1), numpy.int8(1), numpy.True_,
+     numpy.complex64(1), numpy.ones(3), Fraction(1, 2), "1", None],
+    ids=repr,
+)  # fmt: skip
+def test_explain_takes_what_copy_takes(src):
+    dst, before = torch.zeros(3, dtype=torch.cfloat), typedcopy.stats().native
+    copied, plan = outcome(typedcopy.copy_, dst, src), outcome(typedcopy.explain, dst, src)
+    if copied is dst:
+        assert plan.native == (typedcopy.stats().native > before)
+    else:
+        assert plan is copied
+
+
+def test_explain_knows_that_untouched_memory_is_not_streamed():
+    src = torch.ones(1, dtype=f64).expand(1 << 24).contiguous()
+    dst = torch.empty(1 << 24)
+    for _ in range(2):
+        assert "stream" not in typedcopy.explain(dst, src).kernel
+    assert "stream" in typedcopy.explain(typedcopy.copy_(dst, src), src).kernel
 
 
 def lists(count, size=768):

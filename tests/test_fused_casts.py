@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pickle
+import warnings
 from functools import partial
 
 import pytest
@@ -12,6 +13,7 @@ from cast_checks import (
     INTEGERS,
     NARROW,
     QUANTIZED,
+    REAL,
     check_convert,
     check_nearest,
     check_overflow,
@@ -92,10 +94,28 @@ def test_out_may_overlap():
         (2**62 + 2**54 + 1, torch.int64, torch.bfloat16, 2**62 + 2**55),
     ],
 )
-def test_what_torch_rounds_twice(value, src, dtype, right):
+def test_what_comes_out_wrong_when_rounded_twice(value, src, dtype, right):
     x = torch.tensor([value], dtype=src)
-    assert x.to(dtype).item() == convert(x, dtype).item() != right
+    assert x.float().to(dtype).item() != right
+    assert x.to(dtype).item() == convert(x, dtype).item()
     assert convert(x, dtype, rounding="nearest").item() == right
+
+
+@pytest.mark.parametrize("dtype", NARROW, ids=name)
+def test_a_double_result_is_cast_as_torch_casts(dtype):
+    x, one = hard_values(torch.float64), torch.ones(1, dtype=torch.float64)
+    with natively(4):
+        results = [
+            convert(x, dtype),
+            convert(x, dtype, scale=1),
+            typedcopy.kernels.mul(x, dtype=dtype),
+        ]
+        restored = dequantize(one.expand(len(x)).char(), x, dtype, block=(1,))
+    for got in *results, restored:
+        assert_same(got, x.to(dtype))
+    with typedcopy.accelerate(), natively():
+        accelerated = x.to(dtype)
+    assert_same(accelerated, x.to(dtype))
 
 
 @pytest.mark.parametrize("dtype", NARROW + INTEGERS, ids=name)
@@ -123,6 +143,24 @@ def test_raise_gives_the_first_index_and_leaves_out_untouched(threads):
         convert(torch.tensor(3e38), scale=2, overflow="raise")
     assert convert(X, torch.half, bias=-math.inf, overflow="raise").isinf().all()
     assert convert(torch.tensor(3e38), scale=2, overflow="saturate") == torch.finfo().max
+
+
+HUGE = [1e39, 10**39, torch.tensor(1e39, dtype=torch.float64)]
+
+
+@pytest.mark.parametrize("huge", HUGE, ids=["float", "int", "tensor"])
+@pytest.mark.parametrize("dtype", [torch.half, torch.float32, E4M3, torch.int8], ids=name)
+def test_raise_sees_through_a_term_that_overflows_float32(dtype, huge):
+    for src, terms in [
+        (X, {"scale": huge}),
+        (X, {"bias": -huge}),
+        (X * 0, {"scale": huge}),  # NaN
+        (X * 3e38, {"scale": 2, "bias": -huge}),
+    ]:
+        with pytest.raises(OverflowError, match=r"index \(0, 0\)"):
+            convert(src, dtype, overflow="raise", **terms)
+    assert convert(X * math.nan, scale=huge, overflow="raise").isnan().all()
+    assert convert(X * math.inf, scale=huge, overflow="raise").isinf().all()
 
 
 @pytest.mark.parametrize("src_dtype", [torch.float32, torch.float64, torch.int64], ids=name)
@@ -215,6 +253,30 @@ def test_zeros_nan_and_infinity(dtype):
     assert scale[0] == 0 and scale[1].isnan() and scale[2] == math.inf
     assert not back[0].any() and back[1:3].isnan().all() and not back[3].any()
     torch.testing.assert_close(back[4], x[4])
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
+@pytest.mark.parametrize("src_dtype", REAL, ids=name)
+def test_a_finite_scale_means_that_the_block_survived(src_dtype, dtype):
+    x = hard_values(src_dtype)[:, None]
+    q, scale = quantize(x, dtype, block=(1, -1))
+    x, survived = x.double(), scale.isfinite()
+    assert torch.equal(survived, x.float().isfinite())
+    for result in {torch.float32, torch.float64, src_dtype} - {torch.bool, *INTEGERS}:
+        back = dequantize(q, scale, result, block=(1, -1)).double()
+        assert back[survived].isfinite().all() and back[~survived].isnan().all()
+        large = survived & (x.abs() > 1e-30)
+        torch.testing.assert_close(back[large], x[large], rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("held", [torch.uint8, torch.int8], ids=name)
+def test_scales_that_may_be_the_bytes_of_exponents(held):
+    scale = torch.full((4, 1), 126, dtype=held)
+    with pytest.warns(UserWarning, match=r"e8m0 .* scale.view\(torch.float8_e8m0fnu\)"):
+        assert dequantize(Q, scale, torch.float32, block=(1, -1)).eq(126).all()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert dequantize(Q, scale.view(E8M0), torch.float32, block=(1, -1)).eq(0.5).all()
 
 
 def test_empty_tensors():

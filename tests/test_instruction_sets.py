@@ -18,7 +18,10 @@ def test_a_narrower_set(isa):
     if SETS.index(isa) >= SETS.index(typedcopy.explain(torch.ones(1), torch.ones(1)).isa):
         pytest.skip("the other tests run on this set, or the processor lacks it")
     assert f"instruction set  {isa}\n" in run("-m", "typedcopy", "info", TYPEDCOPY_ISA=isa).stdout
-    files = (TESTS / f"test_{part}.py" for part in ("values", "layouts", "kernels", "fused_casts"))
+    files = (
+        TESTS / f"test_{part}.py"
+        for part in ("values", "layouts", "kernels", "fused_casts", "flushing")
+    )
     run_pytest(*files, "-k", "not ((random or eager) and 1-threads or compile)", TYPEDCOPY_ISA=isa)
 
 
@@ -30,7 +33,7 @@ def test_an_unknown_set():
 
 def test_every_set_has_the_bits_of_the_scalar_reference(tmp_path):
     report = run(TESTS.parent / "tools/check_kernels.py", tmp_path).stdout
-    assert re.search(r"baseline: 490 pairs, .* (\d+) of \1 kinds of stage, 0 failures", report)
+    assert re.search(r"baseline: 535 pairs, .* (\d+) of \1 kinds of stage, 0 failures", report)
 
 
 def test_wide_code_shares_no_symbol_with_baseline_code():

@@ -120,6 +120,7 @@ def test_fake_tensors():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no tracer")
 def test_the_jit_tracer():
     traced = torch.jit.trace(lambda x: typedcopy.to(x, f64), torch.ones(3), check_trace=False)
     assert traced(torch.arange(3.0)).tolist() == [0, 1, 2]

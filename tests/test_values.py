@@ -10,6 +10,7 @@ from oracle import (
     WORDS,
     assert_same,
     expected,
+    flushing,
     hard_values,
     name,
     natively,
@@ -29,6 +30,27 @@ def convert(src, dtype):
 def test_pair(src, dst):
     values = hard_values(src)
     assert_same(convert(values, dst), expected(values, dst))
+
+
+@pytest.mark.parametrize("src", DTYPES, ids=name)
+def test_pairs_while_subnormals_are_flushed(src):
+    values = hard_values(src)
+    for dst in DTYPES:
+        with flushing():
+            got, want = convert(values, dst), expected(values, dst)
+        assert_same(got, want)
+
+
+def test_every_thread_flushes_as_the_caller_does(threads):
+    src = torch.full((1 << 20,), 1e-40)
+    assert convert(src, torch.float64).all()  # the workers exist from here on
+    torch.set_flush_denormal(True)
+    try:
+        flushed = convert(src, torch.float64), convert(src, torch.bool)
+    finally:
+        torch.set_flush_denormal(False)
+    assert not any(result.any() for result in flushed)
+    assert convert(src, torch.float64).all()
 
 
 @pytest.mark.parametrize("src", DTYPES, ids=name)

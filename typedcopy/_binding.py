@@ -1,6 +1,7 @@
 """Loads a project's compiled module, building it if need be."""
 
 import importlib.util
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from ._build.ninja import BuildError
 from ._build.project import Project
 from .codegen.model import Backend, Declarations
 
+NEWEST_TESTED_TORCH = (2, 16, 0)  # by tools/check_releases
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -26,13 +29,26 @@ class Binding:
     isa: str
     cache_bytes: int
     scalars: frozenset[str]  # those of the declared ones that this torch has
+    # The (dst, src) scalar types whose casts go to torch. None if this torch needed no comparing.
+    differing: Sequence[tuple[str, str]] | None
+
+
+def _is_newer_than_tested() -> bool:
+    release = re.findall(r"\d+", torch.__version__)[:3]
+    return tuple(map(int, release)) > NEWEST_TESTED_TORCH
+
+
+def describe_pairs(pairs: Sequence[tuple[str, str]], most: int | None = None) -> str:
+    names = [f"{src} to {dst}" for dst, src in pairs]
+    rest = len(names[most:]) if most else 0
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest else "")
 
 
 def _device_library(backend: Backend, build: Callable[[Backend, Sequence[str]], Path]) -> Path:
     if backend.device != "cuda":
         return build(backend, ())
     if torch.version.hip:
-        raise BuildError("this torch is built for ROCm")
+        raise BuildError("this torch is built for ROCm, which typedcopy has no kernels for")
     # Without a compiler, a library for another GPU is worth a try: it may be compatible.
     return build(backend, cuda.visible_architectures() if cuda.nvcc() else ())
 
@@ -58,7 +74,8 @@ def _locate(project: Project, name: str, problem: str | None) -> str:
         except BuildError as error:
             problem = str(error)
     if problem:
-        mend = " Then run `typedcopy build --cuda`." if backend.device == "cuda" else ""
+        can_build = backend.device == "cuda" and not torch.version.hip
+        mend = " Then run `typedcopy build --cuda`." if can_build else ""
         warnings.warn(f"typedcopy leaves {name} copies to torch, as {problem}.{mend}", stacklevel=3)
     return ""
 
@@ -73,7 +90,15 @@ def load_binding(project: Project) -> Binding:
         isa, cache_bytes, scalars = module.initialize(partial(_locate, project))
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
-    return Binding(module, path, project.declarations, isa, cache_bytes, frozenset(scalars))
+    differing = module.audit() if _is_newer_than_tested() else None
+    if differing:
+        warnings.warn(
+            f"torch {torch.__version__} is newer than typedcopy knows, and gives other values in "
+            f"some casts, which are therefore left to it: {describe_pairs(differing, most=4)}",
+            stacklevel=2,
+        )
+    declarations = project.declarations
+    return Binding(module, path, declarations, isa, cache_bytes, frozenset(scalars), differing)
 
 
 def open_kernels(project: Project, binding: Binding) -> object:

@@ -158,10 +158,10 @@ class Interface:
         Raises as `copy_` does for shapes, strides and storage that do not fit.
         """
         binding = self.binding()
-        if isinstance(src, int | float | complex):
-            src = torch.tensor(src, dtype=type(src) if type(src) in (float, complex) else None)  # type: ignore[arg-type]
         verdict = binding.module.classify(dst, src)
         if isinstance(verdict, str):
+            if not (isinstance(src, Tensor) or has_torch_function((dst, src))):
+                torch.empty(0, dtype=torch.bool).copy_(src)  # type: ignore[arg-type]  # or raises
             return Plan(False, verdict, "Tensor.copy_", "", binding.isa)
         to, source = (binding.declarations.types[id] for id in verdict)
         hops = " -> ".join(function.name for function in route(binding.declarations, to, source))

@@ -42,6 +42,22 @@ dequantize = _casts.dequantize
 quantize = _casts.quantize
 
 
+class _Uninterruptible:
+    """A method that is a function of the binding, with no Python around it.
+
+    Ctrl-C can strike between any two lines of Python: in `__enter__` after the switch is made, or
+    in `__exit__` before it is undone. `with` looks up both methods before it calls either.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:  # as ExitStack asks for it
+            return lambda instance, *arguments: self.__get__(instance, owner)(*arguments)
+        return getattr(interface.binding().module, self._name)
+
+
 class accelerate(_DecoratorContextManager):
     """Sends torch's own CPU copies through typedcopy, in all threads, until the block ends.
 
@@ -49,11 +65,8 @@ class accelerate(_DecoratorContextManager):
     nothing of typedcopy. It nests, and `@accelerate()` decorates a function or a generator.
     """
 
-    def __enter__(self) -> None:
-        interface.binding().module.enter_acceleration()
-
-    def __exit__(self, exc_type: object, exc_value: object, traceback: object) -> None:
-        interface.binding().module.leave_acceleration()
+    __enter__: Any = _Uninterruptible("enter_acceleration")
+    __exit__: Any = _Uninterruptible("leave_acceleration")
 
     def __call__(self, orig_func: F) -> F:
         if inspect.iscoroutinefunction(orig_func) or inspect.isasyncgenfunction(orig_func):

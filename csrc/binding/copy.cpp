@@ -1,12 +1,14 @@
 #include "binding/copy.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/copy_native.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "binding/audit.h"
 #include "binding/autograd.h"
 #include "binding/geometry.h"
 #include "binding/ownership.h"
@@ -40,6 +42,16 @@ c10::Device resolved_device(const Tensor& src, const c10::TensorOptions& options
 bool has_format(const Tensor& src, c10::MemoryFormat format) {
   return format == c10::MemoryFormat::Preserve ||
          (src.suggest_memory_format() == format && src.is_contiguous(format));
+}
+
+// For the casts within our own operators. A device's own copy may well be ours.
+Tensor cast_on_host_by_torch(const Tensor& src, c10::ScalarType dtype) {
+  const c10::NoGradGuard no_grad;
+  const Tensor plain = at::empty(src.sizes(), src.options().device(c10::kCPU));
+  copy_values(plain, src, /*non_blocking=*/false);
+  stats.count_delegated();
+  Tensor result = at::empty(src.sizes(), c10::TensorOptions(dtype));
+  return at::native::copy_(result, plain);
 }
 
 }  // namespace
@@ -88,7 +100,11 @@ void check_copy(const Tensor& dst, const Tensor& src) {
 }
 
 void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking) {
-  if (check_elements(dst, src)) type_of(dst).s_copy_(dst, src, non_blocking);
+  if (!check_elements(dst, src)) return;
+  if (differs_from_torch(dst.scalar_type(), src.scalar_type())) [[unlikely]] {
+    return copy_values(dst, cast_on_host_by_torch(src, dst.scalar_type()), non_blocking);
+  }
+  type_of(dst).s_copy_(dst, src, non_blocking);
 }
 
 void finish_copy(const Tensor& dst) {
@@ -110,7 +126,9 @@ const char* why_delegated(const Tensor& src, const Target& target) {
   if (const char* reason = why_delegated(src, src)) return reason;
   const c10::TensorOptions options = src.options().merge_in(target.options);
   if (options.layout() != c10::kStrided) return "a layout other than strided";
-  return why_foreign(options.device(), c10::kStrided, options.dtype().toScalarType());
+  const c10::ScalarType dtype = options.dtype().toScalarType();
+  if (const char* reason = why_foreign(dtype, src.scalar_type())) return reason;
+  return why_foreign(options.device(), c10::kStrided, dtype);
 }
 
 Tensor to_native(const Tensor& src, const Target& target) {

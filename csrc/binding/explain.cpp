@@ -10,18 +10,19 @@
 namespace typedcopy {
 namespace {
 
-std::string describe_on_device(const Transfer& transfer) {
+std::string describe_on_device(const Transfer& transfer, bool /*fresh*/ = false) {
   return std::string(device::describe(device::make_plan(transfer))) + " kernel";
 }
 
-std::string describe_in_one_place(const Transfer& transfer,
-                                  std::string (*describe)(const Transfer&)) {
+std::string describe_in_one_place(const Transfer& transfer, const Tensor& dst) {
+  const auto describe = dst.is_cpu() ? describe_on_host : describe_on_device;
   const Overlap shared = overlap(transfer);
-  if (shared == Overlap::None) return describe(transfer);
+  if (shared == Overlap::None) return describe(transfer, dst.is_cpu() && is_fresh(dst));
   if (shared == Overlap::Identical) return "none: dst and src are the same elements";
   const Staging staging = stage_overlap(transfer);
   return c10::str("overlap, through a temporary of ", staging.bytes,
-                  " bytes: ", describe(staging.pack), "; then ", describe(staging.unpack));
+                  " bytes: ", describe(staging.pack, true), "; then ",
+                  describe(staging.unpack, false));
 }
 
 std::string describe_staging(const Staging& staging, const char* verb, const std::string& pack,
@@ -30,13 +31,24 @@ std::string describe_staging(const Staging& staging, const char* verb, const std
                   staging.pack.conversion.dst.scalar->name, unpack.empty() ? "" : "; ", unpack);
 }
 
+std::string describe_first_piece(const Transfer& half, bool uploads) {
+  const Element held = uploads ? half.conversion.dst : half.conversion.src;
+  std::string text;
+  for_each_piece(half.layout, uploads ? &Dim::dst : &Dim::src, held.width(), kPieceBytes,
+                 [&](const Piece& piece) {
+                   if (!text.empty()) return;
+                   text = describe_on_host({half.dst, half.src, piece.layout, half.conversion});
+                 });
+  return text;
+}
+
 std::string describe_crossing(const Crossing& crossing, bool uploads) {
   const Staging& staging = crossing.staging;
   const Transfer& host_half = uploads ? staging.pack : staging.unpack;
   std::string host, device;
   if (crossing.host == HostHalf::Mapped) host = describe_on_device(host_half) + " on pinned memory";
   if (crossing.host == HostHalf::Staged)
-    host = "host, in pinned pieces: " + describe_on_host(host_half);
+    host = "host, in pinned pieces: " + describe_first_piece(host_half, uploads);
   if (uploads ? staging.unpacks : staging.packs) {
     device = describe_on_device(uploads ? staging.unpack : staging.pack);
   }
@@ -55,9 +67,7 @@ std::string explain(const Tensor& dst, const Tensor& src, bool non_blocking) {
   transfer.dst = static_cast<char*>(const_cast<void*>(dst.const_data_ptr()));
   transfer.src = static_cast<const char*>(src.const_data_ptr());
 
-  if (dst.device() == src.device()) {
-    return describe_in_one_place(transfer, dst.is_cpu() ? describe_on_host : describe_on_device);
-  }
+  if (dst.device() == src.device()) return describe_in_one_place(transfer, dst);
   if (dst.is_cpu() || src.is_cpu()) {
     return describe_crossing(plan_crossing(transfer, to, from, non_blocking), src.is_cpu());
   }

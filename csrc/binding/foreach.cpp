@@ -1,6 +1,5 @@
 #include "binding/foreach.h"
 
-#include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -75,17 +74,17 @@ void check_later_gradients(std::span<const Job> jobs) {
 
 void foreach_copy_native(std::span<const Job> jobs, bool non_blocking) {
   if (c10::GradMode::is_enabled()) check_later_gradients(jobs);
-  int64_t total = 0;
-  for (const Job& job : jobs) total += bytes_moved(job);
-  const bool worth_sharing =
-      total >= 2 * kBytesPerThread && total >= kMinMeanBytes * std::ssize(jobs);
-  if (!worth_sharing || at::get_num_threads() == 1 || !are_independent(jobs)) {
+  int64_t total = 0, elements = 0;
+  for (const Job& job : jobs) total += bytes_moved(job), elements += job.dst->numel();
+  const bool worth_sharing = elements > kSerialElements && total >= 2 * kBytesPerThread &&
+                             total >= kMinMeanBytes * std::ssize(jobs);
+  if (!worth_sharing || usable_threads() == 1 || !are_independent(jobs)) {
     for (const auto& [dst, src] : jobs) copy_native(*dst, *src, non_blocking);
     return;
   }
 
   // A copy that would leave the shares uneven gets all the threads to itself.
-  const int64_t large = std::max(2 * kBytesPerThread, total / at::get_num_threads() / 8);
+  const int64_t large = std::max(2 * kBytesPerThread, total / usable_threads() / 8);
   std::vector<const Job*> shared;
   std::vector<int64_t> starts{0};
   for (const Job& job : jobs) {
@@ -97,7 +96,7 @@ void foreach_copy_native(std::span<const Job> jobs, bool non_blocking) {
     }
   }
   // A thread takes the copies that start within its range of bytes.
-  at::parallel_for(0, starts.back(), kBytesPerThread, [&](int64_t first, int64_t last) {
+  in_parallel(starts.back(), kBytesPerThread, [&](int64_t first, int64_t last) {
     for (size_t i = std::ranges::lower_bound(starts, first) - starts.begin(); starts[i] < last;
          ++i) {
       copy_values(*shared[i]->dst, *shared[i]->src, non_blocking);

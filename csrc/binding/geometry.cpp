@@ -69,7 +69,7 @@ Transfer inspect(View dst, View src) {
   Conversion& conversion = transfer.conversion;
   conversion.dst = element_of(dst, "dst");
   conversion.src = element_of(src, "src");
-  conversion.saturate = saturates(*conversion.dst.scalar);
+  conversion.habits = habits_of(*conversion.dst.scalar);
 
   const auto sizes = dst.tensor.sizes(), dst_strides = dst.tensor.strides();
   const auto src_sizes = src.tensor.sizes(), src_strides = src.tensor.strides();

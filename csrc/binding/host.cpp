@@ -26,24 +26,30 @@ bool copy_short_run(View dst, View src) {
   char* const out = static_cast<char*>(to.mutable_data());
   const char* const in = static_cast<const char*>(from.data());
   if (out < in + count * src_scalar.width && in < out + count * dst_scalar.width) return false;
-  cpu::run_short(machine(), out, in, count, {{&dst_scalar}, {&src_scalar}, saturates(dst_scalar)});
+  cpu::run_short(machine(), out, in, count, {{&dst_scalar}, {&src_scalar}, habits_of(dst_scalar)});
   return true;
 }
 
 }  // namespace
 
 // Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
-bool prepare_if_fresh(const Tensor& dst, char* data) {
+bool is_fresh(const Tensor& dst) {
   return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
          dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
-         cpu::prepare_fresh_pages(data, dst.nbytes());
+         cpu::is_untouched(static_cast<const char*>(dst.const_data_ptr()), dst.nbytes());
+}
+
+bool prepare_if_fresh(const Tensor& dst, char* data) {
+  if (!is_fresh(dst)) return false;
+  cpu::ask_for_huge_pages(data, dst.nbytes());
+  return true;
 }
 
 void run_on_host(const Transfer& transfer, bool fresh) {
   const auto& [dst, src, layout, conversion] = transfer;
   const cpu::Plan plan = cpu::make_plan(machine(), transfer, fresh);
-  const int64_t bytes = layout.numel() * (conversion.dst.width() + conversion.src.width());
-  share(plan.tiling.tiles, plan.tiling.ordered ? 0 : bytes, [&](int64_t first, int64_t last) {
+  const Work work{layout.numel(), conversion.dst.width() + conversion.src.width()};
+  share(plan.tiling.tiles, plan.tiling.ordered ? Work{} : work, [&](int64_t first, int64_t last) {
     cpu::run(machine(), plan, transfer.dst, transfer.src, first, last);
   });
 }
@@ -58,13 +64,16 @@ void copy_cpu(View dst, View src) {
       Staging staging = stage_overlap(transfer);
       const c10::DataPtr buffer = c10::GetDefaultCPUAllocator()->allocate(staging.bytes);
       staging.unpack.src = staging.pack.dst = static_cast<char*>(buffer.get());
-      run_on_host(staging.pack, cpu::prepare_fresh_pages(staging.pack.dst, staging.bytes));
+      if (cpu::is_untouched(staging.pack.dst, staging.bytes)) {
+        cpu::ask_for_huge_pages(staging.pack.dst, staging.bytes);
+      }
+      run_on_host(staging.pack, /*fresh=*/true);
       run_on_host(staging.unpack);
   }
 }
 
-std::string describe_on_host(const Transfer& transfer) {
-  return cpu::describe(cpu::make_plan(machine(), transfer));
+std::string describe_on_host(const Transfer& transfer, bool fresh) {
+  return cpu::describe(cpu::make_plan(machine(), transfer, fresh));
 }
 
 }  // namespace typedcopy

@@ -33,6 +33,7 @@ static_assert(with_scattered_options<copy_operator> == copy_operator);
 // above this kernel have had their turn.
 bool accepts(const Tensor& dst, const Tensor& src) {
   if (!is_plain(dst) || !is_plain(src) || !has_arm(dst, src)) return false;
+  if (why_foreign(dst.scalar_type(), src.scalar_type())) return false;
   for (const Tensor* tensor : {&dst, &src}) {
     // torch's public functions negate only these lazily, and it refuses most others.
     const bool is_wide_float =

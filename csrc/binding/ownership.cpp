@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "binding/audit.h"
 #include "binding/devices.h"
 #include "binding/registry.h"
 
@@ -62,17 +63,23 @@ const char* why_foreign(c10::Device device, c10::Layout layout, c10::ScalarType 
   return "a device whose kernels are not available";
 }
 
+const char* why_foreign(c10::ScalarType dst, c10::ScalarType src) {
+  return differs_from_torch(dst, src) ? "a cast on which this torch differs from typedcopy"
+                                      : nullptr;
+}
+
 const char* why_delegated(const Tensor& dst, const Tensor& src) {
   if (const char* reason = why_foreign_thread()) return reason;
+  const char* const otherwise = why_foreign(dst.scalar_type(), src.scalar_type());
   if (is_ordinary(dst) && is_ordinary(src)) [[likely]]
-    return nullptr;
+    return otherwise;
   for (const Tensor* tensor : {&dst, &src}) {
     if (const char* reason = why_foreign(*tensor)) return reason;
     if (const char* reason = why_foreign(tensor->device(), tensor->layout(), tensor->scalar_type()))
       return reason;
   }
   const bool sparse = !is_dense(dst) && !is_dense(src);
-  return sparse ? "a copy between sparse tensors" : nullptr;
+  return sparse ? "a copy between sparse tensors" : otherwise;
 }
 
 }  // namespace typedcopy

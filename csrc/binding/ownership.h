@@ -20,6 +20,8 @@ const char* why_foreign_thread();
 const char* why_foreign(const Tensor& tensor);
 // No kernels serve the type. Loads the device's, the first time.
 const char* why_foreign(c10::Device device, c10::Layout layout, c10::ScalarType dtype);
+// The audit found that our values are not torch's.
+const char* why_foreign(c10::ScalarType dst, c10::ScalarType src);
 // All of the above.
 const char* why_delegated(const Tensor& dst, const Tensor& src);
 

@@ -1,24 +1,22 @@
 #include "binding/registry.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
-#include <bitset>
-#include <cmath>
 #include <cstdlib>
 #include <string_view>
+
+#include "binding/audit.h"
+#include "binding/probe.h"
 
 namespace typedcopy {
 namespace {
 
 constexpr int kDevices = c10::COMPILE_TIME_MAX_DEVICE_TYPES;
 constexpr int kLayouts = int(c10::Layout::NumOptions);
-constexpr int kDtypes = int(c10::ScalarType::NumOptions);
 
 TypeID ids[kDevices][kLayouts][kDtypes];
-std::bitset<256> saturating;
+Habits habits[256];
 cpu::Machine this_machine;
 
 c10::Layout torch_layout(std::string_view name) {
@@ -28,16 +26,6 @@ c10::Layout torch_layout(std::string_view name) {
   if (name == "sparse_bsr") return c10::kSparseBsr;
   if (name == "sparse_bsc") return c10::kSparseBsc;
   return c10::kStrided;
-}
-
-bool torch_saturates(c10::ScalarType dtype) {
-  // The first use may well be under a mode that fakes or records what it sees.
-  const c10::impl::ForceDispatchKeyGuard no_modes({}, {});
-  const Tensor wide = at::detail::empty_cpu({}, c10::kFloat);
-  const Tensor narrow = at::detail::empty_cpu({}, dtype);
-  *wide.mutable_data_ptr<float>() = INFINITY;
-  wide.copy_(narrow.copy_(wide));
-  return std::isfinite(*wide.const_data_ptr<float>());
 }
 
 void check_against_torch(const Scalar& scalar) {
@@ -50,8 +38,7 @@ void check_against_torch(const Scalar& scalar) {
   TORCH_CHECK(c10::elementSize(*dtype) == scalar.width, scalar.name, " is declared with ",
               8 * scalar.width, " bits, but torch.", scalar.dtype, " has ",
               8 * c10::elementSize(*dtype));
-  if (scalar.overflow == format::Overflow::AskTorch)
-    saturating[scalar.id] = torch_saturates(*dtype);
+  habits[scalar.id] = ask_for_habits(scalar, *dtype);
 }
 
 [[noreturn]] void throw_wrong_type(const Tensor& tensor, Backend backend, int scalar,
@@ -97,7 +84,7 @@ c10::DeviceType torch_device(Backend backend) {
 
 const cpu::Machine& machine() { return this_machine; }
 
-bool saturates(const Scalar& scalar) { return saturating[scalar.id]; }
+Habits habits_of(const Scalar& scalar) { return habits[scalar.id]; }
 
 std::optional<c10::ScalarType> torch_dtype(const Scalar& scalar) {
   const auto& dtypes = c10::getStringToDtypeMap();

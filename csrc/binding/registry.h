@@ -35,7 +35,7 @@ void check_type(const Tensor& tensor, const Type& type, const char* name, int po
 // Empty for an optional type that this torch lacks.
 std::optional<c10::ScalarType> torch_dtype(const Scalar& scalar);
 
-// The installed torch's answer for a type declared with `overflow: ask_torch`.
-bool saturates(const Scalar& scalar);
+// With the installed torch's answers for what is declared as `ask_torch`.
+Habits habits_of(const Scalar& scalar);
 
 }  // namespace typedcopy

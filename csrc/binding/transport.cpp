@@ -11,8 +11,6 @@
 namespace typedcopy {
 namespace {
 
-// Of each pinned buffer: long enough to run the bus at full speed, short enough to stay in cache.
-constexpr int64_t kPieceBytes = 4 << 20;
 // Below this, a driver moves pageable memory faster than buffers and events could be set up.
 constexpr int64_t kDirectBytes = 256 << 10;
 

@@ -8,6 +8,9 @@
 
 namespace typedcopy {
 
+// Of each pinned buffer: long enough to run the bus at full speed, short enough to stay in cache.
+inline constexpr int64_t kPieceBytes = 4 << 20;
+
 // Who serves the half of a staged copy that lies in host memory.
 enum class HostHalf {
   Direct,  // nobody: the transfer uses the tensor's memory as it is

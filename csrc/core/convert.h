@@ -104,7 +104,7 @@ TYPEDCOPY_INLINE constexpr Storage<To> change_precision(Storage<From> x) {
 
 template <class To, class From>
 TYPEDCOPY_INLINE constexpr Storage<To> convert_one(Storage<From> x,
-                                                   [[maybe_unused]] bool saturate) {
+                                                   [[maybe_unused]] Habits habits) {
   using format::Float32;
   if constexpr (IsBitwise<To, From>) {
     return x;
@@ -113,17 +113,20 @@ TYPEDCOPY_INLINE constexpr Storage<To> convert_one(Storage<From> x,
   } else if constexpr (IsComplex<To> && IsComplex<From>) {
     using T = typename To::Component;
     using F = typename From::Component;
-    return {convert_one<T, F>(x.real, saturate), convert_one<T, F>(x.imaginary, saturate)};
+    return {convert_one<T, F>(x.real, habits), convert_one<T, F>(x.imaginary, habits)};
   } else if constexpr (IsComplex<From>) {
-    return convert_one<To, typename From::Component>(x.real, saturate);
+    return convert_one<To, typename From::Component>(x.real, habits);
   } else if constexpr (IsComplex<To>) {
-    return {convert_one<typename To::Component, From>(x, saturate), 0};
+    return {convert_one<typename To::Component, From>(x, habits), 0};
   } else if constexpr (IsBool<From>) {
-    return convert_one<To, format::Unsigned<8>>(x != 0, saturate);
+    return convert_one<To, format::Unsigned<8>>(x != 0, habits);
   } else if constexpr (IsNarrow<From>) {
-    return convert_one<To, Float32>(decode<From>(uint32_t{x}), saturate);
+    return convert_one<To, Float32>(decode<From>(uint32_t{x}), habits);
   } else if constexpr (IsNarrow<To>) {
-    return Storage<To>(encode<To>(convert_one<Float32, From>(x, saturate), saturate));
+    if constexpr (std::is_same_v<From, format::Float64>) {
+      if (habits.rounds_once) x = round_to_odd<To>(x);
+    }
+    return Storage<To>(encode<To>(convert_one<Float32, From>(x, habits), habits));
   } else if constexpr (IsInteger<From>) {
     return __builtin_bit_cast(Storage<To>, Native<To>(Native<From>(x)));
   } else if constexpr (IsInteger<To>) {

@@ -19,10 +19,18 @@ using Word = std::conditional_t<
 
 enum class Kind : uint8_t { Bool, Integer, Float, Complex, Opaque };
 
+// How values are cast to one narrow float, in the points on which torch's releases differ.
+struct alignas(4) Habits {
+  bool saturates = false;          // settles Overflow::AskTorch
+  bool rounds_once = false;        // a double is not rounded to float32 first
+  bool lowest_to_nearest = false;  // between the two lowest powers of two; or else it goes up
+};
+
 namespace format {
 
 enum class Nan { Ieee, AllOnes, NegativeZero };
 enum class Overflow { Nonfinite, Saturate, AskTorch };
+enum class Sign { Bit, None };
 
 template <Kind K, int Bits>
 struct Base {
@@ -49,15 +57,17 @@ using Signed = Integer<Bits, true>;
 template <int Bits>
 using Unsigned = Integer<Bits, false>;
 
-// A float without a mantissa is a bare power of two: it has no sign, no zero and no subnormals.
-template <int E, int M, int Bias, Nan N = Nan::Ieee, Overflow O = Overflow::Nonfinite>
-struct Float : Base<Kind::Float, (M > 0) + E + M> {
+// A float without a sign bit takes the magnitude of what is cast to it. One without a mantissa is a
+// bare power of two: it has no zero and no subnormals.
+template <int E, int M, int Bias, Nan N = Nan::Ieee, Overflow O = Overflow::Nonfinite,
+          Sign S = Sign::Bit>
+struct Float : Base<Kind::Float, (S == Sign::Bit) + E + M> {
   static constexpr int exponent_bits = E;
   static constexpr int mantissa_bits = M;
   static constexpr int bias = Bias;
   static constexpr Nan nan = N;
   static constexpr Overflow overflow = O;
-  static constexpr bool has_sign_bit = M > 0;
+  static constexpr bool has_sign_bit = S == Sign::Bit;
 
   using Code = Word<(E + M < 32) ? 4 : 8>;
   static constexpr Code sign = Code{has_sign_bit} << (E + M);
@@ -89,6 +99,8 @@ template <class F>
 concept IsFloat = F::kind == Kind::Float;
 template <class F>
 concept IsNarrow = IsFloat<F> && F::bits < 32;
+template <class F>
+concept IsPowerOfTwo = IsFloat<F> && F::mantissa_bits == 0;
 template <class F>
 concept IsComplex = F::kind == Kind::Complex;
 
@@ -150,6 +162,15 @@ constexpr Range range_of() {
   }
 }
 
+// What a declaration says of each of a type's Habits.
+enum class Fact : uint8_t { No, Yes, AskTorch };
+
+struct Facts {
+  Fact saturates = Fact::No;
+  Fact rounds_once = Fact::No;
+  Fact lowest_to_nearest = Fact::No;
+};
+
 // A declared type as the code that is not generated sees it.
 struct Scalar {
   const char* name;
@@ -159,7 +180,7 @@ struct Scalar {
   uint8_t width;
   Kind kind;
   bool negatable;
-  format::Overflow overflow;
+  Facts facts;
   Range range;
 };
 
@@ -167,9 +188,9 @@ template <class F>
 concept IsNegatable = IsInteger<F> || IsComplex<F> || F::has_sign_bit;
 
 template <class S, class F = typename S::Format>
-constexpr Scalar describe(const char* name, const char* dtype, bool optional) {
-  return {name,           dtype,       optional,           S::id, F::bytes, F::kind,
-          IsNegatable<F>, F::overflow, range_of<Real<F>>()};
+constexpr Scalar describe(const char* name, const char* dtype, bool optional, Facts facts = {}) {
+  return {name,           dtype, optional,           S::id, F::bytes, F::kind,
+          IsNegatable<F>, facts, range_of<Real<F>>()};
 }
 
 }  // namespace typedcopy

@@ -24,8 +24,8 @@ struct Rule {
   double low, high;
   int64_t least;  // the same two, for integers
   uint64_t most;
-  // The grid: its spacing at 1, and among subnormals.
-  double epsilon, finest;
+  // The grid: its spacing at 1, and the value below which that stops shrinking.
+  double epsilon, least_normal;
   uint64_t seed;
   Narrowing narrows;
   bool holds_nan, holds_infinity;
@@ -69,16 +69,18 @@ TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] uint64_t posi
   } else if constexpr (R == Round::ToInteger) {
     return magnitude < kIntegral<T> ? copysign(magnitude + kIntegral<T> - kIntegral<T>, x) : x;
   } else {
-    const T spacing = binade(magnitude) * T(rule.epsilon);
-    const T unit = spacing > T(rule.finest) ? spacing : T(rule.finest);
-    const T units = magnitude / unit;  // exact, as all below is
+    // The spacing, base * epsilon, is never formed: it may be a subnormal, which a CPU can flush.
+    const T base =
+        binade(magnitude) > T(rule.least_normal) ? binade(magnitude) : T(rule.least_normal);
+    const T units = magnitude / base * T(1 / rule.epsilon);  // exact, as all below is
     T whole = units + kIntegral<T> - kIntegral<T>;
     if constexpr (R == Round::AtRandom) {
       whole -= whole > units ? 1 : 0;
       const T uniform = T(int32_t(random_bits(rule.seed, position) >> 8 | 1)) * T(0x1p-24);
       whole += uniform < units - whole ? 1 : 0;
     }
-    return magnitude < T(INFINITY) ? copysign(whole * unit, x) : x;
+    const bool is_ordinary = (magnitude > 0) & (magnitude < T(INFINITY));
+    return is_ordinary ? copysign(whole * T(rule.epsilon) * base, x) : x;
   }
 }
 
@@ -137,6 +139,16 @@ struct Divide : Rule {
   }
 };
 
+// A block's scale, from its largest magnitude and the largest code. The rule's bound is the last
+// scale whose product with that code is a finite float32.
+template <class T>
+struct ScaleOfPeak : Rule {
+  TYPEDCOPY_INLINE T operator()(T peak, T largest) const {
+    const T narrow = float(peak);
+    return narrow < T(INFINITY) ? clamp(peak / largest, T(0), T(high)) : narrow;
+  }
+};
+
 // An integer as a double that rounds as the integer would: the bits beyond 53 fold into one.
 template <class I>
 TYPEDCOPY_INLINE double to_odd(I x) {
@@ -164,9 +176,11 @@ template <class T>
 struct Overflows : Rule {
   TYPEDCOPY_INLINE uint8_t operator()(T x, T scale, T bias) const {
     const T value = affine(x, scale, bias, narrows);
-    const bool is_kept =
-        holds_infinity & (math::max(fabs(x), math::max(fabs(scale), fabs(bias))) == T(INFINITY));
-    return ((value != value) & !holds_nan) | (((value < T(low)) | (value > T(high))) & !is_kept);
+    // What is not finite may only be handed on, not made.
+    const bool was_finite = math::max(fabs(x), math::max(fabs(scale), fabs(bias))) < T(INFINITY);
+    const bool is_held = value != value ? holds_nan : holds_infinity;
+    const bool fits = (value >= T(low)) & (value <= T(high));
+    return (!fits) & (was_finite | !is_held);
   }
 };
 
@@ -188,6 +202,7 @@ using Functions =
          SaturateToUInt64<Round::Later>, SaturateToUInt64<Round::ToInteger>,  //
          Divide<float, Round::Later>, Divide<float, Round::ToInteger>, Divide<double, Round::Later>,
          Divide<double, Round::ToInteger>, Divide<double, Round::ToNearest>,  //
+         ScaleOfPeak<float>, ScaleOfPeak<double>,                             //
          RoundInteger<int64_t, Round::ToNearest>, RoundInteger<int64_t, Round::AtRandom>,
          RoundInteger<uint64_t, Round::ToNearest>, RoundInteger<uint64_t, Round::AtRandom>,  //
          ClampInteger<int64_t>, ClampInteger<uint64_t>,                                      //

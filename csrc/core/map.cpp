@@ -6,17 +6,17 @@ namespace typedcopy {
 
 int64_t Map::numel() const {
   int64_t elements = 1;
-  for (int i = 0; i < rank; ++i) elements *= dims[i].size;
+  for (int i = 0; i < rank(); ++i) elements *= dims[i].size;
   return elements;
 }
 
 void Map::simplify(int leader) {
   // As unsigned, one less than a stride of 0 comes last.
-  std::sort(dims, dims + rank, [=](const MapDim& a, const MapDim& b) {
+  std::sort(dims.begin(), dims.end(), [=](const MapDim& a, const MapDim& b) {
     return uint64_t(a.strides[leader] - 1) < uint64_t(b.strides[leader] - 1);
   });
   int kept = 0;
-  for (int i = 0; i < rank; ++i) {
+  for (int i = 0; i < rank(); ++i) {
     if (dims[i].size == 1) continue;
     bool continues = kept > 0;
     for (int k = 0; continues && k < count; ++k) {
@@ -28,13 +28,13 @@ void Map::simplify(int leader) {
       dims[kept++] = dims[i];
     }
   }
+  dims.resize(kept);
   if (kept == 0) {
-    dims[kept++] = {1, {}};
+    dims.push_back({1, {}});
     for (int k = 0; k < count; ++k) {
       if (operands[k].source == Source::Memory) dims[0].strides[k] = operands[k].element.width();
     }
   }
-  rank = kept;
 }
 
 void Map::narrow(int dim, int64_t start, int64_t length) {
@@ -46,8 +46,8 @@ void Map::narrow(int dim, int64_t start, int64_t length) {
 
 Transfer Map::transfer(int dst, int src) const {
   const Operand &to = operands[dst], &from = operands[src];
-  Transfer result{to.data, from.data, {}, {to.element, from.element, saturate}};
-  for (int i = 0; i < rank; ++i) {
+  Transfer result{to.data, from.data, {}, {to.element, from.element, habits}};
+  for (int i = 0; i < rank(); ++i) {
     result.layout.push({dims[i].size, dims[i].strides[dst], dims[i].strides[src]});
   }
   return result;

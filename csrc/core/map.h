@@ -1,6 +1,8 @@
 // dst = function(inputs), element by element, as plain data. A Transfer with more sides.
 #pragma once
 
+#include <vector>
+
 #include "core/transfer.h"
 
 namespace typedcopy {
@@ -55,11 +57,11 @@ struct Map {
 
   int count = 0;
   Operand operands[kMaxOperands];  // dst comes first
-  int rank = 0;
-  MapDim dims[kMaxRank];  // none is empty
-  bool saturate = false;  // see Conversion
-  Parameters parameters;  // the function object
+  std::vector<MapDim> dims;        // none is empty
+  Habits habits = {};              // dst's
+  Parameters parameters;           // the function object
 
+  int rank() const { return dims.size(); }
   int64_t numel() const;
 
   // Puts the dimensions in the order that one operand stores them, innermost first, and merges

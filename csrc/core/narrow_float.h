@@ -55,9 +55,9 @@ struct InFloat32 {
   static constexpr uint32_t min_normal = rebias + (1 << 23);
 
   // The value that magnitudes are clamped to ahead of rounding.
-  TYPEDCOPY_INLINE static constexpr uint32_t limit(bool saturate) {
+  TYPEDCOPY_INLINE static constexpr uint32_t limit(Habits habits) {
     const bool finite = F::overflow == format::Overflow::AskTorch
-                            ? saturate
+                            ? habits.saturates
                             : F::overflow == format::Overflow::Saturate;
     return ((F::nonfinite - finite) << shift) + rebias;
   }
@@ -92,24 +92,40 @@ TYPEDCOPY_INLINE constexpr Bits decode(Bits code) {
   }
 }
 
-// The code nearest to a float32, ties to even. `saturate` settles Overflow::AskTorch.
+// The exponent field of the power of two nearest to a magnitude. Ties go up. The lowest, 2^-127, is
+// a subnormal, so the step from it to the next has a threshold of its own.
+template <class Bits>
+TYPEDCOPY_INLINE constexpr Bits nearest_power_of_two(Bits magnitude, Habits habits) {
+  constexpr uint32_t kHalfway = 1 << 22;
+  const uint32_t last_of_lowest = habits.lowest_to_nearest ? kHalfway * 3 / 2 - 1 : kHalfway;
+  return lanes::above(magnitude, last_of_lowest) ? (magnitude + kHalfway) >> 23 : Bits{};
+}
+
+// Cuts the bits of a double to two more than F has, and sets the last if any were lost. That passes
+// through float32 unchanged, even among its subnormals, and then rounds to F as the double would.
 template <IsNarrow F, class Bits>
-TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, bool saturate) {
+TYPEDCOPY_INLINE constexpr Bits round_to_odd(Bits bits) {
+  constexpr uint64_t kLost = format::Float64::mantissa >> (F::mantissa_bits + 2);
+  return (bits | ((bits & kLost) + kLost)) & ~kLost;
+}
+
+// The code nearest to a float32, ties to even.
+template <IsNarrow F, class Bits>
+TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, Habits habits) {
   using namespace lanes;
   using In = InFloat32<F>;
   constexpr uint32_t kBelowHalf = (1u << (In::shift - 1)) - 1;
   const Bits magnitude = bits & ~kSign32;
   if constexpr (F::mantissa_bits == 0) {
-    // The last bit of the significand is the hidden one, so ties go up except among subnormals.
-    const Bits odd = at_most(magnitude >> 23, 1);
-    return at_most((magnitude + kBelowHalf + odd) >> 23, F::nonfinite);
+    const Bits code = nearest_power_of_two(at_most(magnitude, In::limit(habits)), habits);
+    return above(magnitude, kInfinity32) ? Bits{} + F::nonfinite : code;
   } else if constexpr (F::exponent_bits == 8) {
     const Bits rounded = bits + kBelowHalf + ((bits >> In::shift) & 1);
     return (above(magnitude, kInfinity32) ? bits | kQuiet32 : rounded) >> In::shift;
   } else {
     // Adding 2^23 units in the last place leaves the significand, rounded by the hardware, in
     // the low bits of the sum. Holding the unit at that of the smallest normal covers subnormals.
-    const Bits clamped = at_most(magnitude, In::limit(saturate));
+    const Bits clamped = at_most(magnitude, In::limit(habits));
     const Bits binade = at_least(clamped & kInfinity32, In::min_normal);
     const Bits magic = binade + (In::shift << 23);
     const Bits sum = __builtin_bit_cast(Bits, view<float>(clamped) + view<float>(magic));

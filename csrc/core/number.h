@@ -110,12 +110,12 @@ using FormatOf = typename FormatFor<T>::type;
 
 template <class T, class From>
 TYPEDCOPY_INLINE T to_number(Storage<From> x) {
-  return __builtin_bit_cast(T, convert_one<FormatOf<T>, From>(x, false));
+  return __builtin_bit_cast(T, convert_one<FormatOf<T>, From>(x, {}));
 }
 
 template <class To, class T>
-TYPEDCOPY_INLINE Storage<To> from_number(T x, bool saturate) {
-  return convert_one<To, FormatOf<T>>(__builtin_bit_cast(Storage<FormatOf<T>>, x), saturate);
+TYPEDCOPY_INLINE Storage<To> from_number(T x, Habits habits) {
+  return convert_one<To, FormatOf<T>>(__builtin_bit_cast(Storage<FormatOf<T>>, x), habits);
 }
 
 }  // namespace typedcopy

@@ -44,8 +44,8 @@ Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held) {
     if (dim.src != 0) bytes *= dim.size;
   }
 
-  Staging staging{{nullptr, transfer.src, {}, {held, conversion.src, conversion.saturate}},
-                  {transfer.dst, nullptr, {}, {conversion.dst, held, conversion.saturate}},
+  Staging staging{{nullptr, transfer.src, {}, {held, conversion.src, conversion.habits}},
+                  {transfer.dst, nullptr, {}, {conversion.dst, held, conversion.habits}},
                   bytes,
                   true,
                   true};

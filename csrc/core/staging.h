@@ -23,7 +23,7 @@ Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held);
 
 // The element that makes the smaller buffer, or else `tie`.
 inline Element narrower(const Conversion& conversion, Element tie) {
-  const auto& [dst, src, saturate] = conversion;
+  const auto& [dst, src, habits] = conversion;
   return dst.width() == src.width() ? tie : dst.width() < src.width() ? dst : src;
 }
 

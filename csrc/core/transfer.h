@@ -27,7 +27,7 @@ inline bool is_aligned(const char* data, const Scalar& scalar) {
 struct Conversion {
   Element dst;
   Element src;
-  bool saturate = false;  // the installed torch's answer to dst's Overflow::AskTorch
+  Habits habits = {};  // dst's
 
   // IsBitwise, at run time and with the sign bits.
   bool keeps_bits() const {

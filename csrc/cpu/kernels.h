@@ -1,7 +1,7 @@
 // The one signature of every CPU kernel, and the tables that each instruction set fills.
 #pragma once
 
-#include <cstdint>
+#include "core/format.h"
 
 namespace typedcopy::cpu {
 
@@ -35,7 +35,7 @@ struct Tile {
 
 // What only some kernels read.
 struct Extras {
-  bool saturate;               // casts: see Conversion
+  Habits habits;               // casts: dst's
   bool streams;                // casts: bypass the cache wherever dst is aligned
   const int64_t* dst_offsets;  // scatter: where each column is, in place of a stride
   const int64_t* src_offsets;  // gather: likewise

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/run.h"
+#include "cpu/scratch.h"
 
 namespace typedcopy::cpu {
 namespace {
@@ -27,10 +28,10 @@ class MapPlan::Buffer {
     const Map& map = plan.map_;
     const Operand& operand = map.operands[k];
     const int width = operand.seen->width;
-    const bool repeats = plan.by_rows_ && k > 0 && map.rank > 1 && map.dims[1].strides[k] == 0;
+    const bool repeats = plan.by_rows_ && k > 0 && map.rank() > 1 && map.dims[1].strides[k] == 0;
     pitch = repeats ? 0 : extent[0] * width;
 
-    Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.element, map.saturate}};
+    Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.element, map.habits}};
     if (k == 0) std::swap(transfer.conversion.dst, transfer.conversion.src);
     count_ = 1;
     for (int i = 0; i < (repeats ? 1 : plan.spanned_); count_ *= extent[i++]) {
@@ -90,11 +91,11 @@ MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
 
 // If an input runs along another dimension than the columns, that one becomes the rows.
 bool MapPlan::bring_rows_forward() {
-  MapDim* const dims = map_.dims;
+  MapDim* const dims = map_.dims.data();
   for (int k = 1; k < map_.count; ++k) {
     if (map_.operands[k].source != Source::Memory) continue;
     int best = 0;
-    for (int i = 1; i < map_.rank; ++i) {
+    for (int i = 1; i < map_.rank(); ++i) {
       if (dims[i].strides[k] > 0 && dims[i].strides[k] < dims[best].strides[k]) best = i;
     }
     if (best == 0) continue;
@@ -111,7 +112,7 @@ bool MapPlan::is_usable(int k) const {
     return false;
   }
   int64_t dense = operand.seen->width;
-  for (int i = 0; i < (by_rows_ ? 1 : map_.rank); dense *= map_.dims[i++].size) {
+  for (int i = 0; i < (by_rows_ ? 1 : map_.rank()); dense *= map_.dims[i++].size) {
     if (map_.dims[i].strides[k] != dense) return false;
   }
   return true;
@@ -119,7 +120,7 @@ bool MapPlan::is_usable(int k) const {
 
 void MapPlan::size_tile(int64_t elements, int64_t max_cols) {
   bool has_room = true;
-  for (int i = 0; i < map_.rank; ++i) {
+  for (int i = 0; i < map_.rank(); ++i) {
     const int64_t size = map_.dims[i].size;
     tile_[i] = 1;
     if (has_room) {
@@ -135,8 +136,11 @@ void MapPlan::size_tile(int64_t elements, int64_t max_cols) {
 
 void MapPlan::run(int64_t first, int64_t last) const {
   const Map& map = map_;
-  alignas(kCacheLine) char arena[kTransposedBytes + kMaxOperands * kCacheLine];
-  Buffer buffers[kMaxOperands];
+  struct Memory {
+    alignas(kCacheLine) char arena[kTransposedBytes + kMaxOperands * kCacheLine];
+    Buffer buffers[kMaxOperands];
+  };
+  auto& [arena, buffers] = scratch<Memory>();
   int64_t elements = 1, used = 0;
   for (int i = 0; i < spanned_; ++i) elements *= tile_[i];
   for (int k = 0; k < map.count; ++k) {
@@ -146,7 +150,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
   }
 
   int64_t at[kMaxRank], extent[kMaxRank];
-  for (int64_t i = 0, rest = first; i < map.rank; ++i) {
+  for (int64_t i = 0, rest = first; i < map.rank(); ++i) {
     const int64_t count = ceil_div(map.dims[i].size, tile_[i]);
     at[i] = rest % count * tile_[i];
     extent[i] = 0;
@@ -154,7 +158,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
   }
   Strip strip;
   strip.parameters = &map.parameters;
-  strip.saturate = map.saturate;
+  strip.habits = map.habits;
 
   for (int64_t index = first; index < last; ++index) {
     bool reshaped = false;
@@ -169,7 +173,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
     for (int k = 0; k < map.count; ++k) {
       const Operand& operand = map.operands[k];
       int64_t offset = 0;
-      for (int i = 0; i < map.rank; ++i) offset += at[i] * map.dims[i].strides[k];
+      for (int i = 0; i < map.rank(); ++i) offset += at[i] * map.dims[i].strides[k];
       if (k == 0) dst = operand.data + offset;
       if (buffered_ >> k & 1) {
         if (reshaped) buffers[k].reshape(*this, k, extent);
@@ -178,14 +182,14 @@ void MapPlan::run(int64_t first, int64_t last) const {
       } else if (operand.source == Source::Constant) {
         strip.operands[k] = {const_cast<char*>(operand.constant.bytes), {}};
       } else {
-        const int64_t pitch = map.rank > 1 ? map.dims[1].strides[k] : 0;
+        const int64_t pitch = map.rank() > 1 ? map.dims[1].strides[k] : 0;
         strip.operands[k] = {operand.data + offset, {pitch, map.dims[0].strides[k]}};
       }
     }
     function_.kernel(strip);
     if (buffered_ & 1) buffers[0].store(machine_, dst);
 
-    for (int i = 0; i < map.rank && (at[i] += tile_[i]) >= map.dims[i].size; ++i) at[i] = 0;
+    for (int i = 0; i < map.rank() && (at[i] += tile_[i]) >= map.dims[i].size; ++i) at[i] = 0;
   }
 }
 

@@ -5,18 +5,19 @@
 
 namespace typedcopy::cpu {
 
-bool prepare_fresh_pages(char* data, int64_t bytes) {
+bool is_untouched(const char* data, int64_t bytes) {
   constexpr int64_t kTwoHugePages = 4 << 20;  // enough to contain an aligned one
   if (bytes < kTwoHugePages) return false;
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t skip = -uintptr_t(data) % page, length = (bytes - skip) / page * page;
   // The allocator keeps its own records near the ends, so ask about the middle.
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  void* const middle = reinterpret_cast<void*>(uintptr_t(data + bytes / 2) / page * page);
   unsigned char resident = 0;
-  if (mincore(data + skip + length / 2 / page * page, page, &resident) != 0 || resident & 1) {
-    return false;
-  }
-  madvise(data + skip, length, MADV_HUGEPAGE);  // only advice: a refusal changes nothing
-  return true;
+  return mincore(middle, page, &resident) == 0 && !(resident & 1);
+}
+
+void ask_for_huge_pages(char* data, int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE), skip = -uintptr_t(data) % page;
+  madvise(data + skip, (bytes - skip) / page * page, MADV_HUGEPAGE);  // a refusal changes nothing
 }
 
 }  // namespace typedcopy::cpu

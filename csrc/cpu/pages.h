@@ -5,8 +5,10 @@
 
 namespace typedcopy::cpu {
 
-// For memory that is about to be written whole. If it is large and still untouched, asks for huge
-// pages, so that it faults once in 2 MiB instead of once in 4 KiB, and returns true.
-bool prepare_fresh_pages(char* data, int64_t bytes);
+// Whether memory is large enough to hold a huge page, and has not been used yet.
+bool is_untouched(const char* data, int64_t bytes);
+
+// For such memory, if it is about to be written whole. It then faults once in 2 MiB, not in 4 KiB.
+void ask_for_huge_pages(char* data, int64_t bytes);
 
 }  // namespace typedcopy::cpu

@@ -90,7 +90,7 @@ class Pipeline {
       if (side.negated) step(Step::Negate, table.signs[side.scalar->id].negate);
       if (side.conjugated) step(Step::Conjugate, table.signs[side.scalar->id].conjugate);
     };
-    const auto& [dst, src, saturate] = conversion_;
+    const auto& [dst, src, habits] = conversion_;
     signs(src);
     width_ = dst.width();
     if (const Kernel cast = machine_.cast(conversion_)) step(Step::Cast, cast);
@@ -155,7 +155,7 @@ bool starts_on_lines(const Tiling& tiling, const char* dst) {
 
 Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
   const Layout& layout = transfer.layout;
-  const auto& [dst, src, saturate] = transfer.conversion;
+  const auto& [dst, src, habits] = transfer.conversion;
   const bool converts = machine.cast(transfer.conversion) || dst.negated != src.negated ||
                         dst.conjugated != src.conjugated;
   const int64_t numel = layout.numel();
@@ -163,7 +163,7 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
 
   Plan plan;
   plan.length = 0;
-  plan.saturate = saturate;
+  plan.habits = habits;
   plan.large = numel * dst.width() + read > machine.cache_bytes;
   choose_tiling(layout, {dst.width(), src.width(), converts, plan.large}, plan.tiling);
   plan.streams = plan.large && !fresh && can_stream(plan.tiling, dst.width());

@@ -43,7 +43,7 @@ struct Plan {
   int64_t overhang;  // columns that a tile shares with the next: see Extras
   bool large;        // it does not fit the cache
   bool streams;
-  bool saturate;
+  Habits habits;
 };
 
 // `fresh` says that dst has not been touched yet. The system clears each new page on first use,

@@ -3,8 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/scratch.h"
+
 namespace typedcopy::cpu {
 namespace {
+
+struct TileMemory {
+  alignas(kCacheLine) char buffers[2][kBufferBytes];
+  int64_t dst_offsets[kMaxFolded], src_offsets[kMaxFolded];
+};
 
 // The position of one tile in the nest of loops.
 class Cursor {
@@ -77,13 +84,12 @@ void run_stage(const Stage& stage, const Tile& whole) {
 
 void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Tiling& tiling = plan.tiling;
-  alignas(kCacheLine) char buffers[2][kBufferBytes];
-  int64_t dst_offsets[kMaxFolded], src_offsets[kMaxFolded];
+  auto& [buffers, dst_offsets, src_offsets] = scratch<TileMemory>();
   if (tiling.pattern == Pattern::Indexed) {
     list_offsets(tiling.folded, &Dim::dst, dst_offsets);
     list_offsets(tiling.folded, &Dim::src, src_offsets);
   }
-  Extras extras{plan.saturate, false, dst_offsets, src_offsets, {}, false, 0};
+  Extras extras{plan.habits, false, dst_offsets, src_offsets, {}, false, 0};
   const Strides dst_stride{tiling.rows().dst, tiling.cols().dst};
   const Strides src_stride{tiling.rows().src, tiling.cols().src};
 
@@ -116,7 +122,7 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
 // With no buffer to fit, the tiles of a contiguous copy are one run.
 void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Axis& axis = plan.tiling.cols();
-  const Extras extras{plan.saturate, plan.streams, nullptr, nullptr, {}, false, 0};
+  const Extras extras{plan.habits, plan.streams, nullptr, nullptr, {}, false, 0};
   const auto run_rows = [&](int64_t at, int64_t rows, int64_t cols, int64_t pitch) {
     plan.stages[0].kernel({dst + at * axis.dst,
                            src + at * axis.src,

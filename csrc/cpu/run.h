@@ -14,7 +14,7 @@ void run(const Machine& machine, const Plan& plan, char* dst, const char* src, i
 inline void run_short(const Machine& machine, char* dst, const char* src, int64_t count,
                       const Conversion& conversion) {
   const Kernel cast = machine.cast(conversion);
-  const Extras extras{conversion.saturate, false, nullptr, nullptr, {}, false, 0};
+  const Extras extras{conversion.habits, false, nullptr, nullptr, {}, false, 0};
   (cast ? cast
         : machine.moves_of(conversion.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
 }

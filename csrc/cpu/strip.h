@@ -18,7 +18,7 @@ struct Strip {
   int64_t cols;
   Side operands[kMaxOperands];
   const Parameters* parameters;
-  bool saturate;
+  Habits habits;
 };
 
 using StripKernel = void (*)(const Strip&);

@@ -83,11 +83,11 @@ TYPEDCOPY_INLINE T widen_as(AnyBits x, Signs signs) {
 }
 
 template <class F, class T>
-TYPEDCOPY_INLINE AnyBits narrow_as(T x, Signs signs, bool saturate) {
+TYPEDCOPY_INLINE AnyBits narrow_as(T x, Signs signs, Habits habits) {
   if constexpr (F::kind == Kind::Opaque) {
     return {};
   } else {
-    return to_any<F>(with_signs<F>(from_number<F>(x, saturate), signs.negated, signs.conjugated));
+    return to_any<F>(with_signs<F>(from_number<F>(x, habits), signs.negated, signs.conjugated));
   }
 }
 
@@ -100,10 +100,10 @@ TYPEDCOPY_DEVICE_CALL T widen_any(List<S...>, AnyBits x, int id, Signs signs) {
 }
 
 template <class T, class... S>
-TYPEDCOPY_DEVICE_CALL AnyBits narrow_any(List<S...>, T x, int id, Signs signs, bool saturate) {
+TYPEDCOPY_DEVICE_CALL AnyBits narrow_any(List<S...>, T x, int id, Signs signs, Habits habits) {
   AnyBits y{};
   static_cast<void>(
-      ((id == S::id && (y = narrow_as<typename S::Format>(x, signs, saturate), true)) || ...));
+      ((id == S::id && (y = narrow_as<typename S::Format>(x, signs, habits), true)) || ...));
   return y;
 }
 
@@ -114,11 +114,11 @@ TYPEDCOPY_INLINE T widen(AnyBits x, AnyElement element) {
 }
 
 template <class T>
-TYPEDCOPY_INLINE void write_any(char* to, AnyElement element, T x, bool saturate) {
+TYPEDCOPY_INLINE void write_any(char* to, AnyElement element, T x, Habits habits) {
   using F = FormatOf<T>;
   const AnyBits y = element.plain
                         ? to_any<F>(__builtin_bit_cast(Storage<F>, x))
-                        : narrow_any(declared::Scalars{}, x, element.id, element.signs, saturate);
+                        : narrow_any(declared::Scalars{}, x, element.id, element.signs, habits);
   write_word(to, element.part, y.real);
   if (element.complex) write_word(to + element.part, element.part, y.imaginary);
 }

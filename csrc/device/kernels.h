@@ -34,7 +34,7 @@ template <class To, class From>
 TYPEDCOPY_INLINE Storage<To> convert_signed(Storage<From> x, const Operands& operands) {
   const Signs dst = operands.dst_signs, src = operands.src_signs;
   const auto y =
-      convert_one<To, From>(with_signs<From>(x, src.negated, src.conjugated), operands.saturate);
+      convert_one<To, From>(with_signs<From>(x, src.negated, src.conjugated), operands.habits);
   return with_signs<To>(y, dst.negated, dst.conjugated);
 }
 
@@ -67,7 +67,7 @@ struct Contiguous {
 
   TYPEDCOPY_INLINE void load(Thread thread, Shared& shared) const {
     if constexpr (kLooksUp) {
-      shared.table[thread.index] = convert_one<To, From>(uint8_t(thread.index), operands.saturate);
+      shared.table[thread.index] = convert_one<To, From>(uint8_t(thread.index), operands.habits);
     }
   }
 
@@ -75,7 +75,7 @@ struct Contiguous {
     if constexpr (kLooksUp) {
       return shared.table[x];
     } else {
-      return convert_one<To, From>(x, operands.saturate);
+      return convert_one<To, From>(x, operands.habits);
     }
   }
 

@@ -22,10 +22,10 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
     Source sources[kCount];
     Constant constants[kCount];
     int64_t count;
-    bool saturate;
+    Habits habits;
 
     explicit Arguments(const Map& map)
-        : function(map.parameters.get<Function>()), count(map.numel()), saturate(map.saturate) {
+        : function(map.parameters.get<Function>()), count(map.numel()), habits(map.habits) {
       for (int k = 0; k < kCount; ++k) {
         data[k] = map.operands[k].data;
         sources[k] = map.operands[k].source;
@@ -45,7 +45,7 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
     using Arguments::Arguments;
 
     static bool serves(const Map& map, int id) {
-      bool fits = map.rank == 1;
+      bool fits = map.rank() == 1;
       for (int k = 0; k < kCount; ++k) {
         const Operand& operand = map.operands[k];
         if (operand.source == Source::Constant) continue;
@@ -73,7 +73,7 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
       }
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < int(sizeof(Unit) / F::bytes); ++i) {
         const auto y = this->function(value<In>(K + 1, units[K + 1].at[i])...);
-        units[0].at[i] = from_number<F>(y, this->saturate);
+        units[0].at[i] = from_number<F>(y, this->habits);
       }
       write(this->data[0] + at * F::bytes, units[0]);
     }
@@ -98,7 +98,7 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
       int64_t strides[kCount];
     } dims[kMaxDims];
 
-    explicit Anywhere(const Map& map) : Arguments(map), rank(map.rank) {
+    explicit Anywhere(const Map& map) : Arguments(map), rank(map.rank()) {
       if (rank > kMaxDims)
         throw std::invalid_argument("a device kernel takes 32 dimensions at most");
       for (int k = 0; k < kCount; ++k) elements[k] = AnyElement(map.operands[k]);
@@ -131,7 +131,7 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
         }
         [[maybe_unused]] const AnyBits bits[] = {{}, fetch<In>(K + 1, offsets[K + 1])...};
         const auto y = this->function(widen<In>(bits[K + 1], elements[K + 1])...);
-        write_any(this->data[0] + offsets[0], elements[0], y, this->saturate);
+        write_any(this->data[0] + offsets[0], elements[0], y, this->habits);
       }
     }
   };

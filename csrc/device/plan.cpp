@@ -17,7 +17,7 @@ int lowest_bit(uint64_t bits, int at_most) { return 1 << std::countr_zero(bits |
 }  // namespace
 
 Plan make_plan(const Transfer& transfer) {
-  const auto& [dst, src, saturate] = transfer.conversion;
+  const auto& [dst, src, habits] = transfer.conversion;
   if (!is_aligned(transfer.dst, *dst.scalar) || !is_aligned(transfer.src, *src.scalar)) {
     throw std::invalid_argument("a device cannot address elements that are not aligned");
   }
@@ -28,7 +28,7 @@ Plan make_plan(const Transfer& transfer) {
                    transfer.src,
                    {dst.negated, dst.conjugated},
                    {src.negated, src.conjugated},
-                   saturate};
+                   habits};
   plan.ordered = may_write_twice(sorted, dst.width());
   plan.outer.count = 1;
   const Layout& layout = plan.ordered ? transfer.layout : sorted;

@@ -73,7 +73,7 @@ struct Operands {
   const char* src;
   Signs dst_signs;
   Signs src_signs;
-  bool saturate;
+  Habits habits;
 };
 
 struct Plan {

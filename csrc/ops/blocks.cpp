@@ -17,31 +17,32 @@ Blocks::Blocks(const Tensor& tensor, const char* name, const std::optional<Sizes
 
 void Blocks::for_each_region(const Map& map, unsigned per_block,
                              c10::function_ref<void(Map&)> visit) const {
-  cut(map, 0, per_block, visit);
-}
-
-void Blocks::cut(Map map, int dim, unsigned per_block, c10::function_ref<void(Map&)> visit) const {
-  for (; dim < int(lengths_.size()); ++dim) {
-    const int64_t length = lengths_[dim];
-    if (length == 1) continue;
-    MapDim &within = map.dims[dim], across = within;
-    const int64_t ragged = within.size % length;
-    across.size /= length;
-    within.size = length;
-    for (int k = 0; k < map.count; ++k) {
-      per_block >> k & 1 ? within.strides[k] = 0 : across.strides[k] *= length;
-    }
-    if (ragged > 0) {
-      Map edge = map;
-      edge.dims[dim].size = ragged;
-      for (int k = 0; k < map.count; ++k) {
-        if (across.strides[k] != 0) edge.operands[k].data += across.size * across.strides[k];
+  // Each with the dimension at which its cutting goes on.
+  std::vector<std::pair<Map, size_t>> pending{{map, 0}};
+  while (!pending.empty()) {
+    auto [region, dim] = std::move(pending.back());
+    pending.pop_back();
+    for (; dim < lengths_.size(); ++dim) {
+      const int64_t length = lengths_[dim];
+      if (length == 1) continue;
+      MapDim &within = region.dims[dim], across = within;
+      const int64_t ragged = within.size % length;
+      across.size /= length;
+      within.size = length;
+      for (int k = 0; k < region.count; ++k) {
+        per_block >> k & 1 ? within.strides[k] = 0 : across.strides[k] *= length;
       }
-      cut(edge, dim + 1, per_block, visit);
+      if (ragged > 0) {
+        Map& edge = pending.emplace_back(region, dim + 1).first;
+        edge.dims[dim].size = ragged;
+        for (int k = 0; k < edge.count; ++k) {
+          if (across.strides[k] != 0) edge.operands[k].data += across.size * across.strides[k];
+        }
+      }
+      if (across.size > 1) region.dims.push_back(across);
     }
-    if (across.size > 1) map.dims[map.rank++] = across;
+    visit(region);
   }
-  visit(map);
 }
 
 }  // namespace typedcopy::ops

@@ -23,8 +23,6 @@ class Blocks {
                        c10::function_ref<void(Map&)> visit) const;
 
  private:
-  void cut(Map map, int dim, unsigned per_block, c10::function_ref<void(Map&)> visit) const;
-
   Sizes grid_;
   Sizes lengths_;  // of a block, along each dimension that a map has
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "binding/copy.h"
+#include "binding/registry.h"
 #include "ops/convert.h"
 #include "ops/executor.h"
 
@@ -71,8 +72,13 @@ class Converter {
     const Rounding rounding = options_.rounding;
     if (is_between_integers())
       return with_integer<fused::IntegerOverflows>(flags, rounding_rule(to_, true));
-    is_wide_ ? run<fused::Overflows<double>>(flags, overflow_rule<double>(to_, rounding))
-             : run<fused::Overflows<float>>(flags, overflow_rule<float>(to_, rounding));
+    const fused::Rule rule =
+        (is_wide_ ? overflow_rule<double> : overflow_rule<float>)(to_, habits_of(to_), rounding);
+    // As a float, such a term would pass for an infinity that was there all along.
+    const bool sees_doubles =
+        is_wide_ || options_.scale.may_exceed_float() || options_.bias.may_exceed_float();
+    sees_doubles ? run<fused::Overflows<double>>(flags, rule)
+                 : run<fused::Overflows<float>>(flags, rule);
   }
 
  private:
@@ -128,6 +134,7 @@ class Converter {
     if (map.count < S::count) map.add_position();
     rule.narrows = narrows_;
     Executor(dst).fused<Function>(map, rule);
+    map.finish();
   }
 
   const Tensor& src_;

@@ -20,6 +20,7 @@ void evaluate(const KernelCall& call, const kernels::Code& code, const Tensor& d
   if (grad.defined()) map.add(grad, call.computed);
   map.parameters = call.scalars;
   Executor(dst).map(call.function(code), numeric_scalar(call.stored, "the dtype"), map);
+  map.finish();
 }
 
 // The gradient of an input that was broadcast stays wide until it has been summed.

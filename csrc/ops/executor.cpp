@@ -15,7 +15,7 @@ void map_on_host(cpu::MapFunction function, Map& map) {
   int64_t width = 0;
   for (int k = 0; k < map.count; ++k) width += map.operands[k].element.width();
   const cpu::MapPlan plan(machine(), map, function);
-  share(plan.tiles(), map.numel() * width,
+  share(plan.tiles(), {map.numel(), width},
         [&](int64_t first, int64_t last) { plan.run(first, last); });
 }
 
@@ -73,7 +73,7 @@ void Executor::body(const kernels::Function& function, const Body& body, int64_t
   // A point may be a whole row, so the size of the first input counts too.
   int64_t elements = 1;
   for (const int64_t size : body.arrays[0].size) elements *= std::max<int64_t>(size, 1);
-  share(points, std::max(points, elements) * kBytesPerPoint,
+  share(points, {std::max(points, elements), kBytesPerPoint},
         [&](int64_t first, int64_t last) { function.run_body(body, first, last); });
 }
 
@@ -83,6 +83,7 @@ Tensor zeros(at::IntArrayRef sizes, c10::ScalarType dtype, const Tensor& model,
   if (result.numel() == 0) return result;
   Mapping map(sizes, result, result.is_cpu() ? dtype : c10::kFloat);
   result.is_cpu() ? clear_on_host(map) : Executor(result).fused<fused::Zero>(map);
+  map.finish();
   return result;
 }
 

@@ -1,7 +1,10 @@
 #include "ops/mapping.h"
 
+#include "binding/audit.h"
+#include "binding/copy.h"
 #include "binding/geometry.h"
 #include "binding/registry.h"
+#include "ops/results.h"
 
 namespace typedcopy::ops {
 namespace {
@@ -16,15 +19,25 @@ const Scalar* computing_scalar(c10::ScalarType dtype) {
 }  // namespace
 
 Mapping::Mapping(at::IntArrayRef sizes, const Tensor& dst, c10::ScalarType seen) : sizes_(sizes) {
+  dims.reserve(sizes.size() + 1);
   for (const int64_t size : sizes) {
-    if (size != 1) dims[rank++] = {size, {}};
+    if (size != 1) dims.push_back({size, {}});
   }
-  add(dst, dst.mutable_data_ptr(), seen);
-  saturate = saturates(*operands[0].element.scalar);
+  const bool is_ours = !differs_from_torch(dst.scalar_type(), seen);
+  if (!is_ours) dst_ = dst, written_ = allocate(dst.sizes(), seen, dst);
+  const Tensor& written = is_ours ? dst : written_;
+  add(written, written.mutable_data_ptr(), seen);
+  habits = habits_of(*operands[0].element.scalar);
 }
 
 void Mapping::add(const Tensor& input, c10::ScalarType seen) {
-  add(input, input.const_data_ptr(), seen);
+  const bool is_ours = !differs_from_torch(seen, input.scalar_type());
+  const Tensor& read = is_ours ? input : widened_.emplace_back(cast(input, seen));
+  add(read, read.const_data_ptr(), seen);
+}
+
+void Mapping::finish() const {
+  if (written_.defined()) copy_values(dst_, written_, /*non_blocking=*/false);
 }
 
 void Mapping::add(const Tensor& tensor, const void* data, c10::ScalarType seen) {
@@ -47,7 +60,7 @@ void Mapping::add(const c10::Scalar& constant, c10::ScalarType seen) {
 }
 
 void Mapping::add_position() {
-  for (int64_t i = rank - 1, stride = 1; i >= 0; stride *= dims[i--].size)
+  for (int64_t i = rank() - 1, stride = 1; i >= 0; stride *= dims[i--].size)
     dims[i].strides[count] = stride;
   operands[count++] = {Source::Position, nullptr, {&kPosition}, &kPosition, {}};
 }

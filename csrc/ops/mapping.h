@@ -21,10 +21,16 @@ class Mapping : public Map {
   // Each element's index in row-major order.
   void add_position();
 
+  // Once the map has run.
+  void finish() const;
+
  private:
   void add(const Tensor& tensor, const void* data, c10::ScalarType seen);
 
   Sizes sizes_;  // the map has no dimensions for those of size 1
+  // A cast that is torch's to do goes through a temporary of the dtype that the function sees.
+  Tensors widened_;
+  Tensor dst_, written_;
 };
 
 // A number as an operand of any map.

@@ -18,10 +18,10 @@ enum { kCodes, kValues, kScales, kPeaks };
 
 Map pick_operands(const Map& map, std::initializer_list<int> picked) {
   Map result;
-  result.saturate = map.saturate;
-  for (int i = 0; i < map.rank; ++i) result.dims[result.rank++] = {map.dims[i].size, {}};
+  result.habits = map.habits;
+  for (int i = 0; i < map.rank(); ++i) result.dims.push_back({map.dims[i].size, {}});
   for (const int k : picked) {
-    for (int i = 0; i < map.rank; ++i)
+    for (int i = 0; i < map.rank(); ++i)
       result.dims[i].strides[result.count] = map.dims[i].strides[k];
     result.operands[result.count++] = map.operands[k];
   }
@@ -29,19 +29,18 @@ Map pick_operands(const Map& map, std::initializer_list<int> picked) {
 }
 
 template <class T>
-void quantize_blocks(const Executor& executor, const Map& map) {
+void quantize_blocks(const Executor& executor, const Scalar& dst, const Map& map) {
   using fused::Divide, fused::Round;
-  const Scalar& dst = *map.operands[kCodes].element.scalar;
 
   Map peaks = pick_operands(map, {kPeaks, kValues});
   executor.fold(Fold::Peak, peaks);
 
   Map scales = pick_operands(map, {kScales, kPeaks});
-  for (int i = 0; i < scales.rank; ++i) {
+  for (int i = 0; i < scales.rank(); ++i) {
     if (scales.dims[i].strides[0] == 0) scales.dims[i].size = 1;
   }
   scales.operands[scales.count++] = constant_operand(largest_value(dst), kDtypeOf<T>);
-  executor.fused<Divide<T, Round::Later>>(scales, rounding_rule(dst, /*saturates=*/false));
+  executor.fused<fused::ScaleOfPeak<T>>(scales, scale_rule(dst));
 
   Map codes = pick_operands(map, {kCodes, kValues, kScales});
   const fused::Rule rule = rounding_rule(dst, /*saturates=*/true);
@@ -50,24 +49,25 @@ void quantize_blocks(const Executor& executor, const Map& map) {
 }
 
 template <class T>
-void quantize_region(const Executor& executor, Map& map) {
+void quantize_region(const Executor& executor, const Scalar& dst, Map& map) {
   map.simplify(kValues);
-  const int outermost = map.rank - 1;
+  const int outermost = map.rank() - 1;
   const MapDim& dim = map.dims[outermost];
   const int64_t bytes = map.numel() * map.operands[kValues].element.width();
   const int64_t step = std::max<int64_t>(1, kSlabBytes / (bytes / dim.size));
   const int64_t slabs = ceil_div(dim.size, step);
   // With few slabs, the threads share each pass instead.
-  if (!executor.is_host() || dim.strides[kScales] == 0 || slabs < 2 * at::get_num_threads()) {
-    return quantize_blocks<T>(executor, map);
+  if (!executor.is_host() || dim.strides[kScales] == 0 || slabs < 2 * usable_threads()) {
+    return quantize_blocks<T>(executor, dst, map);
   }
-  share(slabs, bytes, [&](int64_t first, int64_t last) {
-    for (int64_t at = first * step; at < std::min(last * step, dim.size); at += step) {
-      Map slab = map;
-      slab.narrow(outermost, at, std::min(step, dim.size - at));
-      quantize_blocks<T>(executor, slab);
-    }
-  });
+  share(slabs, {map.numel(), map.operands[kValues].element.width()},
+        [&](int64_t first, int64_t last) {
+          for (int64_t at = first * step; at < std::min(last * step, dim.size); at += step) {
+            Map slab = map;
+            slab.narrow(outermost, at, std::min(step, dim.size - at));
+            quantize_blocks<T>(executor, dst, slab);
+          }
+        });
 }
 
 // The gradient of the scales: the sum over each block of grad * q.
@@ -107,8 +107,10 @@ Tensors quantize(const Tensor& src, c10::ScalarType dtype, const std::optional<S
   for (const Tensor* operand : {&src, &scales, &peaks}) map.add(*operand, held);
   const Executor executor(src);
   blocks.for_each_region(map, 1 << kScales | 1 << kPeaks, [&](Map& region) {
-    is_wide ? quantize_region<double>(executor, region) : quantize_region<float>(executor, region);
+    is_wide ? quantize_region<double>(executor, to, region)
+            : quantize_region<float>(executor, to, region);
   });
+  map.finish();
   return {q, scales};
 }
 
@@ -122,6 +124,12 @@ Tensor dequantize(const Tensor& q, const Term& scale, std::optional<c10::ScalarT
   const Blocks blocks(q, "q", block);
   scale.check(arguments, "scale", /*broadcasts=*/false);
   const Tensor& scales = scale.tensor;
+  if (scales.scalar_type() == c10::kByte || scales.scalar_type() == c10::kChar) {
+    TORCH_WARN("dequantize takes a scale of ", dtype_name(scales.scalar_type()),
+               " for whole numbers. ",
+               "If its bytes are e8m0 exponents, as in an MX checkpoint, pass ",
+               "scale.view(torch.float8_e8m0fnu); if they are numbers, scale.float()");
+  }
   const at::IntArrayRef sizes = scales.defined() ? scales.sizes() : at::IntArrayRef();
   const bool is_one =
       c10::multiply_integers(sizes) == 1 && c10::multiply_integers(blocks.grid()) == 1;
@@ -145,6 +153,7 @@ Tensor dequantize(const Tensor& q, const Term& scale, std::optional<c10::ScalarT
       is_wide ? executor.fused<fused::Scale<double, fused::Round::Later>>(region, rule)
               : executor.fused<fused::Scale<float, fused::Round::Later>>(region, rule);
     });
+    map.finish();
   };
   if (!needs_gradient(q) && !needs_gradient(scales)) return produce(arguments, dtype, out, fill);
 

@@ -72,7 +72,7 @@ Tensor stride(const Tensor& x, at::IntArrayRef steps) {
 Tensor inflate(const Tensor& x, at::IntArrayRef steps) {
   check_steps(x, steps);
   const Scalar& scalar = numeric_scalar(x.scalar_type(), "the dtype of x");
-  TORCH_CHECK(scalar.kind != Kind::Float || scalar.range.is_signed, "x has the dtype ",
+  TORCH_CHECK(scalar.kind != Kind::Float || scalar.range.mantissa_bits > 0, "x has the dtype ",
               dtype_name(x.scalar_type()), ", which has no zero");
   Sizes sizes(x.sizes());
   for (size_t i = 0; i < steps.size(); ++i) {

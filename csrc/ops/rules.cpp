@@ -7,36 +7,23 @@
 namespace typedcopy::ops {
 namespace {
 
-int value_bits(const Scalar& integer) { return 8 * integer.width - integer.range.is_signed; }
-
-// The spacing of a float's largest values.
-double top_spacing(const Range& range) {
-  return std::ldexp(
-      1, int(range.largest_code >> range.mantissa_bits) - range.bias - range.mantissa_bits);
-}
-
 // The last value that rounds to the largest, and not beyond it.
 template <class T>
-T float_limit(const Scalar& dst, Rounding rounding) {
+T float_limit(const Scalar& dst, Habits habits, Rounding rounding) {
   const double largest = largest_value(dst);
   if (alignment_of(dst) >= int(sizeof(T))) return std::numeric_limits<T>::max();
   if (rounding == Rounding::Stochastic) return largest;
   const bool tie_stays = dst.range.mantissa_bits > 0 && dst.range.largest_code % 2 == 0;
   double tie = largest + top_spacing(dst.range) / 2;
-  if (sizeof(T) == 8 && is_narrow_float(dst) && rounding == Rounding::Torch) {
-    // torch rounds to float32 first, which makes a tie of whatever is near one.
+  if (sizeof(T) == 8 && is_narrow_float(dst) && rounding == Rounding::Torch &&
+      !habits.rounds_once) {
+    // Rounding to float32 first makes a tie of whatever is near one.
     tie += std::ldexp(tie_stays ? 1 : -1, std::ilogb(tie) - 24);
   }
   return tie_stays ? T(tie) : std::nextafter(T(tie), T(0));
 }
 
 }  // namespace
-
-double largest_value(const Scalar& scalar) {
-  if (scalar.kind == Kind::Integer) return std::ldexp(1, value_bits(scalar)) - 1;
-  const uint64_t hidden_bit = uint64_t{1} << scalar.range.mantissa_bits;
-  return double(hidden_bit + scalar.range.largest_code % hidden_bit) * top_spacing(scalar.range);
-}
 
 fused::Rule rounding_rule(const Scalar& dst, bool saturates) {
   const Range& range = dst.range;
@@ -48,7 +35,7 @@ fused::Rule rounding_rule(const Scalar& dst, bool saturates) {
     rule.least = range.is_signed ? ~rule.most : 0;
   } else {
     rule.epsilon = std::ldexp(1, -range.mantissa_bits);
-    rule.finest = std::ldexp(rule.epsilon, (range.mantissa_bits > 0) - range.bias);
+    rule.least_normal = std::ldexp(1, (range.mantissa_bits > 0) - range.bias);
   }
   if (saturates) {
     rule.high = largest_value(dst);
@@ -57,8 +44,15 @@ fused::Rule rounding_rule(const Scalar& dst, bool saturates) {
   return rule;
 }
 
+fused::Rule scale_rule(const Scalar& codes) {
+  const float largest = largest_value(codes), most = std::numeric_limits<float>::max() / largest;
+  fused::Rule rule{};
+  rule.high = std::isfinite(most * largest) ? most : std::nextafter(most, 0.f);
+  return rule;
+}
+
 template <class T>
-fused::Rule overflow_rule(const Scalar& dst, Rounding rounding) {
+fused::Rule overflow_rule(const Scalar& dst, Habits habits, Rounding rounding) {
   fused::Rule rule = rounding_rule(dst, /*saturates=*/true);
   if (dst.kind == Kind::Integer) {
     // Where T cannot hold one of these sums, it rounds to the power of two that is the bound.
@@ -67,7 +61,7 @@ fused::Rule overflow_rule(const Scalar& dst, Rounding rounding) {
     rule.high = std::nextafter(high + T(is_nearest ? 0.5 : 1), T(0));
     rule.low = is_nearest ? low - T(0.5) : std::min(low, std::nextafter(low - 1, T(0)));
   } else {
-    rule.high = float_limit<T>(dst, rounding);
+    rule.high = float_limit<T>(dst, habits, rounding);
     rule.low = dst.range.is_signed ? -rule.high : 0;
     rule.holds_nan = true;
     rule.holds_infinity = dst.range.has_infinity;
@@ -75,7 +69,7 @@ fused::Rule overflow_rule(const Scalar& dst, Rounding rounding) {
   return rule;
 }
 
-template fused::Rule overflow_rule<float>(const Scalar&, Rounding);
-template fused::Rule overflow_rule<double>(const Scalar&, Rounding);
+template fused::Rule overflow_rule<float>(const Scalar&, Habits, Rounding);
+template fused::Rule overflow_rule<double>(const Scalar&, Habits, Rounding);
 
 }  // namespace typedcopy::ops

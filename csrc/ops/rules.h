@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/fused.h"
+#include "core/range.h"
 
 namespace typedcopy::ops {
 
@@ -12,14 +13,14 @@ inline bool is_narrow_float(const Scalar& scalar) {
   return (scalar.kind == Kind::Float || scalar.kind == Kind::Complex) && alignment_of(scalar) < 4;
 }
 
-// The largest finite value. For a 64-bit integer, the power of two above it.
-double largest_value(const Scalar& scalar);
-
 // For the functions that round onto dst's grid and, if `saturates`, clamp to its finite range.
 fused::Rule rounding_rule(const Scalar& dst, bool saturates);
 
+// For fused::ScaleOfPeak.
+fused::Rule scale_rule(const Scalar& codes);
+
 // For the functions that find the values of type T, or of an integer type, that do not fit dst.
 template <class T>
-fused::Rule overflow_rule(const Scalar& dst, Rounding rounding);
+fused::Rule overflow_rule(const Scalar& dst, Habits habits, Rounding rounding);
 
 }  // namespace typedcopy::ops

@@ -17,6 +17,10 @@ struct Term {
            (tensor.dim() > 0 || rank == 0);
   }
 
+  bool may_exceed_float() const {
+    return number ? std::isinf(float(number->toDouble())) : tensor.scalar_type() == c10::kDouble;
+  }
+
   void check(Arguments& arguments, const char* name, bool broadcasts) const {
     const bool is_complex = tensor.defined() ? tensor.is_complex() : number && number->isComplex();
     TORCH_CHECK_TYPE(!is_complex, name, " must be real, not complex");

@@ -66,7 +66,10 @@ inline std::optional<c10::Scalar> as_number(PyObject* object) {
   if (!PyLong_Check(object)) return {};
   int overflow;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
-  return overflow ? std::optional<c10::Scalar>() : value;
+  if (!overflow) return value;
+  const auto whole = py::reinterpret_borrow<py::int_>(object);
+  if (overflow > 0 && whole <= py::int_(UINT64_MAX)) return whole.cast<uint64_t>();
+  return {};
 }
 
 // NumPy's numbers too. Not a tensor, whose gradient would be lost.
@@ -78,9 +81,7 @@ inline c10::Scalar number_argument(PyObject* object, const char* name) {
   expect(is("Complex"), object, name, "a number");
   const py::object value = py::reinterpret_borrow<py::object>(object);
   if (is("Integral")) {
-    const py::int_ whole(value);
-    if (const auto number = as_number(whole.ptr())) return *number;
-    if (whole > py::int_(0) && whole <= py::int_(UINT64_MAX)) return whole.cast<uint64_t>();
+    if (const auto number = as_number(py::int_(value).ptr())) return *number;
   }
   return *as_number(
       py::module_::import("builtins").attr(is("Real") ? "float" : "complex")(value).ptr());

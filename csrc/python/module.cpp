@@ -4,6 +4,7 @@
 #include <torch/csrc/Device.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
+#include "binding/audit.h"
 #include "binding/copy.h"
 #include "binding/devices.h"
 #include "binding/explain.h"
@@ -41,23 +42,31 @@ py::object run_copy(PyObject* dst, const Tensor& src, PyObject* non_blocking) {
   return py::reinterpret_borrow<py::object>(dst);
 }
 
-// A Python number as the tensor that torch makes of it, or undefined.
-Tensor from_number(PyObject* object) {
-  const auto value = as_number(object);
-  return value ? at::detail::scalar_tensor_static(*value, value->type(), c10::kCPU) : Tensor();
+// What copy_ makes of its arguments: the reason to leave them to torch, or else src as a tensor.
+struct Source {
+  const char* why_delegated;
+  c10::MaybeOwned<Tensor> tensor{};
+};
+
+Source source_of_copy(PyObject* dst, PyObject* src) {
+  if (imitates_tensor(dst)) return {"an object that imitates a tensor"};
+  if (THPVariable_Check(src)) [[likely]] {
+    return {why_delegated(dst, src), c10::MaybeOwned<Tensor>::borrowed(THPVariable_Unpack(src))};
+  }
+  const Tensor& to = tensor_argument(dst, "dst");
+  if (const char* reason = why_overridden(dst)) return {reason};
+  if (const char* reason = why_foreign_thread()) return {reason};
+  const auto number = as_number(src);
+  if (!number) return {"src is neither a tensor nor one of Python's own numbers"};
+  Tensor wrapped = at::detail::scalar_tensor_static(*number, number->type(), c10::kCPU);
+  return {typedcopy::why_delegated(to, wrapped),
+          c10::MaybeOwned<Tensor>::owned(std::move(wrapped))};
 }
 
 // (dst, src, non_blocking)
 py::object copy(PyObject* const* args) {
-  if (imitates_tensor(args[0])) return delegate();
-  if (THPVariable_Check(args[1])) [[likely]] {
-    if (why_delegated(args[0], args[1])) return delegate();
-    return run_copy(args[0], THPVariable_Unpack(args[1]), args[2]);
-  }
-  const Tensor& dst = tensor_argument(args[0], "dst");
-  if (why_overridden(args[0]) || why_foreign_thread()) return delegate();
-  const Tensor number = from_number(args[1]);
-  return typedcopy::why_delegated(dst, number) ? delegate() : run_copy(args[0], number, args[2]);
+  const Source src = source_of_copy(args[0], args[1]);
+  return src.why_delegated ? delegate() : run_copy(args[0], *src.tensor, args[2]);
 }
 
 // (tuple of dsts, tuple of srcs, non_blocking) -> True, or None if any pair is not ours. Either
@@ -107,6 +116,9 @@ py::object copy_typed(PyObject* const* args) {
     const Tensor& tensor = tensor_argument(args[2 + position], name);
     const char* reason = why_foreign(tensor);
     if (!reason) reason = why_foreign_thread();
+    if (!reason && position == 1) {
+      reason = why_foreign(THPVariable_Unpack(args[2]).scalar_type(), tensor.scalar_type());
+    }
     TORCH_CHECK(!reason, "a table function cannot copy this (", reason, "); typedcopy.copy_ can");
     check_type(tensor, kTable.types[py::cast<int>(args[position])], name, position);
   }
@@ -143,15 +155,17 @@ py::object to(PyObject* const* args) {
 
 // (dst, src) -> the reason to delegate, or (dst type id, src type id)
 py::object classify(PyObject* const* args) {
-  if (const char* reason = why_delegated(args[0], args[1])) return py::str(reason);
-  const auto id = [](PyObject* tensor) { return int(type_id(THPVariable_Unpack(tensor))); };
-  return py::make_tuple(id(args[0]), id(args[1]));
+  const Source src = source_of_copy(args[0], args[1]);
+  if (src.why_delegated) return py::str(src.why_delegated);
+  return py::make_tuple(int(type_id(THPVariable_Unpack(args[0]))), int(type_id(*src.tensor)));
 }
 
 // (dst, src, non_blocking) -> what the kernels would do, for a pair that has an arm
 py::object describe(PyObject* const* args) {
-  const Tensor &dst = tensor_argument(args[0], "dst"), &src = tensor_argument(args[1], "src");
-  return py::str(explain(dst, src, bool_argument(args[2], "non_blocking")));
+  const Source src = source_of_copy(args[0], args[1]);
+  TORCH_CHECK(!src.why_delegated, src.why_delegated);
+  return py::str(
+      explain(THPVariable_Unpack(args[0]), *src.tensor, bool_argument(args[2], "non_blocking")));
 }
 
 py::object counts(PyObject* const*) {
@@ -175,6 +189,13 @@ py::object initialize(PyObject* const* args) {
   return py::make_tuple(machine().isa, machine().cache_bytes, scalars);
 }
 
+// () -> the (dst, src) scalar types whose casts go to torch from now on
+py::object compare_with_torch(PyObject* const*) {
+  py::list pairs;
+  for (const auto& [dst, src] : audit()) pairs.append(py::make_tuple(dst->name, src->name));
+  return pairs;
+}
+
 void count_delegated() { stats.count_delegated(); }
 
 template <void (*F)()>
@@ -192,10 +213,11 @@ PyMethodDef methods[] = {
     method<describe, 3>("describe"),
     method<counts, 0>("counts"),
     method<initialize, 1>("initialize"),
+    method<compare_with_torch, 0>("audit"),
     method<action<count_delegated>, 0>("count_delegated"),
     method<action<register_operators>, 0>("register_operators"),
     method<action<enter_acceleration>, 0>("enter_acceleration"),
-    method<action<leave_acceleration>, 0>("leave_acceleration"),
+    method<action<leave_acceleration>, 3>("leave_acceleration"),
     {},
 };
 

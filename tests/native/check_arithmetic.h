@@ -33,12 +33,12 @@ struct Sample {
   std::vector<Bytes> memory;
 
   explicit Sample(const std::vector<int64_t>& sizes) : sizes(sizes) {
-    for (const int64_t size : sizes) map.dims[map.rank++] = {size, {}};
+    for (const int64_t size : sizes) map.dims.push_back({size, {}});
   }
 
   void add(Element element, const Scalar* seen, const std::vector<int64_t>& strides) {
     int64_t count = 1;
-    for (int i = 0; i < map.rank; ++i) {
+    for (int i = 0; i < map.rank(); ++i) {
       map.dims[i].strides[map.count] = strides[i];
       count += (sizes[i] - 1) * strides[i] / element.width();
     }
@@ -48,7 +48,7 @@ struct Sample {
 
   std::vector<int64_t> dense(int64_t width, int64_t repeated = 0) const {
     std::vector<int64_t> strides;
-    for (int i = 0; i < map.rank; ++i) {
+    for (int i = 0; i < map.rank(); ++i) {
       strides.push_back(repeated >> i & 1 ? 0 : width);
       if (strides.back()) width *= sizes[i];
     }
@@ -57,7 +57,7 @@ struct Sample {
 
   int64_t offset(int k, int64_t index) const {
     int64_t offset = 0;
-    for (int i = 0; i < map.rank; index /= sizes[i++])
+    for (int i = 0; i < map.rank(); index /= sizes[i++])
       offset += index % sizes[i] * map.dims[i].strides[k];
     return offset;
   }
@@ -124,11 +124,11 @@ bool map_agrees(const cpu::Machine& machine, Sample sample, const fused::Rule& r
   const Scalar &to = *map.operands[0].element.scalar, *const seen = scalar_for<float>();
   map.count = std::min(kCount, 4);
   if (kCount == 5) {
-    for (int i = 0; i < map.rank; ++i) map.dims[i].strides[4] = sample.dense(1)[i];
+    for (int i = 0; i < map.rank(); ++i) map.dims[i].strides[4] = sample.dense(1)[i];
     map.operands[map.count++] = {
         Source::Position, nullptr, {scalar_for<uint64_t>()}, scalar_for<uint64_t>(), {}};
   }
-  map.saturate = below(2);
+  map.habits = random_habits();
   map.parameters.set(rule);
 
   Bytes want = sample.memory[0];
@@ -141,7 +141,7 @@ bool map_agrees(const cpu::Machine& machine, Sample sample, const fused::Rule& r
       return Function{rule}(sample.read<In>(K + 1, i)...);
     }(typename Signature<Function>::Inputs{}, std::make_index_sequence<kCount - 1>{});
     char* const at = &want[sample.offset(0, i)];
-    references[to.id][seen->id](at, reinterpret_cast<const char*>(&y), {dst, {seen}, map.saturate});
+    references[to.id][seen->id](at, reinterpret_cast<const char*>(&y), {dst, {seen}, map.habits});
     if (std::isnan(Sample::value_at<float>(at, dst)) && std::isnan(sample.read<float>(0, i))) {
       std::memcpy(at, map.operands[0].data + sample.offset(0, i), to.width);  // any NaN will do
     }
@@ -180,7 +180,7 @@ bool cast_agrees(const cpu::Machine& machine, Sample sample, int function) {
   using namespace fused;
   Rule rule{};
   rule.high = function == 0 ? INFINITY : 100, rule.low = -rule.high;
-  rule.epsilon = 0x1p-3, rule.finest = 0x1p-9, rule.seed = ::random_bits();
+  rule.epsilon = 0x1p-3, rule.least_normal = 0x1p-6, rule.seed = ::random_bits();
   if (function < 2) return map_agrees<Scale<float, Round::Later>>(machine, std::move(sample), rule);
   if (function == 2)
     return map_agrees<Scale<float, Round::AtRandom>>(machine, std::move(sample), rule);

@@ -47,7 +47,7 @@ bool random_copy_agrees(cpu::Machine machine, std::set<cpu::Step>& steps) {
   Layout layout;
   for (size_t i = 0; i < sizes.size(); ++i) layout.push({sizes[i], to[i], from[i]});
   if (below(2)) machine.cache_bytes = 0;  // plan as for a large copy
-  return agrees(machine, layout, {random_element(dst), random_element(src), below(2) == 0},
+  return agrees(machine, layout, {random_element(dst), random_element(src), random_habits()},
                 values(src, layout.extent(&Dim::src, src.width) / src.width), steps);
 }
 
@@ -70,9 +70,8 @@ int main(int argc, char** argv) {
         if (!references[dst.id][src.id]) continue;
         Layout run;
         run.push({count, dst.width, src.width});
-        for (int saturate = 0; saturate <= (dst.overflow == format::Overflow::AskTorch);
-             ++saturate) {
-          failures += !agrees(machine, run, {{&dst}, {&src}, saturate == 1}, input, steps);
+        for (const bool on : {false, true}) {
+          failures += !agrees(machine, run, {{&dst}, {&src}, {on, on, on}}, input, steps);
         }
         ++pairs;
       }

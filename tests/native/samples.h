@@ -33,7 +33,7 @@ void reference(char* dst, const char* src, const Conversion& conversion) {
   Storage<From> x;
   std::memcpy(&x, src, sizeof x);
   x = with_signs<From>(x, conversion.src.negated, conversion.src.conjugated);
-  auto y = convert_one<To, From>(x, conversion.saturate);
+  auto y = convert_one<To, From>(x, conversion.habits);
   y = with_signs<To>(y, conversion.dst.negated, conversion.dst.conjugated);
   std::memcpy(dst, &y, sizeof y);
 }
@@ -94,6 +94,8 @@ Element random_element(const Scalar& scalar) {
   return {&scalar, scalar.negatable && below(8) == 0,
           scalar.kind == Kind::Complex && below(4) == 0};
 }
+
+Habits random_habits() { return {below(2) == 0, below(2) == 0, below(2) == 0}; }
 
 std::vector<int64_t> random_sizes(int64_t most) {
   constexpr int64_t kSizes[] = {2,  2,  3,  3,  4,  5,   7,   8,   9,   12,  15,  16,   17,   31,

@@ -6,6 +6,7 @@ scalar_types:
   Float8_e4m3fn:
   BFloat16:
   E6M9: {dtype: bits16, kind: float, exponent_bits: 6, mantissa_bits: 9}
+  UE4M4: {dtype: bits8, kind: float, signed: false, exponent_bits: 4, mantissa_bits: 4, bias: 8}
   Float:
   UInt64:
   ComplexDouble:

@@ -38,14 +38,14 @@ struct Translation {
     }
     return -1;
   }();
-  ByteTable tables[2][16];  // by Conversion::saturate
+  ByteTable tables[2][16];  // by Habits::saturates
   bool needed[16] = {};
   int length = 0;
   uint8_t odd_one[2] = {};  // the correction for 0x80, which has no positive twin
 
   constexpr Translation() {
     for (int saturate = 0; saturate < 2; ++saturate) {
-      const auto of = [=](int x) { return convert_one<To, From>(uint8_t(x), saturate); };
+      const auto of = [=](int x) { return convert_one<To, From>(uint8_t(x), {saturate == 1}); };
       for (int x = 0; x < (folds ? 128 : 256); ++x) {
         const int rise = slope < 0 ? 0 : 16 >> slope;
         const uint8_t difference = of(x) - (x % 128 < 16 ? 0 : of(x - 16) + rise);
@@ -74,9 +74,9 @@ concept Translates = kHasAvx2 && To::bits == 8 && From::bits == 8 &&
 
 template <class To, class From>
   requires Translates<To, From>
-TYPEDCOPY_INLINE Bytes translate(Bytes x, bool saturate) {
+TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
   constexpr const Translation<To, From>& kChain = kTranslation<To, From>;
-  const int variant = To::overflow == format::Overflow::AskTorch && saturate;
+  const int variant = To::overflow == format::Overflow::AskTorch && habits.saturates;
   const Bytes magnitude = !kChain.folds ? x : IsInteger<From> ? Bytes(min(x, -x)) : x & 0x7f;
   Bytes y{};
   if constexpr (kChain.slope >= 0) y = Bytes(as<uint16_t>(x & 0x70) >> kChain.slope);
@@ -107,6 +107,8 @@ template <class To, class From>
 struct Widening {
   static constexpr int shift = To::mantissa_bits - From::mantissa_bits;
   static constexpr int rebias = (To::bias - From::bias) * (1 << To::mantissa_bits);
+  // The part of the rebias below bit 8 is added ahead of the shift, so that it carries.
+  static constexpr uint8_t nudge = shift < 0 ? 0 : (rebias & 0xff) >> shift;
   static constexpr int rotation = From::nan == format::Nan::Ieee      ? From::mantissa + 1
                                   : From::nan == format::Nan::AllOnes ? 1
                                                                       : 0;
@@ -117,9 +119,10 @@ struct Widening {
 
   constexpr Widening() {
     for (uint32_t code = 0; complete && code <= From::magnitude + first; ++code) {
-      const uint32_t linear = ((code & From::magnitude) << shift) + rebias;
+      const uint32_t linear =
+          (uint8_t((code & From::magnitude) + nudge) << shift) + (rebias & ~0xff);
       const uint32_t correction =
-          ((convert_one<To, From>(uint8_t(code), false) & To::magnitude) ^ linear) & 0xffff;
+          ((convert_one<To, From>(uint8_t(code), {}) & To::magnitude) ^ linear) & 0xffff;
       const uint32_t index =
           code > From::magnitude ? 0 : first + ((code + rotation) & From::magnitude);
       if (index < 16) {
@@ -158,10 +161,7 @@ template <class To, class From, int Count>
 TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {
   using W = Widening<To, From>;
   const auto& tables = kWidening<To, From>;
-  // The part of the rebias below bit 8 is added ahead of the shift, so that it carries.
-  const auto magnitude = [](Bytes code) {
-    return (code & uint8_t(From::magnitude)) + uint8_t((W::rebias & 0xff) >> W::shift);
-  };
+  const auto magnitude = [](Bytes code) { return (code & uint8_t(From::magnitude)) + W::nudge; };
   const auto correction = [](const ByteTable& table, Bytes code) {
     const Bytes rotated = (code + uint8_t(W::rotation)) & uint8_t(From::magnitude);
     // The sum has its high bit set, and so finds 0, beyond the table.

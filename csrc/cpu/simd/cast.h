@@ -26,7 +26,7 @@ inline constexpr int kBatchElements = [] {
   alignas(kCacheLine) char dst[16 * kMaxBatch], src[16 * kMaxBatch];
   __builtin_memset(src, 0, elements * src_width);
   Extras extras{};
-  extras.saturate = tile.extras->saturate;
+  extras.habits = tile.extras->habits;
   const Tile padded{dst, src, 1, elements, {}, {}, &extras};
   for (int64_t r = 0; r < tile.rows; ++r) {
     __builtin_memcpy(src, tile.src + r * tile.src_stride.row, tile.cols * src_width);
@@ -42,7 +42,7 @@ template <class To, class From, class Op>
     return run_padded(apply<To, From, Op>, tile, kElements, To::bytes, From::bytes);
 
   const Tile t = tile;  // a store through char* could change anything that is not a local
-  const bool saturate = t.extras->saturate;
+  const Habits habits = t.extras->habits;
   // One test says both whether to stream and whether the address allows it.
   const uintptr_t unstreamed = t.extras->streams ? kVectorBytes - 1 : ~uintptr_t{0};
   const int64_t last = t.cols - kElements;
@@ -50,7 +50,7 @@ template <class To, class From, class Op>
     char* const dst = t.dst + r * t.dst_stride.row;
     const char* const src = t.src + r * t.src_stride.row;
     for (int64_t at = 0;;) {
-      const auto y = Op::template of<To, From, kElements>(src + at * From::bytes, saturate);
+      const auto y = Op::template of<To, From, kElements>(src + at * From::bytes, habits);
       char* const to = dst + at * To::bytes;
       if (uintptr_t(to) & unstreamed) [[likely]] {
         store_batch(to, y);
@@ -67,21 +67,21 @@ template <class To, class From, class Op>
 
 struct Convert {
   template <class To, class From, int Elements>
-  static auto of(const char* from, bool saturate) {
-    return load_and_convert<To, From, Elements>(from, saturate);
+  static auto of(const char* from, Habits habits) {
+    return load_and_convert<To, From, Elements>(from, habits);
   }
 };
 
 struct Negate {
   template <class F, class, int Elements>
-  static auto of(const char* from, bool) {
+  static auto of(const char* from, Habits) {
     return negate<F>(load_batch<Elements * F::bytes / kVectorBytes>(from));
   }
 };
 
 struct Conjugate {
   template <class F, class, int Elements>
-  static auto of(const char* from, bool) {
+  static auto of(const char* from, Habits) {
     return conjugate<F>(load_batch<Elements * F::bytes / kVectorBytes>(from));
   }
 };

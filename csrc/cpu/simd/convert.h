@@ -13,9 +13,13 @@ TYPEDCOPY_INLINE Batch<Count> significant_bits(const Batch<Count>& x) {
     return significant_bits<typename F::Component>(x);
   } else if constexpr (IsFloat<F>) {
     using W = Word<F::bytes>;
-    constexpr W kKeep = F::nan == format::Nan::NegativeZero ? W(-1) : F::magnitude;
+    // torch compares floats with 0 in hardware. Only these types have subnormals there.
+    const bool flushes = F::exponent_bits >= 8 && flushes_subnormals();
+    const W keep = F::nan == format::Nan::NegativeZero ? W(-1)
+                   : flushes                           ? F::magnitude - F::mantissa
+                                                       : F::magnitude;
     constexpr W kNeverZero = F::mantissa_bits == 0;
-    return map<W>(x, [](Vector<W> v) { return (v & kKeep) | kNeverZero; });
+    return map<W>(x, [=](Vector<W> v) { return (v & keep) | kNeverZero; });
   } else {
     return x;
   }
@@ -39,7 +43,7 @@ TYPEDCOPY_INLINE auto bool_to_float(const Batch<Count>& x) {
   using W = Word<To::bytes>;
   constexpr W kOne = [] {
     if constexpr (IsNarrow<To>)
-      return encode<To>(0x3f800000u, false);
+      return encode<To>(0x3f800000u, {});
     else
       return W(To::bias) << To::mantissa_bits;
   }();
@@ -49,19 +53,19 @@ TYPEDCOPY_INLINE auto bool_to_float(const Batch<Count>& x) {
 
 // `Origin` is the format that the values had before any exact widening to From.
 template <class To, class From, class Origin = From, int Count>
-TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool saturate) {
-  using format::Float32;
+TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] Habits habits) {
+  using format::Float32, format::Float64;
   if constexpr (IsBitwise<To, From>) {
     return x;
   } else if constexpr (IsBool<To>) {
     return to_bool<From>(x);
   } else if constexpr (IsComplex<To> && IsComplex<From>) {
-    return convert<typename To::Component, typename From::Component>(x, saturate);
+    return convert<typename To::Component, typename From::Component>(x, habits);
   } else if constexpr (IsComplex<From>) {
-    return convert<To, typename From::Component>(resize<From::bytes / 2, From::bytes>(x), saturate);
+    return convert<To, typename From::Component>(resize<From::bytes / 2, From::bytes>(x), habits);
   } else if constexpr (IsComplex<To>) {
     return resize<To::bytes, To::bytes / 2>(
-        convert<typename To::Component, From, Origin>(x, saturate));
+        convert<typename To::Component, From, Origin>(x, habits));
   } else if constexpr (IsBool<From> && IsFloat<To>) {
     return bool_to_float<To>(x);
   } else if constexpr (IsBool<From>) {
@@ -69,13 +73,18 @@ TYPEDCOPY_INLINE auto convert(const Batch<Count>& x, [[maybe_unused]] bool satur
   } else if constexpr (IsInteger<To> && IsInteger<From>) {
     return resize<To::bytes, From::bytes, From::is_signed>(x);
   } else if constexpr (Translates<To, From>) {
-    return map<uint8_t>(x, [=](Bytes v) { return translate<To, From>(v, saturate); });
+    return map<uint8_t>(x, [=](Bytes v) { return translate<To, From>(v, habits); });
   } else if constexpr (WidensByTable<To, From>) {
     return widen_float8<To, From>(spread<2>(x));
+  } else if constexpr (IsNarrow<To> && std::is_same_v<From, Float64>) {
+    const auto floats = habits.rounds_once ? doubles_to_odd_floats<To>(x) : doubles_to_floats(x);
+    return float32_to_narrow<To, Origin>(floats, habits);
+  } else if constexpr (std::is_same_v<To, Float64> && IsPowerOfTwo<From>) {
+    return power_of_two_to_double<From>(x);
   } else if constexpr (IsNarrow<To>) {
-    return float32_to_narrow<To, Origin>(convert<Float32, From>(x, saturate), saturate);
+    return float32_to_narrow<To, Origin>(convert<Float32, From>(x, habits), habits);
   } else if constexpr (IsNarrow<From>) {
-    return convert<To, Float32>(narrow_to_float32<From>(x), saturate);
+    return convert<To, Float32>(narrow_to_float32<From>(x), habits);
   } else if constexpr (IsInteger<From>) {
     return integer_to_float<To, From>(x);
   } else if constexpr (IsInteger<To>) {
@@ -94,7 +103,7 @@ concept WidensFirst =
     !std::is_same_v<Real<To>, From> && !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
 
 template <class To, class From, int Elements>
-TYPEDCOPY_INLINE auto load_and_convert(const char* from, bool saturate) {
+TYPEDCOPY_INLINE auto load_and_convert(const char* from, Habits habits) {
   if constexpr (WidensFirst<To, From>) {
     constexpr int kLanes = kVectorBytes / 4;
     Batch<Elements / kLanes> x;
@@ -102,9 +111,9 @@ TYPEDCOPY_INLINE auto load_and_convert(const char* from, bool saturate) {
       x.part[i] = load_widened<From>(from + i * kLanes * From::bytes);
     }
     using Wide = std::conditional_t<IsFloat<From>, format::Float32, format::Signed<32>>;
-    return convert<To, Wide, From>(x, saturate);
+    return convert<To, Wide, From>(x, habits);
   } else {
-    return convert<To, From>(load_batch<Elements * From::bytes / kVectorBytes>(from), saturate);
+    return convert<To, From>(load_batch<Elements * From::bytes / kVectorBytes>(from), habits);
   }
 }
 

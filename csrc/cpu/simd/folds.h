@@ -58,7 +58,7 @@ struct Folder {
   static constexpr int64_t kLongRun = 1 << 14, kPage = 4096;
 
   TYPEDCOPY_INLINE static Step load_step(const char* src) {
-    return load_and_convert<Real<Wide>, Real<F>, kCacheLine / sizeof(Lane)>(src, false);
+    return load_and_convert<Real<Wide>, Real<F>, kCacheLine / sizeof(Lane)>(src, {});
   }
 
   TYPEDCOPY_INLINE static One load_one(const char* src) {

@@ -14,8 +14,8 @@ struct FloatBatch {
 template <class F>
 TYPEDCOPY_INLINE FloatBatch widen_batch(const void* from) {
   FloatBatch x;
-  store_batch(reinterpret_cast<char*>(x.at), load_and_convert<format::Float32, F, kMapBatch>(
-                                                 static_cast<const char*>(from), false));
+  store_batch(reinterpret_cast<char*>(x.at),
+              load_and_convert<format::Float32, F, kMapBatch>(static_cast<const char*>(from), {}));
   return x;
 }
 
@@ -23,14 +23,14 @@ template <class Function, class F, class... In>
 [[gnu::noinline, gnu::flatten]] void map_narrow_batches(const Strip& strip, int64_t count,
                                                         uint16_t* out, const In*... in) {
   const auto function = strip.parameters->get<Function>();
-  const bool saturate = strip.saturate;
+  const Habits habits = strip.habits;
   for (int64_t at = 0; at < count; at += kMapBatch) {
     FloatBatch y;
     [&](const auto&... x) {
       for (int i = 0; i < kMapBatch; ++i) y.at[i] = function(x.at[i]...);
     }(widen_batch<F>(in + at)...);
     store_batch(reinterpret_cast<char*>(out + at), load_and_convert<F, format::Float32, kMapBatch>(
-                                                       reinterpret_cast<char*>(y.at), saturate));
+                                                       reinterpret_cast<char*>(y.at), habits));
   }
 }
 

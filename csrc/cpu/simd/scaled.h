@@ -40,7 +40,7 @@ TYPEDCOPY_INLINE void step_through(const Strip& strip, int64_t row, Step step) {
 
 template <class From>
 TYPEDCOPY_INLINE auto load_floats(const char* from) {
-  return load_and_convert<format::Float32, From, kScaledBatch>(from, false);
+  return load_and_convert<format::Float32, From, kScaledBatch>(from, {});
 }
 
 // False if the row has to be done again, in the ordinary way.
@@ -67,7 +67,7 @@ template <class To, class From, bool Clamps>
       const auto y = map<float>(load_floats<From>(from), [&](Floats x) {
         return Clamps ? fused::clamp(x * scale + bias, bounds.low, bounds.high) : x * scale + bias;
       });
-      return convert<To, format::Float32>(y, strip.saturate);
+      return convert<To, format::Float32>(y, strip.habits);
     });
   }
 }
@@ -85,7 +85,7 @@ template <class To, class From>
         x = fused::clamp(x / scale, bounds.low, bounds.high);
         return IsInteger<To> ? x + 0x1.8p23f - 0x1.8p23f : x;
       });
-      return convert<To, format::Float32>(y, strip.saturate);
+      return convert<To, format::Float32>(y, strip.habits);
     });
   }
 }

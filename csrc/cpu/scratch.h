@@ -1,0 +1,18 @@
+// Working memory that is too large for the stack, since a thread may have as little as 64 KiB.
+#pragma once
+
+#include <memory>
+
+namespace typedcopy::cpu {
+
+// The calling thread's own T. It is made at the first call, and holds whatever the last user left.
+// Not a thread_local T: in a program that links this in, that would come out of every stack.
+template <class T>
+T& scratch() {
+  thread_local std::unique_ptr<T> own;
+  if (!own) [[unlikely]]
+    own.reset(new T);
+  return *own;
+}
+
+}  // namespace typedcopy::cpu
