@@ -29,6 +29,8 @@ def generate(args: argparse.Namespace) -> None:
         f"{args.out}: {len(changes.written)} written, {len(changes.unchanged)} unchanged, "
         f"{len(changes.removed)} removed"
     )
+    for name in changes.kept:
+        print(f"kept {args.out / name}, which may hold your edits; delete it if it does not")
 
 
 def check(args: argparse.Namespace) -> None:
