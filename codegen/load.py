@@ -1,6 +1,8 @@
 """From a declaration file, or a folder of them, to the validated model."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -27,13 +29,17 @@ _LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "
 # Generated code uses these beside the declared names.
 _RESERVED = {"Backend", "BackendInfo", "Copy", "CopyFrom", "Declared", "List", "Scalar", "Scalars"}
 _RESERVED |= {"Tensor", "Type", "TypeID"}
+_RESERVED_SCALARS = {"Format", "TYPEDCOPY_INLINE"}
 
 
 def files(path: Path) -> list[Path]:
     """The declaration files that a path stands for."""
-    if not path.is_dir():
+    if not os.path.isdir(path):  # which, unlike Path.is_dir, leaves every error to `read`
         return [path]
-    found = [file for file in sorted(path.iterdir()) if file.suffix.lower() in (".yaml", ".yml")]
+    try:
+        found = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
+    except OSError as error:
+        raise DeclarationError(f"{path}: {error.strerror}") from None
     found = [file for file in found if not file.name.startswith(".")]  # editors' and macOS's own
     if not found:
         raise DeclarationError(f"{path}: no .yaml file in this folder")
@@ -57,13 +63,27 @@ def load(path: Path = SHIPPED) -> Declarations:
             if not kernel.types:
                 raise entry.error(f"none of the declared scalar types is among {entry.name}'s")
 
-    names = [type.name for type in result.types]
-    if not names:
+    if not result.types:
         raise DeclarationError(f"{path}: the shipped declarations need all of {_SECTIONS[:3]}")
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise DeclarationError(f"{path}: two types are both spelled {twice}; rename a part of one")
+    if parts := [sections[name] for name in _SECTIONS[:3] if name in sections]:
+        _check_spellings(result, parts[-1])
     return result
+
+
+def _check_spellings(declarations: Declarations, section: Value) -> None:
+    """The generated code joins names, and so can make one twice."""
+    counts = Counter(type.name for type in declarations.types)
+    for name, count in counts.items():
+        if count > 1:
+            raise section.error(f"two types are both spelled {name}; rename a part of one")
+    taken = _RESERVED_SCALARS | {f"{name}Type" for name in counts}
+    for scalar in declarations.scalars:
+        if scalar.name in taken:
+            raise _taken(section.entries().get(scalar.name, section), scalar.name)
+
+
+def _taken(value: Value, name: str) -> DeclarationError:
+    return value.error(f"the name {name!r} is taken by the generated code; choose another")
 
 
 def with_shipped_kernels(declarations: Declarations) -> Declarations:
@@ -100,7 +120,9 @@ def _sections(path: Path) -> dict[str, Value]:
 
 
 def _entries(section: Value) -> list[Value]:
-    if not (entries := section.named()):
+    is_mapping = isinstance(section.data, Mapping)
+    entries = list(section.entries_in_any_case().values()) if is_mapping else section.named()
+    if not entries:
         raise section.error(f"{section.name} is empty")
     return entries
 
@@ -117,7 +139,7 @@ def _record(entry: Value, shipped: Mapping[str, T], define: Callable[[Value], T]
             f"the name {entry.name!r} must be a capital letter, then letters, digits or underscores"
         )
     if entry.name in _RESERVED:
-        raise entry.error(f"the name {entry.name!r} is taken by the generated code; choose another")
+        raise _taken(entry, entry.name)
     return define(entry)
 
 
@@ -137,7 +159,7 @@ def _header(header: Value) -> Path:
     """Beside the declaration, or else among the shipped sources."""
     name = header.text().replace("\\", "/")
     for folder in header.where.path.parent, SOURCES:
-        if (folder / name).is_file():
+        if os.path.isfile(folder / name):
             return (folder / name).resolve()
     raise header.error(f"there is no file {name!r} in {header.where.path.parent.absolute()}")
 

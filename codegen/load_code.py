@@ -2,7 +2,8 @@
 
 import keyword
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from .document import Value
 from .model import Code
@@ -39,38 +40,57 @@ def identifier(value: Value, taken: Collection[str] = (), in_cpp: bool = True) -
     return name
 
 
-def _tokens(value: Value) -> list[str]:
-    """Of C++ that closes all it opens."""
+class _Malformed(Exception):
+    """Says what is wrong with a piece of C++, as the rest of a sentence about it."""
+
+
+def _tokens(text: str) -> Iterator[str]:
+    """Of C++ that closes all it opens, without its comments."""
+    awaited: list[str] = []
+    # One at a time: each quote or comment that is not closed costs a search to the end.
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token in ("/*", '"', "'"):
+            raise _Malformed(f"opens a {token} that it does not close")
+        if token in _CLOSERS:
+            awaited.append(_CLOSERS[token])
+        elif token in _CLOSERS.values() and (not awaited or awaited.pop() != token):
+            raise _Malformed(f"has a {token} that closes nothing")
+        if not token.startswith(("//", "/*")):
+            yield token
+    if awaited:
+        raise _Malformed(f"lacks a {awaited[-1]}; if YAML cut it at a comma, put it in quotes")
+
+
+@lru_cache(maxsize=1024)  # aliases can repeat a long text hundreds of times
+def _names(text: str, is_expression: bool) -> tuple[str, ...]:
+    if half := re.search(r"[\ud800-\udfff]", text):
+        raise _Malformed(f"holds {half[0]!r}, which is half a character; type the character itself")
+    if text.endswith("\\"):
+        raise _Malformed("ends in a backslash")
+    tokens = list(_tokens(text))
+    if is_expression and tokens[-1:] == [";"]:
+        raise _Malformed("must be an expression, without a ;")
+    return tuple(sorted({token for token in tokens if token.isidentifier()}))
+
+
+def _code(value: Value, is_expression: bool) -> Code:
     if value.tagged:
         raise value.error(f"YAML reads the ! that starts {value.name} as a tag; put it in quotes")
     if not isinstance(value.data, str) or not value.text():
         raise value.expected("C++")
-    if value.text().endswith("\\"):
-        raise value.error(f"{value.name} ends in a backslash")
-    tokens = [t for t in _TOKEN.findall(value.text()) if t == "/*" or t[:2] not in ("//", "/*")]
-    awaited: list[str] = []
-    for token in tokens:
-        if token in _CLOSERS:
-            awaited.append(_CLOSERS[token])
-        elif token in ("/*", '"', "'"):
-            raise value.error(f"{value.name} opens a {token} that it does not close")
-        elif token in _CLOSERS.values() and (not awaited or awaited.pop() != token):
-            raise value.error(f"{value.name} has a {token} that closes nothing")
-    if awaited:
-        raise value.error(
-            f"{value.name} lacks a {awaited[-1]}; if YAML cut it at a comma, put it in quotes"
-        )
-    return tokens
-
-
-def statements(value: Value) -> Code:
-    names = tuple(sorted({token for token in _tokens(value) if token.isidentifier()}))
-    assert isinstance(value.data, str)
+    try:
+        names = _names(value.text(), is_expression)
+    except _Malformed as problem:
+        raise value.error(f"{value.name} {problem}") from None
     text = value.data.rstrip().replace("\N{NO-BREAK SPACE}", " ")  # as pasting from a page leaves
+    text = re.sub(r"\r\n?", "\n", text)  # a compiler ends a line there too
     return Code(text, names, value.where.path, value.text_line or value.where.line)
 
 
+def statements(value: Value) -> Code:
+    return _code(value, is_expression=False)
+
+
 def expression(value: Value) -> Code:
-    if ";" in _tokens(value)[-1:]:
-        raise value.error(f"{value.name} must be an expression, without a ;")
-    return statements(value)
+    return _code(value, is_expression=True)

@@ -1,7 +1,7 @@
 """The `kernels` section. A kernel with `outputs` has bodies; any other has expressions."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Mapping, Sequence
 
 from .document import Value, hint
 from .load_code import expression, identifier, statements
@@ -14,6 +14,7 @@ from .model import (
     Complex,
     ElementKernel,
     Floating,
+    Format,
     Input,
     Integer,
     Kernel,
@@ -42,7 +43,7 @@ class _Scope:
     """The names that a kernel's code sees."""
 
     def __init__(self, *taken: str) -> None:
-        self.taken = {"scalar_t", "int64_t", *taken}
+        self.taken = {"scalar_t", "int64_t", "TYPEDCOPY_INLINE", *taken}
 
     def add(self, value: Value, has_gradient: bool = False) -> str:
         name = identifier(value, self.taken)
@@ -72,9 +73,8 @@ def _doc(value: Value | None) -> str:
     return value.text() if value and value.data is not None else ""
 
 
-def _is_computable(scalar: Scalar, declared: Iterable[Scalar]) -> bool:
+def _is_computable(scalar: Scalar, formats: Collection[Format]) -> bool:
     """A narrow float needs the type that it computes in."""
-    formats = {other.format for other in declared}
     match scalar.format:
         case Floating() as real if real.bits < 32:
             return FLOAT32 in formats
@@ -85,22 +85,20 @@ def _is_computable(scalar: Scalar, declared: Iterable[Scalar]) -> bool:
 
 def _types(value: Value, scalars: Sequence[Scalar]) -> tuple[Scalar, ...]:
     """A group stands for those of its types that can be computed, which may be none."""
-    chosen: set[Scalar] = set()
     _count(value, value.items(), 1, 2 * len(scalars) + len(_GROUPS))
+    options, formats = {**spellings(scalars), **_GROUPS}, {scalar.format for scalar in scalars}
+    chosen = set()
     for item in value.items():
-        choice = item.choice({**spellings(scalars), **_GROUPS})
+        chosen.add(choice := item.choice(options))
         if not isinstance(choice, Scalar):
-            chosen |= {
-                s for s in scalars if type(s.format) is choice and _is_computable(s, scalars)
-            }
-        elif isinstance(choice.format, Opaque):
+            continue
+        if isinstance(choice.format, Opaque):
             raise item.error(f"{choice.name} is bits without a value, so nothing computes with it")
-        elif not _is_computable(choice, scalars):
+        if not _is_computable(choice, formats):
             wide = "ComplexFloat" if isinstance(choice.format, Complex) else "Float"
             raise item.error(f"{choice.name} computes in {wide}; add that to scalar_types")
-        else:
-            chosen.add(choice)
-    return tuple(scalar for scalar in scalars if scalar in chosen)
+    computable = (scalar for scalar in scalars if _is_computable(scalar, formats))
+    return tuple(s for s in computable if s in chosen or type(s.format) in chosen)
 
 
 def _parameters(
@@ -118,14 +116,16 @@ def _parameters(
     return tuple(parameters)
 
 
-def _by_input(value: Value | None, names: Iterable[str]) -> dict[str, Value]:
+def _by_input(value: Value | None, names: Sequence[str]) -> dict[str, Value]:
+    """A key that is not exactly an input's name may be one in another letter case."""
     by_case = {name.lower(): name for name in names} | {name: name for name in names}
-    found = {}
-    for key, entry in value.entries().items() if value else ():
-        if not (name := by_case.get(key) or by_case.get(key.lower())):
-            raise entry.error(f"{key!r} is not an input; {hint(key, list(names))}")
-        found[name] = entry
-    return found
+
+    def input(entry: Value) -> str:
+        if not (name := by_case.get(entry.name) or by_case.get(entry.name.lower())):
+            raise entry.error(f"{entry.name!r} is not an input; {hint(entry.name, names)}")
+        return name
+
+    return value.entries_by(input) if value else {}
 
 
 def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
@@ -144,7 +144,7 @@ def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
     for input, value in optional.items():
         if input not in names[max(1, len(names) - len(optional)) :]:
             raise value.error("optional inputs must come last, after one that is not")
-        if (fallback := value.number()).imag or not math.isfinite(fallback.real):
+        if (fallback := value.number()).imag or not abs(fallback.real) <= sys.float_info.max:
             raise value.expected("a finite, real number")
         fallbacks[input] = float(fallback.real)
 

@@ -51,14 +51,20 @@ SAME = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "comments": "# é\n---\n" + CLEAN.replace("\n", "  # why\n\n") + "...",
     "trailing tabs": CLEAN.replace("\n", "\t\n"),
+    "UTF-16 and line ends": CLEAN.replace("\n", " # …\n\t\n").encode("utf-16"),
     "version": "version: 1\n" + CLEAN,
     "upper case": CLEAN.upper(),
     "lower case": CLEAN.lower(),
     "quotes": CLEAN.replace(": 5", ': "5"').replace("float\n", "'float'\n"),
     "numbers": CLEAN.replace(": 10", ": 1e1").replace(": 5", ": 5.0").replace(": 2\n", ": 02\n"),
+    "other bases": CLEAN.replace(": 10", ": 0xA").replace(": 5", ": 0b1_01"),
     "torch's spelling": CLEAN.replace("t: Half", "t: torch.float16").replace(": c", ": torch.c", 1),
     "torch's aliases": CLEAN.replace("float16", "half").replace("complex32", "torch.chalf"),
     "anchors and merges": MERGED,
+    "an override in another case": MERGED.replace("mantissa_bits: 2", "Mantissa_Bits: 2"),
+    "the first merge wins": MERGED.replace(
+        "*half, mantissa_bits: 2", "[{<<: {MANTISSA_BITS: 2}}, *half]"
+    ),
     "names alone": "backends: [CPU]\nscalar_types: [float16, torch.float8_e5m2, complexhalf]",
 }
 
@@ -83,12 +89,21 @@ MISTAKES = [
     (edit("    exponent_bits: 5\n", ""), 4, "Half lacks the key 'exponent_bits'"),
     (edit("kind: float", "kind: flaot"), 6, "did you mean 'float'?"),
     (edit("    kind: float", "\tkind: float"), 6, "tab"),
+    (edit("kind: float", "kind:\xa0float"), 7, "line 6 has a no-break space"),
     (
         edit("kind: float", "kind: float\n    Kind: bool"),
         7,
         "duplicate key 'Kind' in Half; it is on line 6",
     ),
     (edit("Float8_e5m2:", "Half:"), 9, "duplicate key 'Half'"),
+    (edit("Float8_e5m2:", "HALF:"), 9, "duplicate key 'HALF'"),
+    (edit("Float8_e5m2:", "Format:"), 9, "taken by the generated code"),
+    (edit("Float8_e5m2:", "CPUHalfType:"), 9, "taken by the generated code"),
+    (edit(": 10", ": " + "9" * 400), 8, "fits in 64 bits"),
+    (edit(": 10", ": true"), 8, "must be a whole number"),
+    (edit(": 10", r': "\UFFFFFFFF"'), 8, "the number in this escape or directive is too large"),
+    (edit(": 10", ": 1\0").replace("\n", " # ééééééééé\n"), 8, r"does not allow '\x00'"),
+    (edit("cpu}", "cpu}\n  X: {device: xpu, header: " + "h" * 5000 + "}"), 3, "there is no file"),
     (edit("float8_e5m2", "float16"), 9, "has the dtype float16, as Half does"),
     (edit(": 10", ": ten"), 8, "must be a whole number, not 'ten'"),
     (edit(": 10", ": 1e-3"), 8, "must be a whole number, not '1e-3'"),
@@ -118,6 +133,7 @@ MISTAKES = [
     ("a: " + "[" * 5000, 1, "nested more than 32 levels"),
     ("a: &a [*a]", 1, "form a cycle"),
     (BOMB, None, "more than 100,000 values"),
+    (f"a: &a {'x' * 100_000}\nb: [{'{*a : 1},' * 10_000}]", 1, "more than 64 MiB"),
     ("#" * 300_000, 1, "larger than 256 KiB"),
 ]
 
@@ -128,6 +144,12 @@ def test_a_mistake_is_named_with_its_file_and_line(read, text, line, cause):
         DeclarationError, match=rf"types\.yaml:{line or '[0-9]+'}: .*{re.escape(cause)}"
     ):
         read(text)
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a" * 5000], ids=["NUL", "long"])
+def test_a_path_that_no_file_can_have(name):
+    with pytest.raises(DeclarationError, match="name"):
+        load.load(Path(name))
 
 
 def test_a_section_may_not_stand_in_two_files(tmp_path):
