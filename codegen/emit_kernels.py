@@ -1,17 +1,22 @@
 """Renders declared kernels as C++: the users' code in functions, and tables that describe them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from . import kernel_fragments as f
+from .macros import undefine
 from .model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel
 
 
 def emit_kernels(declarations: Declarations) -> dict[str, str]:
     """The text of each generated file, by name. One for each kernel, to compile side by side."""
-    files = {}
+    files, spellings = {}, Counter[str]()
     for kernel in declarations.kernels:
-        name = f"{_namespace(kernel)}.cpp"
+        # Some file systems ignore letter case, so the kernels `f` and `F` need more to differ.
+        spellings[kernel.name.lower()] += 1
+        count = spellings[kernel.name.lower()]
+        name = _namespace(kernel) + (f"-{count}.cpp" if count > 1 else ".cpp")
         files[name] = _resume_lines(_Source(kernel).text(), name)
     namespaces = [_namespace(kernel) for kernel in declarations.kernels]
     files["kernels.cpp"] = f.INDEX_SOURCE(
@@ -23,6 +28,16 @@ def emit_kernels(declarations: Declarations) -> dict[str, str]:
 
 def _namespace(kernel: Kernel) -> str:
     return f"kernel_{kernel.name}"
+
+
+def _declared_names(kernel: Kernel) -> Iterator[str]:
+    yield from (argument.name for argument in kernel.inputs)
+    yield from (scalar.name for scalar in kernel.scalars)
+    if isinstance(kernel, BodyKernel):
+        yield from (output.name for output in kernel.outputs)
+        yield from (n for input in kernel.inputs for n in input.shape if isinstance(n, str))
+        for body in filter(None, (kernel.forward, kernel.backward)):
+            yield from (index for index, _ in body.each)
 
 
 def _literal(text: str) -> str:
@@ -80,6 +95,7 @@ class _Source:
         return f.KERNEL_SOURCE(
             name=kernel.name,
             namespace=_namespace(kernel),
+            undefine=undefine(_declared_names(kernel)),
             scalars=scalars,
             outputs=self.array("Argument", "kOutputs", outputs),
             forward=forward,

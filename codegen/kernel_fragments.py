@@ -31,7 +31,8 @@ MEMBER = Fragment("""
 scalar_t ${name};
 """)
 
-# Body kernels. Names that start with an underscore are ours, since a user's cannot.
+# Body kernels. Names that start with an underscore are ours, since a user's cannot. A type
+# that follows a user's name is qualified, since that name could hide it.
 
 BODY = Fragment("""
 struct ${struct} {
@@ -56,11 +57,11 @@ struct ${struct} {
 """)
 
 TENSOR = Fragment("""
-const BodyTensor<${element}, ${rank}> ${name}(_body.arrays[${index}]);
+const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body.arrays[${index}]);
 """)
 
 SHAPE = Fragment("""
-const BodyShape ${name}(_body.arrays[${index}]);
+const typedcopy::BodyShape ${name}(_body.arrays[${index}]);
 """)
 
 SCALAR = Fragment("""
@@ -88,6 +89,8 @@ KERNEL_SOURCE = Fragment("""
 // Compiled once for each instruction set and each device backend.
 #include "core/user_code.h"
 #include "scalars.h"
+
+${undefine}
 
 namespace typedcopy::math::${namespace} {
 

@@ -55,6 +55,11 @@ kernels:
           grad_weight(j) += g;
         }
       }
+  Offset:
+    inputs: [x, X]
+    scalars: {n: 1, N: - 2, M_PI: 0x10}
+    types: [Float]
+    forward: n * x + N * X + M_PI + floor(M_E)
   trace:
     inputs: {a: [3, 3]}
     outputs: {t: 0}
@@ -122,6 +127,10 @@ def test_an_optional_input(own):
     assert own.offset(torch.ones(1)) == 1.5
     with pytest.raises(ValueError, match=r"by is 0\.5, which torch\.int32 cannot hold"):
         own.offset(torch.ones(1, dtype=torch.int32))
+
+
+def test_names_differ_by_case_and_hide_macros(own):
+    assert own.Offset(torch.ones(1), X=torch.full((1,), 100.0), n=3) == 3 - 200 + 16 + 2
 
 
 def test_a_time_step_in_place(examples):
@@ -213,6 +222,11 @@ BODY = "inputs: {x: 1}, outputs: {y: 1}, types: [Float], forward: ';'"
         (f"f: {{{ELEMENT}, scalars: {{new: 1}}}}", "a keyword of C\\+\\+"),
         (f"f: {{{ELEMENT}, scalars: {{x: 1}}}}", "'x' is already taken"),
         (f"f: {{{ELEMENT}, scalars: {{out: 1}}}}", "'out' is already taken"),
+        (f"f: {{{ELEMENT}, scalars: {{TYPEDCOPY_INLINE: 1}}}}", "already taken"),
+        (f"f: {{{ELEMENT}, scalars: {{n: 1, N: 2, n: 3}}}}", "duplicate key 'n'"),
+        (f"f: {{{ELEMENT}, backward: {{x: grad, X: grad}}}}", "duplicate key 'X'"),
+        (f"f: {{{ELEMENT}, Types: [Int]}}", "duplicate key 'Types'"),
+        (f"f: {{{ELEMENT}, scalars: [NULL]}}", "what NULL means unless it is in quotes"),
         (f"f: {{{ELEMENT}, scalars: {{a: one}}}}", "a must be a number"),
         (f"f: {{{ELEMENT}, scalars: {{a: 1, b: }}}}", "b needs a default"),
         (f"f: {{{ELEMENT}, optional: {{x: 1}}}}", "optional inputs must come last"),
@@ -223,6 +237,11 @@ BODY = "inputs: {x: 1}, outputs: {y: 1}, types: [Float], forward: ';'"
         (f"f: {{{ELEMENT} /* }}", "opens a /\\*"),
         (f"f: {{{ELEMENT};}}", "without a ;"),
         ("f: {inputs: [x], types: [Float], forward: !x + 1}", "as a tag"),
+        ('f: {inputs: [x], types: [Float], forward: "x // \\ud83d"}', "half a character"),
+        (
+            f"f: {{inputs: [x, y], optional: {{y: {'9' * 400}}}, types: Float, forward: x}}",
+            "a finite, real number",
+        ),
         ("f: {inputs: [x], types: [Float]}", "lacks the key 'forward'"),
         ("f: {inputs: [], types: [Float], forward: 1}", "1 to 8 entries"),
         ("f: {inputs: [x], types: [Flaot], forward: x}", "did you mean 'Float'"),
@@ -233,6 +252,7 @@ BODY = "inputs: {x: 1}, outputs: {y: 1}, types: [Float], forward: ';'"
         (f"f: {{{BODY.replace('y: 1', 'grad_x: 1')}}}", "'grad_x' is already taken"),
         (f"f: {{{BODY.replace('x: 1', 'x: [n + 1]')}}}", "must be an identifier"),
     ],
+    ids=lambda text: text[-40:],
 )
 def test_mistakes(tmp_path, kernel, cause):
     path = tmp_path / "k.yaml"
