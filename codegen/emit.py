@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from . import fragments as f
 from .emit_kernels import emit_kernels
+from .macros import undefine_types
 from .model import Boolean, Complex, Declarations, Floating, Format, Integer, Opaque, Scalar, Type
 from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function, direction
 
@@ -89,6 +90,7 @@ def _format(format: Format) -> str:
 
 def _scalars_header(declarations: Declarations) -> str:
     return f.SCALARS_HEADER(
+        undefine=undefine_types(scalar.name for scalar in declarations.scalars),
         scalars=[
             f.SCALAR(name=scalar.name, id=index, format=_format(scalar.format))
             for index, scalar in enumerate(declarations.scalars)
@@ -129,7 +131,9 @@ def _device_casts(scalars: Sequence[Scalar]) -> dict[str, str]:
 
 
 def _types_header(declarations: Declarations) -> str:
+    names = [b.name for b in declarations.backends] + [type.name for type in declarations.types]
     return f.TYPES_HEADER(
+        undefine=undefine_types(names),
         backends=[backend.name for backend in declarations.backends],
         ids=[f"{type.name}," for type in declarations.types],
         structs=[f.TYPE_STRUCT(type=type.name) for type in declarations.types],

@@ -93,6 +93,7 @@ SCALARS_HEADER = Fragment("""
 #pragma once
 
 #include "core/format.h"
+${undefine}
 
 namespace typedcopy::declared {
 
@@ -170,6 +171,7 @@ TYPES_HEADER = Fragment("""
 
 #include "binding/table.h"
 #include "scalars.h"
+${undefine}
 
 namespace typedcopy {
 
