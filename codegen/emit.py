@@ -6,6 +6,7 @@ from enum import Enum
 
 from . import fragments as f
 from .emit_kernels import emit_kernels
+from .macros import undefine_types
 from .model import (
     Boolean,
     Complex,
@@ -114,11 +115,14 @@ def _facts(format: Format) -> list[str]:
     facts: dict[str, Enum] = {"saturates": real.overflow, "rounds_once": real.from_double}
     if real.mantissa_bits == 0:
         facts["lowest_to_nearest"] = real.lowest_step
-    return [f".{name} = Fact::{_FACTS[fact]}" for name, fact in facts.items() if fact in _FACTS]
+    return [
+        f".{name} = format::Fact::{_FACTS[fact]}" for name, fact in facts.items() if fact in _FACTS
+    ]
 
 
 def _scalars_header(declarations: Declarations) -> str:
     return f.SCALARS_HEADER(
+        undefine=undefine_types(scalar.name for scalar in declarations.scalars),
         scalars=[
             f.SCALAR(name=scalar.name, id=index, format=_format(scalar.format))
             for index, scalar in enumerate(declarations.scalars)
@@ -159,7 +163,9 @@ def _device_casts(scalars: Sequence[Scalar]) -> dict[str, str]:
 
 
 def _types_header(declarations: Declarations) -> str:
+    names = [b.name for b in declarations.backends] + [type.name for type in declarations.types]
     return f.TYPES_HEADER(
+        undefine=undefine_types(names),
         backends=[backend.name for backend in declarations.backends],
         ids=[f"{type.name}," for type in declarations.types],
         structs=[f.TYPE_STRUCT(type=type.name) for type in declarations.types],

@@ -17,8 +17,10 @@ densities: [Dense]
 scalar_types:
   Float:
   Half:
-  Float8_e5m2: {dtype: float8_e5m2, kind: float, exponent_bits: 5, mantissa_bits: 2, overflow: saturate}
-  Float8_e4m3fnuz: {dtype: float8_e4m3fnuz, kind: float, exponent_bits: 4, mantissa_bits: 3, nan: negative_zero}
+  Float8_e5m2:
+    {dtype: float8_e5m2, kind: float, exponent_bits: 5, mantissa_bits: 2, overflow: saturate}
+  Float8_e4m3fnuz:
+    {dtype: float8_e4m3fnuz, kind: float, exponent_bits: 4, mantissa_bits: 3, nan: negative_zero}
   Container: {dtype: bits8, kind: float, exponent_bits: 3, mantissa_bits: 4}
 """
 E5M2, FNUZ = torch.float8_e5m2, torch.float8_e4m3fnuz

@@ -46,6 +46,7 @@ std::optional<Bytes> cast_by_torch(c10::ScalarType to, c10::ScalarType from,
 }
 
 Habits ask_for_habits(const Scalar& scalar, c10::ScalarType dtype) {
+  using format::Fact;
   const auto settle = [](Fact fact, auto ask) {
     return fact == Fact::AskTorch ? ask() : fact == Fact::Yes;
   };

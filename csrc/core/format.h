@@ -31,6 +31,7 @@ namespace format {
 enum class Nan { Ieee, AllOnes, NegativeZero };
 enum class Overflow { Nonfinite, Saturate, AskTorch };
 enum class Sign { Bit, None };
+enum class Fact : uint8_t { No, Yes, AskTorch };
 
 template <Kind K, int Bits>
 struct Base {
@@ -163,9 +164,8 @@ constexpr Range range_of() {
 }
 
 // What a declaration says of each of a type's Habits.
-enum class Fact : uint8_t { No, Yes, AskTorch };
-
 struct Facts {
+  using Fact = format::Fact;
   Fact saturates = Fact::No;
   Fact rounds_once = Fact::No;
   Fact lowest_to_nearest = Fact::No;
