@@ -16,20 +16,23 @@ from typedcopy.codegen.document import DeclarationError  # noqa: E402
 from typedcopy.codegen.load import SHIPPED  # noqa: E402
 
 from typedcopy._build import cuda, recipes  # noqa: E402
+from typedcopy._build.cache import PREBUILT  # noqa: E402
 from typedcopy._build.ninja import BuildError  # noqa: E402
-from typedcopy._build.project import PREBUILT, Project  # noqa: E402
+from typedcopy._build.project import Project  # noqa: E402
 
 
 class BuildTable(build_ext):
     def run(self) -> None:
-        project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT)
+        project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT, exact=True)
+        has_torch = importlib.util.find_spec("torch")
         try:
             libraries = [project.engine(), project.kernels()]
             if project.declarations.kernels:
                 libraries += map(project.declared_for_cpu, recipes.instruction_sets())
-            if importlib.util.find_spec("torch"):  # or else the first use builds these
+            if has_torch:  # or else the first use builds these
                 libraries += [project.runtime(), project.binding()]
-            for backend in project.declarations.backends:
+            backends = () if has_torch and cuda.is_rocm() else project.declarations.backends
+            for backend in backends:
                 if backend.device == "cuda" and (targets := cuda.listed_architectures()):
                     libraries.append(project.device(backend, targets))
                     if project.declarations.kernels:

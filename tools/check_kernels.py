@@ -14,22 +14,22 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from typedcopy.codegen import emit, load, output  # noqa: E402
+from typedcopy.codegen.document import DeclarationError  # noqa: E402
 
-from typedcopy._build import ninja, recipes  # noqa: E402
+from typedcopy._build import host, ninja, recipes  # noqa: E402
 from typedcopy._build.project import Project, report  # noqa: E402
 
 
 def build(declarations: Path, folder: Path) -> Path:
     """The kernels of the installed package serve if they were built the same way."""
-    project = Project(declarations, folder, folder)
-    engine = Project(load.SHIPPED, folder / "shipped", folder).engine()
+    project = Project(load.SHIPPED, folder, folder, load.load(declarations), exact=True)
+    archives = project.engine(), project.kernels()
     output.write(emit.emit(project.declarations), folder / "generated")
     main = ninja.Object(
         ROOT / "tests/native/check_kernels.cpp", recipes.compile(folder / "generated")
     )
-    link = ninja.quoted([*ninja.compiler(), *recipes.user_flags()]) + " $in -o $out"
-    program = ninja.Library("check_kernels", [main], link, [engine, project.kernels()])
-    return ninja.run(program, folder / "check", report)
+    program = ninja.Library("check_kernels", [main], recipes.link_program(), archives)
+    return ninja.run(program, folder / "check", report, host.identity())
 
 
 def main() -> int:
@@ -40,7 +40,10 @@ def main() -> int:
     parser.add_argument("--isa", help="check only this instruction set")
     parser.add_argument("--under", default="", help="a command to run it with, such as an emulator")
     args = parser.parse_args()
-    program = build(args.declarations, args.folder.resolve())
+    try:
+        program = build(args.declarations, args.folder.resolve())
+    except (ninja.BuildError, DeclarationError) as error:
+        sys.exit(str(error))
     return subprocess.call(
         [*shlex.split(args.under), program, args.layouts, *filter(None, [args.isa])]
     )

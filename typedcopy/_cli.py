@@ -5,11 +5,12 @@ import importlib.util
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
-from ._build import cuda
+from ._build import cache, cuda, recipes
 from ._build.ninja import BuildError
-from ._build.project import Project, cache_root
+from ._build.project import Project
 from .codegen import emit, load, output
 from .codegen.document import DeclarationError
 from .codegen.model import Backend
@@ -44,26 +45,34 @@ def check(args: argparse.Namespace) -> None:
 
 
 def _build_all(project: Project, devices: Sequence[Backend]) -> Iterator[Path]:
+    """What a run needs, and whatever else an earlier toolchain may have built."""
     yield project.binding()
-    has_kernels = bool(project.declarations.kernels)
-    if has_kernels:
+    needed = ""
+    if project.declarations.kernels:
         from ._binding import load_binding
 
-        yield project.declared_for_cpu(load_binding(project).isa)
+        needed = load_binding(project).isa
+    owners = dict.fromkeys([project, project.with_shipped_kernels()])
+    for owner, isa in product(owners, recipes.instruction_sets()):
+        if (owner is project and isa == needed) or owner.find_declared_for_cpu(isa):
+            yield owner.declared_for_cpu(isa)
     for backend in devices:
         targets = cuda.architectures() if backend.device == "cuda" else []
         yield project.device(backend, targets)
-        if has_kernels:
-            yield project.declared_for_device(backend, targets)
+        for owner in owners:
+            if (owner is project and needed) or owner.find_declared_for_device(backend):
+                yield owner.declared_for_device(backend, targets)
 
 
 def build(args: argparse.Namespace) -> None:
     start = time.monotonic()
-    project = Project.cached(args.declarations)
+    project = Project.cached(args.declarations, exact=True)
     backends = [backend for backend in project.declarations.backends if backend.header]
     gpus = [backend for backend in backends if backend.device == "cuda"]
     if args.cuda and not gpus:
         raise UsageError("--cuda: the declarations have no CUDA backend")
+    if args.cuda and cuda.is_rocm():
+        raise UsageError(f"--cuda: {cuda.NO_ROCM}")
     for path in _build_all(project, [b for b in backends if args.cuda or b not in gpus]):
         print(path)
     print(f"up to date after {time.monotonic() - start:.0f} s")
@@ -74,6 +83,8 @@ def _state(project: Project, backend: Backend) -> str:
         return "built in"
     if not backend.header:
         return "left to torch"
+    if backend.device == "cuda" and cuda.is_rocm():
+        return f"left to torch: {cuda.NO_ROCM}"
     built = "built" if project.find_device(backend) else "not built"
     if backend.device != "cuda":
         return built
@@ -91,7 +102,8 @@ def info(args: argparse.Namespace) -> None:
     print(f"torch            {torch.__version__}, {torch.get_num_threads()} thread(s)")
     states = (f"{b.name} ({_state(project, b)})" for b in project.declarations.backends)
     print(f"backends         {', '.join(states)}")
-    print(f"cache            {cache_root()}")
+    root = cache.cache_root()
+    print(f"cache            {cache.NO_HOME if root == cache.NOWHERE else root}")
     print(f"binding          {path or 'not built for this torch yet: run `typedcopy build`'}")
     if path is None:
         print("instruction set  chosen when the binding loads")
@@ -134,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     for run, summary in (
         (generate, "write the C++ of a set of declarations"),
         (check, "validate declarations, and say what they declare"),
-        (build, "compile whatever the installed torch still needs"),
+        (build, "compile what is missing, or was made by another toolchain"),
         (info, "show torch, instruction set, backends and cache"),
         (bench, "time typedcopy beside torch, NumPy and memcpy"),
     ):

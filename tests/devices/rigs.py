@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import typedcopy
-from typedcopy._build import ninja, project, recipes
+from typedcopy._build import cache, host, ninja, project, recipes
 
 EMULATED = Path(__file__).parent.parent / "emulated"
 
@@ -110,14 +110,14 @@ class Emulated(Rig):
     def build_runtime():
         root, folder = (
             Path(torch.__file__).parent,
-            project.cache_root() / f"emulated-{torch.__version__}",
+            cache.cache_root() / f"emulated-{torch.__version__}",
         )
         command = [*recipes.compile(folder), "-O1", "-isystem", str(root / "include")]
         link = recipes.link_shared(f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu")
         library = ninja.Library(
             "emulated.so", [ninja.Object(EMULATED / "runtime.cpp", command)], link
         )
-        return ninja.run(library, folder, project.report)
+        return ninja.run(library, folder, project.report, host.identity())
 
     def load(self, path, folder):
         for file in path, *EMULATED.glob("*.h"), EMULATED / "declarations.yaml":

@@ -2,13 +2,16 @@
 
 import os
 import re
-import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import recipes
-from .ninja import BuildError, compiler, quoted
+from . import flags, host, programs, recipes
+from .ninja import quoted
+from .programs import BuildError
+from .store import digest
+
+NO_ROCM = "this torch is built for ROCm, and typedcopy has no kernels for AMD GPUs"
 
 # As torch lets TORCH_CUDA_ARCH_LIST name them.
 _GENERATIONS = {
@@ -29,12 +32,24 @@ _FIXED = (
     "--prec-sqrt=true",
     "--default-stream=legacy",
 )
+# nvcc reads the first and the last itself, and would put the last after ours.
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCCFLAGS", "NVCC_APPEND_FLAGS")
+# Options with a value. Ours win anyway, but nvcc warns of an option that is given twice.
+_OURS = re.compile(r"--?(std|fmad|ftz|prec-div|prec-sqrt|default-stream|O|optimize|Werror)")
+_TO_HOST = ("-Xcompiler", "--compiler-options")
+
+
+def is_rocm() -> bool:
+    """Such a torch calls AMD's GPUs `cuda` too."""
+    import torch
+
+    return bool(torch.version.hip)
 
 
 def nvcc() -> str | None:
     """It is only ever run, never taken for the toolkit's place: on PATH it may be a wrapper."""
     if home := os.environ.get("CUDA_HOME"):
-        return shutil.which("nvcc", path=Path(home, "bin"))
+        return shutil.which("nvcc", path=Path(home, "bin").absolute())
     return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
 
 
@@ -60,9 +75,31 @@ def architectures() -> list[str]:
     return sorted({*visible_architectures(), *listed_architectures()})
 
 
-def toolchain(generated: Path, header: Path, architectures: Sequence[str]) -> recipes.Toolchain:
+def _user_flags() -> Iterator[str]:
+    words = (word for variable in _VARIABLES for word in flags.words(variable))
+    for word in words:
+        option, has_value, value = word.partition("=")
+        if option in ("-use_fast_math", "--use_fast_math"):
+            continue
+        if option in _TO_HOST or _OURS.fullmatch(option):
+            value = value if has_value else next(words, "")
+            if option in _TO_HOST and (kept := flags.kept(re.findall(r"[^,\s]+", value))):
+                yield f"-Xcompiler={','.join(kept)}"
+        elif option in ("-maxrregcount", "-m64") or not flags.is_dropped(word):
+            yield word
+
+
+def _nvcc() -> str:
     if not (path := nvcc()):
         raise BuildError("there is no nvcc: install the CUDA toolkit, or set CUDA_HOME to it")
+    return os.path.abspath(path)
+
+
+def identity() -> str:
+    return digest([programs.identity([_nvcc()]), *_user_flags()])
+
+
+def toolchain(generated: Path, header: Path, architectures: Sequence[str]) -> recipes.Toolchain:
     if not architectures:
         raise BuildError("there is no GPU to build for: name one, as in TORCH_CUDA_ARCH_LIST=9.0")
     targets = []
@@ -70,9 +107,10 @@ def toolchain(generated: Path, header: Path, architectures: Sequence[str]) -> re
         number = architecture.lstrip("smptx")
         code = "sm" if architecture.startswith("sm") else "compute"
         targets.append(f"-gencode=arch=compute_{number},code={code}_{number}")
-    base = [path, "-ccbin", compiler()[-1], *targets, *shlex.split(os.environ.get("NVCCFLAGS", ""))]
-    host = f"-Xcompiler={','.join(recipes.HOST_FLAGS)}"
-    command = [*base, "-x", "cu", *recipes.common_flags(generated), *_FIXED, host]
+    base = ["env", *(f"-u{variable}" for variable in _VARIABLES), _nvcc(), *targets]
+    base += ["-ccbin", programs.executables(host.compiler())[-1], *_user_flags()]
+    command = [*base, "-x", "cu", recipes.STANDARD, "-O2", *recipes.includes(generated), *_FIXED]
+    command += [f"-Xcompiler={','.join((*host.WARNINGS, *host.FIXED))}"]
     command += ["--expt-relaxed-constexpr", "-include", str(header)]  # for std::max and the like
     # A private, static runtime: the library loads beside any torch, and without a driver.
     link = quoted([*base, "-shared", "-cudart=static", "-Xlinker=--exclude-libs,ALL"])

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,25 +11,24 @@ from pathlib import Path
 import ninja
 
 from ..codegen.output import write_if_changed
+from . import programs
+from .programs import BuildError as BuildError
 from .store import digest
 
 Progress = Callable[[str], object]
 
 _STEP = "step: "
 _INTACT = "objects.checksums"
+# ninja compiles again when a command changes, even if only in a comment.
 _RULES = """\
 rule compile
-  command = $compiler -MD -MF $out.d -c $in -o $out
+  command = $compiler -MD -MF $out.d -c $in -o $out # {toolchain}
   description = compiling $label
   depfile = $out.d
   deps = gcc
 rule link
   command = {link}
   description = linking $out"""
-
-
-class BuildError(RuntimeError):
-    """A build that could not start or did not finish."""
 
 
 @dataclass(frozen=True)
@@ -55,16 +53,6 @@ class Library:
     archives: Sequence[Path] = ()
 
 
-def compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CXX") or "c++")
-    if not shutil.which(command[0]):
-        raise BuildError(
-            f"there is no C++ compiler named {command[0]!r}: install g++ 12 or later, "
-            "or name another in CXX"
-        )
-    return command
-
-
 def quoted(words: Sequence[str | Path]) -> str:
     """Words as part of a command in a ninja file."""
     return shlex.join(map(str, words)).replace("$", "$$")
@@ -74,8 +62,8 @@ def _path(path: str | Path) -> str:
     return re.sub(r"[$ :]", r"$\g<0>", str(path))
 
 
-def _build_file(library: Library) -> bytes:
-    lines = [_RULES.format(link=library.command)]
+def _build_file(library: Library, toolchain: str) -> bytes:
+    lines = [_RULES.format(link=library.command, toolchain=toolchain)]
     for item in library.objects:
         label = (item.label or item.source.name) + (f" for {item.variant}" if item.variant else "")
         lines += [
@@ -102,23 +90,22 @@ def _remember_intact(folder: Path) -> None:
     write_if_changed(folder / _INTACT, "\n".join(checksums).encode())
 
 
-def run(library: Library, folder: Path, progress: Progress) -> Path:
-    """Builds in `folder`, which remembers what is up to date."""
+def _jobs() -> str:
+    jobs = os.environ.get("MAX_JOBS", "").strip() or str(len(os.sched_getaffinity(0)))
+    if not re.fullmatch(r"[0-9]+", jobs):
+        raise BuildError(f"MAX_JOBS must be a number of compilers, such as 4, not {jobs!r}")
+    return jobs
+
+
+def run(library: Library, folder: Path, progress: Progress, toolchain: str = "") -> Path:
+    """Builds in `folder`, which remembers what is up to date for the toolchain of that identity."""
+    command = [shutil.which("ninja", path=ninja.BIN_DIR) or "ninja", "-j", _jobs()]
     folder.mkdir(parents=True, exist_ok=True)
-    write_if_changed(folder / "build.ninja", _build_file(library))
+    write_if_changed(folder / "build.ninja", _build_file(library, toolchain))
     _forget_damaged(folder)
     (folder / library.name).unlink(missing_ok=True)
-    jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
     diagnostics = []
-    with subprocess.Popen(
-        [shutil.which("ninja", path=ninja.BIN_DIR) or "ninja", "-j", jobs],
-        cwd=folder,
-        env=os.environ | {"NINJA_STATUS": _STEP + "[%f/%t] "},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
+    with programs.start(command, folder, {"NINJA_STATUS": _STEP + "[%f/%t] "}) as process:
         assert process.stdout
         for line in process.stdout:
             if line.startswith(_STEP):

@@ -1,35 +1,27 @@
 """One set of declarations, and the libraries built from it."""
 
-import os
 import platform
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
-from filelock import FileLock
-
+from .._forks import cached_property
 from ..codegen import emit, load, output
 from ..codegen.model import Backend, Declarations
-from . import cuda, ninja, recipes, store
+from . import cuda, flags, host, ninja, recipes, store
+from .cache import all_folders, folder_for, own_folders, writing
+from .programs import BuildError, identity
 
-PACKAGE = Path(__file__).resolve().parent.parent
-PREBUILT = PACKAGE / "_prebuilt"  # what setup.py made
+Recipe = Callable[[Path], ninja.Library]
+
 _BINDING_SOURCES = "core cpu device binding ops python"
 
 
 def report(line: str) -> None:
     print(f"typedcopy: {line}", file=sys.stderr, flush=True)
-
-
-def cache_root() -> Path:
-    """In torch's extension cache. Asking torch for it would import setuptools."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    extensions = os.environ.get("TORCH_EXTENSIONS_DIR") or caches / "torch_extensions"
-    return Path(extensions).absolute() / "typedcopy"
 
 
 def _torch_key() -> str:
@@ -46,11 +38,12 @@ def _sources_key(folders: str) -> str:
     patterns = [f"{folder}/**/*.*" for folder in folders.split()]
     files = [path for pattern in patterns for path in sorted(load.SOURCES.glob(pattern))]
     files += sorted(Path(load.__file__).parent.glob("*.py"))
-    return store.digest([*files, Path(recipes.__file__), Path(cuda.__file__)])
+    files += [Path(str(module.__file__)) for module in (recipes, host, cuda, flags)]
+    return store.digest(files)
 
 
 def _key(folders: str, *facts: str) -> str:
-    return store.digest([_sources_key(folders), platform.machine(), *recipes.user_flags(), *facts])
+    return store.digest([_sources_key(folders), platform.machine(), *facts])
 
 
 def _header_key(backend: Backend) -> str:
@@ -74,11 +67,13 @@ class Project:
     workspace: Path  # generated sources and objects
     results: Path  # finished libraries
     given: Declarations | None = None  # in place of what the files say
+    # Whether a library must come from the present toolchain and flags. To run, any will do.
+    exact: bool = False
 
     @classmethod
-    def cached(cls, path: Path = load.SHIPPED) -> "Project":
-        folder = cache_root() / store.digest([str(PACKAGE), str(path.resolve())])
-        return cls(path, folder / "work", folder)
+    def cached(cls, path: Path = load.SHIPPED, exact: bool = False) -> "Project":
+        folder = folder_for(path)
+        return cls(path, folder / "work", folder, exact=exact)
 
     @cached_property
     def declarations(self) -> Declarations:
@@ -88,35 +83,39 @@ class Project:
         """The same types and backends. Its libraries of declared kernels lie apart."""
         if self.path == load.SHIPPED:
             return self
-        results, declarations = self.results.with_suffix(".shipped"), self.declarations
-        return Project(
-            self.path, results / "work", results, load.with_shipped_kernels(declarations)
-        )
+        results = self.results.with_suffix(".shipped")
+        given = load.with_shipped_kernels(self.declarations)
+        return replace(self, workspace=results / "work", results=results, given=given)
 
     def engine(self) -> Path:
         if self.path != load.SHIPPED:
-            return Project.cached().engine()
-        return self._library("engine.a", _key("core cpu device"), "engine", recipes.engine)
+            return Project.cached(exact=self.exact).engine()
+        return self._archive("engine.a", _key("core cpu device"), "engine", recipes.engine)
 
     def kernels(self) -> Path:
         if self.path != load.SHIPPED and self.declarations.scalars == load.load().scalars:
-            return Project.cached().kernels()
+            return Project.cached(exact=self.exact).kernels()
         key = _key("core cpu", repr(self.declarations.scalars))
-        return self._library("kernels.a", key, "cpu", recipes.kernels)
+        return self._archive("kernels.a", key, "cpu", recipes.kernels)
 
     def runtime(self) -> Path:
         if self.path != load.SHIPPED:
-            return Project.cached().runtime()
-        key = _key(_BINDING_SOURCES, _torch_key())
-        return self._library("runtime.a", key, f"runtime-{_torch_key()}", recipes.runtime)
+            return Project.cached(exact=self.exact).runtime()
+        # g++ cannot link what clang makes of OpenMP.
+        key = _key(_BINDING_SOURCES, _torch_key(), host.family())
+        return self._archive("runtime.a", key, f"runtime-{_torch_key()}", recipes.runtime)
 
     def binding(self) -> Path:
-        if found := self.find_binding():
+        if not self.exact and (found := self.find_binding()):
             return found
         archives = self.runtime(), self.engine(), self.kernels()
-        folder = f"binding-{_torch_key()}"
         return self._library(
-            "binding.so", self._binding_key, folder, lambda g: recipes.binding(g, archives)
+            "binding.so",
+            self._binding_key,
+            f"binding-{_torch_key()}",
+            partial(recipes.binding, archives=archives),
+            # At run time they may be an earlier toolchain's, and then so is the binding, in part.
+            tools=lambda: " ".join(archive.name for archive in archives),
         )
 
     def find_binding(self) -> Path | None:
@@ -133,13 +132,19 @@ class Project:
         def recipe(generated: Path) -> ninja.Library:
             return recipes.declared(generated, recipes.cpu_toolchain(generated, isa), is_host=True)
 
-        key = _key("core cpu", repr(self.declarations.kernels), isa)
-        return self._library("declared.so", key, f"declared-{isa}", recipe)
+        return self._library("declared.so", self._declared_key(isa), f"declared-{isa}", recipe)
+
+    def find_declared_for_cpu(self, isa: str) -> Path | None:
+        return self._find("declared.so", self._declared_key(isa))
 
     def declared_for_device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path:
         recipe = partial(recipes.declared, is_host=False)
         kernels = repr(self.declarations.kernels)
         return self._for_device("declared.so", kernels, backend, architectures, recipe)
+
+    def find_declared_for_device(self, backend: Backend) -> Path | None:
+        key = self._device_key(backend, repr(self.declarations.kernels))
+        return self._find("declared.so", key + _covering(()))
 
     def _for_device(
         self,
@@ -150,7 +155,7 @@ class Project:
         make: Callable[[Path, recipes.Toolchain], ninja.Library],
     ) -> Path:
         key, header = self._device_key(backend, facts), backend.header
-        if found := self._find(name, key + _covering(architectures)):
+        if not self.exact and (found := self._find(name, key + _covering(architectures))):
             return found
         listed = cuda.listed_architectures() if backend.device == "cuda" else []
         targets = sorted({*architectures, *listed})
@@ -161,8 +166,14 @@ class Project:
                 return make(generated, cuda.toolchain(generated, header, targets))
             return make(generated, recipes.device_toolchain(generated, header))
 
-        key += "".join(f"{target}_" for target in targets)
-        return self._library(name, key, f"{Path(name).stem}-{backend.name}", recipe)
+        return self._library(
+            name,
+            key + "".join(f"{target}_" for target in targets),
+            f"{Path(name).stem}-{backend.name}",
+            recipe,
+            tools=cuda.identity if backend.device == "cuda" else str,
+            pattern=key + _covering(targets),
+        )
 
     @cached_property
     def _binding_key(self) -> str:
@@ -173,34 +184,63 @@ class Project:
         declared = repr((backends, self.declarations.densities, self.declarations.scalars))
         return _key(_BINDING_SOURCES, _torch_key(), declared)
 
+    def _declared_key(self, isa: str) -> str:
+        return _key("core cpu", repr(self.declarations.kernels), isa)
+
     def _device_key(self, backend: Backend, facts: str = "") -> str:
-        flags = os.environ.get("NVCCFLAGS", "") if backend.device == "cuda" else ""
-        scalars = repr(self.declarations.scalars)
-        return _key("core device", scalars, facts, flags, _header_key(backend))
+        return _key("core device", repr(self.declarations.scalars), facts, _header_key(backend))
+
+    def _find_by(self, maker: str, name: str, key: str) -> Path | None:
+        """A key says all that a library depends on, so one built for other declarations serves."""
+        own = store.find([self.results, *own_folders()], name, key, maker)
+        return own or store.find(all_folders(), name, key, maker)
 
     def _find(self, name: str, key: str) -> Path | None:
-        """A key says all that a library depends on, so one built for other declarations serves."""
-        return store.find(chain([self.results, PREBUILT], cache_root().glob("*")), name, key)
+        """What a run uses. It starts no compiler."""
+        found = self._find_by(f"{host.variant(platform.machine())}_*", name, key)
+        return found or self._find_by(f"{host.PLAIN}_*", name, key)
+
+    def _archive(self, name: str, key: str, folder: str, recipe: Recipe) -> Path:
+        return self._library(name, key, folder, recipe, tools=lambda: identity(host.archiver()))
 
     def _library(
-        self, name: str, key: str, folder: str, recipe: Callable[[Path], ninja.Library]
+        self,
+        name: str,
+        key: str,
+        folder: str,
+        recipe: Recipe,
+        tools: Callable[[], str] = str,  # the identity of what it takes beside the compiler
+        pattern: str = "",  # of the keys that serve, if more than one does
     ) -> Path:
-        if found := self._find(name, key):
+        pattern = pattern or key
+        if not self.exact and (found := self._find(name, pattern)):
             return found
-        try:
-            self.workspace.mkdir(parents=True, exist_ok=True)
-            # The system frees the lock when its holder dies, so a killed build blocks nobody.
-            with FileLock(self.workspace / "lock"):
-                if found := self._find(name, key):  # another process built it meanwhile
+        toolchain, target = store.digest([host.identity(), tools()]), host.target()
+        if not self.exact and target != platform.machine():
+            raise BuildError(f"CXX compiles for {target}, but this is {platform.machine()}")
+        variant = host.variant(target)
+        maker = f"{variant}_{toolchain}"
+        folder += "" if variant == host.PLAIN else f"-{variant}"
+
+        def is_preferred(library: Path) -> bool:
+            own = [self.results, *own_folders()]
+            return library == store.find(own, name, pattern, f"{variant}_*")
+
+        if (found := self._find_by(maker, name, pattern)) and is_preferred(found):
+            return found
+        with writing(self.workspace):
+            if found := self._find_by(maker, name, pattern):
+                if is_preferred(found):  # another process built it meanwhile
                     return found
-                generated = self.workspace / "generated"
-                output.write(emit.emit(self.declarations), generated, owned=True)
-                library = recipe(generated)
-                report(f"building {name} in {self.workspace / folder}; later runs reuse it")
-                built = ninja.run(library, self.workspace / folder, report)
-                return store.publish(built, self.results / folder, key)
-        except OSError as error:
-            raise ninja.BuildError(
-                f"cannot build in {self.workspace} ({error.strerror or error}): "
-                "set TORCH_EXTENSIONS_DIR to a folder that can be written"
-            ) from None
+                return store.place(found, self.results / folder / found.name)
+            built = self._build(name, recipe, self.workspace / folder, toolchain)
+            return store.publish(built, self.results / folder, key, maker)
+
+    def _build(self, name: str, recipe: Recipe, folder: Path, toolchain: str) -> Path:
+        generated = self.workspace / "generated"
+        output.write(emit.emit(self.declarations), generated, owned=True)
+        library = recipe(generated)
+        report(f"building {name} in {folder}; later runs reuse it")
+        if ignored := host.ignored_flags():
+            report(f"ignoring {' '.join(ignored)}, which could change values or break the build")
+        return ninja.run(library, folder, report, toolchain)

@@ -1,47 +1,68 @@
 """What each library is made of, and with which flags."""
 
-import os
-import shlex
-import subprocess
 import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..codegen.load import SOURCES
-from .ninja import BuildError, Library, Object, compiler, quoted
+from . import host
+from .ninja import Library, Object, quoted
+from .programs import BuildError
 
-# No -march=native, and nothing that lets the compiler change a result.
-HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall", "-Wextra")
+# A compiler's own default may be wider.
+_X86_BASELINE = ("-march=x86-64", "-mtune=generic")
 _X86_SETS = {
     "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c", "-mfma"),
     "avx2": ("-mavx2", "-mf16c", "-mfma"),
 }
 # These let loops over plain C++ be vectorised. None of them changes a result.
-_LOOP_FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math")
-_ARCHIVE = "ar rcsD $out $in"
+_LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math")
+_FOR_PROGRAMS = ("-static", "-static-pie", "-pie", "-no-pie")
+STANDARD = "-std=c++20"
 
 
-def user_flags() -> list[str]:
-    return shlex.split(os.environ.get("CXXFLAGS", ""))
+def includes(generated: Path) -> list[str]:
+    return [f"-I{SOURCES}", f"-I{generated}"]
 
 
-def common_flags(generated: Path) -> list[str]:
-    return ["-std=c++20", "-O2", f"-I{SOURCES}", f"-I{generated}"]
+def compile(generated: Path, *flags: str, level: str = "-O2") -> list[str]:
+    """The user's flags can override what comes before them, and nothing else."""
+    defaults = [level, *host.WARNINGS, *includes(generated)]
+    baseline = _X86_BASELINE if host.target() == "x86_64" else ()
+    fixed = [STANDARD, *host.FIXED, *baseline, *flags]
+    return [*host.compiler(), *defaults, *host.user_flags(), *fixed]
 
 
-def compile(generated: Path, *flags: str) -> list[str]:
-    return [*compiler(), *common_flags(generated), *HOST_FLAGS, *flags, *user_flags()]
+def _compile_loops(generated: Path, *flags: str) -> list[str]:
+    return compile(generated, *_LOOP_FLAGS, *flags, level="-O3")
+
+
+def _link(compiler: Sequence[str], flags: Sequence[str]) -> str:
+    # The last two undo a wrapper's -Ofast or -ffast-math, which would link crtfastmath.o.
+    return f"{quoted(compiler)} $in {quoted([*flags, '-O2', '-fno-fast-math'])} -o $out"
+
+
+def link_program() -> str:
+    return _link(host.compiler(), host.user_flags())
 
 
 def link_shared(*flags: str) -> str:
-    return f"{quoted(compiler())} -shared $in {quoted([*flags, *user_flags()])} -o $out"
+    """Our libraries are searched first. Python's symbols are left to the interpreter."""
+    compiler, users = (
+        [word for word in words if word not in _FOR_PROGRAMS]
+        for words in (host.compiler(), host.user_flags())
+    )
+    return _link(compiler, ["-shared", *flags, *users, "-Wl,--unresolved-symbols=ignore-all"])
+
+
+def archive() -> str:
+    return f"{quoted(host.archiver())} rcsD $out $in"
 
 
 def instruction_sets() -> dict[str, Sequence[str]]:
     """The flags of each that the compiler's target has."""
-    target = subprocess.check_output([*compiler(), *user_flags(), "-dumpmachine"], text=True)
-    sets = {**(_X86_SETS if target.startswith("x86_64") else {}), "baseline": ()}
+    sets = {**(_X86_SETS if host.target() == "x86_64" else {}), "baseline": ()}
     return {isa: (f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *sets[isa]) for isa in sets}
 
 
@@ -55,17 +76,17 @@ def engine(generated: Path) -> Library:
     plain += _sources(SOURCES / "device", "*plan.cpp")
     objects = [
         *_for_each_set(SOURCES / "cpu/simd/moves.cpp", compile(generated)),
-        *_for_each_set(SOURCES / "cpu/simd/fused.cpp", compile(generated, *_LOOP_FLAGS)),
+        *_for_each_set(SOURCES / "cpu/simd/fused.cpp", _compile_loops(generated)),
         *(Object(source, compile(generated)) for source in plain),
     ]
-    return Library("engine.a", objects, _ARCHIVE)
+    return Library("engine.a", objects, archive())
 
 
 def kernels(generated: Path) -> Library:
     """The CPU kernels of the declared scalar types."""
     sources = generated / "cpu_casts.cpp", SOURCES / "cpu/simd/arithmetic.cpp"
     objects = [item for source in sources for item in _for_each_set(source, compile(generated))]
-    return Library("kernels.a", objects, _ARCHIVE)
+    return Library("kernels.a", objects, archive())
 
 
 def runtime(generated: Path) -> Library:
@@ -90,7 +111,7 @@ def runtime(generated: Path) -> Library:
     ops = [source for source in _sources(SOURCES / "ops") if source != gradient]
     halves = [gradient, *_sources(SOURCES / "binding")], [*ops, *_sources(SOURCES / "python")]
     objects = [_as_one(half, command) for half in halves]
-    return Library("runtime.a", objects, _ARCHIVE)
+    return Library("runtime.a", objects, archive())
 
 
 def binding(generated: Path, archives: Sequence[Path]) -> Library:
@@ -119,7 +140,7 @@ class Toolchain:
 
 
 def cpu_toolchain(generated: Path, isa: str) -> Toolchain:
-    return Toolchain(compile(generated, *_LOOP_FLAGS, *instruction_sets()[isa]), link_shared())
+    return Toolchain(_compile_loops(generated, *instruction_sets()[isa]), link_shared())
 
 
 def device_toolchain(generated: Path, header: Path) -> Toolchain:

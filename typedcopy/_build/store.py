@@ -1,14 +1,15 @@
 """Finished libraries, named by what went into them and by what came out.
 
-`kernels-<key>-<checksum>.a` was built from the inputs that hash to the key, so a stale library is
-never found. It appears by one rename, and its checksum is verified, so neither is a broken one.
+`kernels-<key>-<maker>-<checksum>.a` was built from the sources that hash to the key, so a stale
+library is never found. The maker stands for the toolchain and its flags. The file appears by one
+rename, and its checksum is verified, so a broken one is never found either.
 """
 
+import glob
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-
-from ..codegen.output import write_if_changed
 
 
 def digest(parts: Iterable[str | Path | bytes]) -> str:
@@ -20,23 +21,36 @@ def digest(parts: Iterable[str | Path | bytes]) -> str:
     return state.hexdigest()[:16]
 
 
-def find(folders: Iterable[Path], name: str, key: str) -> Path | None:
-    """In any subfolder. The key may be a glob pattern."""
+def find(folders: Iterable[Path], name: str, key: str, maker: str = "*") -> Path | None:
+    """The newest in any subfolder. The key and the maker may be glob patterns.
+
+    A file may be another user's, or be replaced meanwhile. What cannot be read is passed over.
+    """
     stem, suffix = name.split(".")
+    times = {}
     for folder in folders:
-        for path in folder.glob(f"*/{stem}-{key}-*.{suffix}"):
+        for match in glob.glob(f"*/{stem}-{key}-{maker}-*.{suffix}", root_dir=folder):
+            with suppress(OSError):
+                times[folder / match] = (folder / match).stat().st_mtime_ns
+    for path in sorted(times, key=times.__getitem__, reverse=True):
+        with suppress(OSError):
             if path.stem.endswith(digest([path])):
                 return path
     return None
 
 
-def publish(library: Path, folder: Path, key: str) -> Path:
-    """Replaces any earlier build. A process that has loaded that one keeps it."""
-    content = library.read_bytes()
-    path = folder / f"{library.stem}-{key}-{digest([content])}{library.suffix}"
-    folder.mkdir(parents=True, exist_ok=True)
-    write_if_changed(path, content)
-    for earlier in folder.glob(f"{library.stem}-*{library.suffix}"):
+def publish(library: Path, folder: Path, key: str, maker: str) -> Path:
+    name = f"{library.stem}-{key}-{maker}-{digest([library])}{library.suffix}"
+    return place(library, folder / name)
+
+
+def place(library: Path, path: Path) -> Path:
+    """Makes it the newest, in place of any earlier build. A process that loaded that keeps it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(".partial")
+    partial.write_bytes(library.read_bytes())
+    partial.replace(path)
+    for earlier in path.parent.glob(f"{path.name.partition('-')[0]}-*{path.suffix}"):
         if earlier != path:
-            earlier.unlink()
+            earlier.unlink(missing_ok=True)
     return path
