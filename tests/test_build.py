@@ -1,20 +1,28 @@
 """Users' own declarations, and the cache that their builds go to."""
 
+import errno
+import fcntl
 import os
+import pwd
 import signal
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from oracle import assert_same, expected, hard_values, natively
 from processes import run, run_python
+from small_builds import cache as cache
+from small_builds import complaint, script, small_library
+from small_builds import sources as sources
 
 import typedcopy
-from typedcopy._build import cuda, ninja, store
-from typedcopy._build import project as project_module
-from typedcopy._build.ninja import BuildError, Library, Object
+from typedcopy._build import cache as cache_module
+from typedcopy._build import cuda, recipes, store
+from typedcopy._build.ninja import BuildError
 from typedcopy._build.project import Project
 
 # One of torch's bit containers is given values here, to show that traits are all a type needs.
@@ -27,12 +35,6 @@ scalar_types:
     {dtype: bits8, kind: float, exponent_bits: 3, mantissa_bits: 4,
      nan: all_ones, overflow: saturate}
 """
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "a cache, $HOME's"))
-    return tmp_path
 
 
 def test_own_declarations_and_an_edit(tmp_path, capsys):
@@ -71,17 +73,45 @@ def test_own_declarations_and_an_edit(tmp_path, capsys):
         typedcopy.load(path)
 
 
+def test_a_type_that_this_torch_lacks_is_reported(tmp_path, monkeypatch):
+    def warnings_of(text):
+        (tmp_path / "own.yaml").write_text(text)
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            typedcopy.load(tmp_path / "own.yaml")
+        assert all(warning.filename == __file__ for warning in seen)
+        return [str(warning.message).partition(": ")[2] for warning in seen]
+
+    absent = "  Later: {dtype: bits24, optional: true, kind: opaque, bits: 32}\n"
+    assert warnings_of(OWN + absent) == [
+        f"Later is left out, as torch {torch.__version__} has no dtype bits24"
+    ]
+    assert warnings_of("densities: [Dense, Sparse]") == []
+    kernel = "kernels:\n  same: {inputs: [x], types: [Float, torch.bcomplex32], forward: x}"
+    assert len(warnings_of(kernel)) == (not hasattr(torch, "bcomplex32"))
+
+
 def test_nothing_is_compiled_when_nothing_changed():
-    typedcopy.get_include()
-    result = run("-m", "typedcopy", "build", CXX="false")
+    run("-m", "typedcopy", "build")
+    result = run("-m", "typedcopy", "build")
     assert result.stderr == ""
     assert "up to date" in result.stdout
 
 
+def test_a_built_binding_serves_whatever_the_environment():
+    typedcopy.get_include()
+    script = "import torch, typedcopy; torch.ops.typedcopy.to; typedcopy.to(torch.ones(1), int)"
+    assert run_python(script, CXX="false", CXXFLAGS="-march=nocona -O2", PATH="").stderr == ""
+
+
 def test_importing_compiles_nothing(cache):
     run_python(
-        "import torch, typedcopy; typedcopy.copy_, typedcopy.table, typedcopy.stats()",
-        CXXFLAGS="-DOTHER",
+        """
+        import torch
+        torch.__version__ = "2.11.0+another"
+        import typedcopy
+        typedcopy.copy_, typedcopy.table, typedcopy.stats()
+        """
     )
     assert list(cache.iterdir()) == []
 
@@ -93,23 +123,7 @@ def test_a_binding_for_another_torch_is_not_found(monkeypatch):
     assert Project.cached().find_binding() is None
 
 
-def small_library(folder):
-    """Through the same lock, ninja and store as the real ones, but in no time."""
-    objects = [Object(path, ninja.compiler()) for path in sorted(folder.glob("*.cpp"))]
-    library = Library("small.a", objects, "ar rcsD $out $in")
-    return Project.cached()._library("small.a", "key", "small", lambda generated: library)
-
-
-@pytest.fixture
-def sources(cache):
-    folder = cache / "some sources"
-    folder.mkdir()
-    for name in "ab":
-        (folder / f"{name}.cpp").write_text(f"int {name}() {{ return 1; }}")
-    return folder
-
-
-BUILD_SMALL = "from test_build import *; from pathlib import Path; print(small_library(Path({!r})))"
+BUILD_SMALL = "from small_builds import *; print(small_library({!r}))"
 
 
 def test_processes_that_start_at_once_build_once(sources):
@@ -120,14 +134,13 @@ def test_processes_that_start_at_once_build_once(sources):
 
 
 def test_a_killed_build_blocks_nobody(sources):
-    compiler = sources / "dies"
-    compiler.write_text('#!/bin/sh\nfor out; do :; done\necho half > "$out"\nkill -9 -$LEADER\n')
-    compiler.chmod(0o755)
-    script = "import os; os.environ['LEADER'] = str(os.getpid());" + BUILD_SMALL.format(
-        str(sources)
+    dies = 'for out; do :; done\necho half > "$out"\nkill -9 -$LEADER'
+    compiler = script(
+        sources / "dies", f'case "$*" in *" -c "*) ;; *) exec c++ "$@";; esac\n{dies}'
     )
+    code = "import os; os.environ['LEADER'] = str(os.getpid());" + BUILD_SMALL.format(str(sources))
     environment = os.environ | {"CXX": f"'{compiler}'", "PYTHONPATH": os.path.dirname(__file__)}
-    killed = subprocess.run([sys.executable, "-c", script], env=environment, start_new_session=True)
+    killed = subprocess.run([sys.executable, "-c", code], env=environment, start_new_session=True)
     assert killed.returncode == -signal.SIGKILL
     assert b"T _Z1av" in subprocess.check_output(["nm", small_library(sources)])
 
@@ -135,36 +148,56 @@ def test_a_killed_build_blocks_nobody(sources):
 def test_damaged_files_are_built_again(sources):
     path = small_library(sources)
     whole = path.read_bytes()
-    for file in project_module.cache_root().rglob("*"):
+    for file in cache_module.cache_root().rglob("*"):
         if file.suffix in (".a", ".o", ".h"):
             file.write_bytes(file.read_bytes()[:40])
     assert store.find([path.parent.parent], "small.a", "key") is None
     assert small_library(sources).read_bytes() == whole
 
 
-def test_what_is_missing_is_said_in_one_sentence(sources, monkeypatch):
-    def complaint(build):
-        with pytest.raises(BuildError) as caught:
-            build()
-        assert "\n" not in str(caught.value)
-        return str(caught.value)
+def test_missing_python_headers_are_named(sources, monkeypatch):
+    monkeypatch.setattr("sysconfig.get_paths", lambda: {"include": str(sources)})
+    assert "install Python's headers" in complaint(recipes.runtime, sources)
 
-    with monkeypatch.context() as patch:
-        patch.setenv("CXX", "no-such-compiler")
-        assert "install g++" in complaint(lambda: small_library(sources))
-    with monkeypatch.context() as patch:
-        patch.setenv("CXXFLAGS", "-DNOT_PREBUILT")
-        patch.setattr("sysconfig.get_paths", lambda: {"include": str(sources)})
-        assert "install Python's headers" in complaint(Project.cached().runtime)
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(sources / "a.cpp"))
-    assert "set TORCH_EXTENSIONS_DIR" in complaint(lambda: small_library(sources))
+
+def test_without_a_home_directory(sources, monkeypatch):
+    for variable in "HOME", "XDG_CACHE_HOME":
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    built = small_library(sources)
+    monkeypatch.delenv("TORCH_EXTENSIONS_DIR")
+    assert "no home directory" in complaint(small_library, sources)
+    monkeypatch.setattr(cache_module, "PREBUILT", built.parent.parent)
+    assert small_library(sources) == built
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.ENOENT], ids=["unreadable", "vanished"])
+def test_a_file_that_cannot_be_read_is_passed_over(sources, monkeypatch, code):
+    theirs, read = small_library(sources), Path.read_bytes
+
+    def refuse(path):
+        if path == theirs:
+            raise OSError(code, os.strerror(code))
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", refuse)  # permissions would not stop root
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    assert small_library(sources).parent != theirs.parent
+
+
+def test_a_file_system_without_locks_is_named(sources, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "lockf", refuse)
+    assert "a file system that has locks" in complaint(small_library, sources)
 
 
 def test_a_gpu_without_nvcc_is_left_to_torch_with_advice(cache, monkeypatch):
     from typedcopy._binding import _locate
 
     monkeypatch.setenv("CUDA_HOME", str(cache))
-    monkeypatch.setenv("NVCCFLAGS", "-DNOT_PREBUILT")
+    monkeypatch.setattr(cache_module, "PREBUILT", cache)
     with pytest.warns(UserWarning, match="no nvcc: install the CUDA toolkit.*build --cuda") as seen:
         assert _locate(Project.cached(), "CUDA", None) == ""
     assert len(seen) == 1

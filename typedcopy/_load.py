@@ -1,10 +1,15 @@
 """A module from a user's own declarations."""
 
 import os
-import threading
+import warnings
 from pathlib import Path
 from types import ModuleType
 
+import torch
+
+from . import _forks
+from ._absent import absent_scalars
+from ._binding import Binding
 from ._build.project import Project
 from ._casts import FusedCasts
 from ._declared import declared_functions
@@ -12,11 +17,11 @@ from ._interface import Interface
 from ._kernels import shipped_kernels
 from .codegen.load_kernels import MODULE_NAMES
 
-_modules: dict[object, ModuleType] = {}
-_loading = threading.Lock()
+_modules: dict[object, tuple[ModuleType, Binding]] = {}
+_loading = _forks.Lock()
 
 
-def _module(project: Project) -> ModuleType:
+def _module(project: Project) -> tuple[ModuleType, Binding]:
     interface, name = Interface(project), project.path.stem
     isa, casts = interface.binding().isa, FusedCasts(interface.binding)
     if project.declarations.kernels:
@@ -27,7 +32,7 @@ def _module(project: Project) -> ModuleType:
     for public in set(MODULE_NAMES) - {"kernels"}:
         setattr(module, public, getattr(casts if hasattr(casts, public) else interface, public))
     vars(module).update(declared_functions(project, interface.binding, name), kernels=kernels)
-    return module
+    return module, interface.binding()
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:
@@ -46,4 +51,11 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
     with _loading:
         if key not in _modules:
             _modules[key] = _module(project)
-        return _modules[key]
+        module, binding = _modules[key]
+    for scalar in absent_scalars(project.path, binding):
+        warnings.warn(
+            f"{project.path}: {scalar.name} is left out, "
+            f"as torch {torch.__version__} has no dtype {scalar.dtype}",
+            stacklevel=2,
+        )
+    return module

@@ -1,0 +1,25 @@
+"""The optional scalar types that a user's files ask for, and that this torch lacks."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ._binding import Binding
+from .codegen.document import Value, read
+from .codegen.load import files
+from .codegen.model import Scalar
+
+
+def _under(key: str, records: Iterable[Value]) -> Iterator[Value]:
+    return (v for record in records for v in record.entries().values() if v.name.lower() == key)
+
+
+def absent_scalars(path: Path, binding: Binding) -> list[Scalar]:
+    """Not those that the files only inherit, or reach through a group such as `complex`."""
+    absent = [s for s in binding.declarations.scalars if s.name not in binding.scalars]
+    documents = [read(file) for file in files(path)]
+    if any(_under("scalar_types", documents)):
+        return absent
+    kernels = [kernel for section in _under("kernels", documents) for kernel in section.named()]
+    items = [item for types in _under("types", kernels) for item in types.items()]
+    named = {item.text().lower().removeprefix("torch.") for item in items}
+    return [scalar for scalar in absent if named & {scalar.name.lower(), scalar.dtype}]
