@@ -197,6 +197,8 @@ def eager_quantize(src, dtype, block):
         peak = torch.cat([part.amax(dim, keepdim=True) for part in parts], dim)
     low, high = limits(dtype)
     scale = (peak / high).float()
+    is_too_large = (scale * high).isinf() & scale.isfinite()
+    scale = scale.nextafter(torch.zeros(())).where(is_too_large, scale)
     q = (x / spread(scale.where(scale != 0, math.inf), x.shape, block)).clamp(low, high)
     return expected(q.round() if dtype == torch.int8 else q, dtype), scale
 

@@ -21,8 +21,8 @@ from small_builds import sources as sources
 
 import typedcopy
 from typedcopy._build import cache as cache_module
-from typedcopy._build import cuda, recipes, store
-from typedcopy._build.ninja import BuildError
+from typedcopy._build import cuda, ninja, recipes, store
+from typedcopy._build.ninja import BuildError, Library, Object
 from typedcopy._build.project import Project
 
 # One of torch's bit containers is given values here, to show that traits are all a type needs.
@@ -215,3 +215,22 @@ def test_a_gpu_without_nvcc_is_left_to_torch_with_advice(cache, monkeypatch):
 def test_the_architecture_list(monkeypatch, listed, targets):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
     assert cuda.listed_architectures() == targets
+
+
+def test_a_large_frame_fails_the_build(tmp_path, monkeypatch):
+    monkeypatch.delenv("CXXFLAGS", raising=False)
+    source = tmp_path / "frame.cpp"
+    source.write_text("void use(char*); void f() { char buffer[20000]; use(buffer); }")
+    for item in recipes.engine(tmp_path).objects[0], recipes.runtime(tmp_path).objects[0]:
+        command = [word for word in item.command if word != "-include" and word[-4:] != ".cpp"]
+        library = Library("frame.a", [Object(source, command)], recipes.archive())
+        with pytest.raises(BuildError, match="frame-larger-than"):
+            ninja.run(library, tmp_path / "out", print)
+
+
+def test_rocm_is_not_told_to_build_for_cuda(monkeypatch):
+    from typedcopy._binding import _locate
+
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.warns(UserWarning, match=r"no kernels for AMD GPUs\.$"):
+        assert _locate(Project.cached(), "CUDA", None) == ""

@@ -47,8 +47,8 @@ def describe_pairs(pairs: Sequence[tuple[str, str]], most: int | None = None) ->
 def _device_library(backend: Backend, build: Callable[[Backend, Sequence[str]], Path]) -> Path:
     if backend.device != "cuda":
         return build(backend, ())
-    if torch.version.hip:
-        raise BuildError("this torch is built for ROCm, which typedcopy has no kernels for")
+    if cuda.is_rocm():
+        raise BuildError(cuda.NO_ROCM)
     # Without a compiler, a library for another GPU is worth a try: it may be compatible.
     return build(backend, cuda.visible_architectures() if cuda.nvcc() else ())
 
@@ -74,7 +74,7 @@ def _locate(project: Project, name: str, problem: str | None) -> str:
         except BuildError as error:
             problem = str(error)
     if problem:
-        can_build = backend.device == "cuda" and not torch.version.hip
+        can_build = backend.device == "cuda" and not cuda.is_rocm()
         mend = " Then run `typedcopy build --cuda`." if can_build else ""
         warnings.warn(f"typedcopy leaves {name} copies to torch, as {problem}.{mend}", stacklevel=3)
     return ""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ._build import cache, cuda, recipes
 from ._build.ninja import BuildError
@@ -15,6 +16,9 @@ from .codegen import emit, load, output
 from .codegen.document import DeclarationError
 from .codegen.model import Backend
 from .codegen.routing import direction
+
+if TYPE_CHECKING:
+    from ._binding import Binding
 
 DEFAULT_SUITES = ("pairs", "small", "layouts", "large", "alloc")
 SUITES = ("summary", *DEFAULT_SUITES, "foreach", "scaling", "float8", "kernels", "fused")
@@ -116,6 +120,17 @@ def info(args: argparse.Namespace) -> None:
     print(
         f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared"
     )
+    print(f"values           {_trust(binding)}")
+
+
+def _trust(binding: "Binding") -> str:
+    from ._binding import describe_pairs
+
+    if binding.differing is None:
+        return "tested with this release of torch"
+    if not binding.differing:
+        return "compared with this newer torch at load: every pair agrees"
+    return f"left to this newer torch, which differs: {describe_pairs(binding.differing)}"
 
 
 def bench(args: argparse.Namespace) -> None:

@@ -1,6 +1,5 @@
 """The public functions, for one set of declarations."""
 
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
+from . import _forks
 from ._binding import Binding, load_binding
 from ._build.project import Project
 from ._table import Table
@@ -72,7 +72,7 @@ class Interface:
         self._module: Any = _Unloaded(self.binding)
         self._copy: Callable[..., object] = lambda *args: self._module.copy_(*args)
         self._binding: Binding | None = None
-        self._loading = threading.Lock()
+        self._loading = _forks.Lock()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """So that its functions can be pickled, as a spawned DataLoader worker needs."""

@@ -1,12 +1,12 @@
 """The generated table, as a mapping."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Protocol
 
 from torch import Tensor
 
 from ._binding import Binding
+from ._forks import cached_property
 from .codegen.document import hint
 from .codegen.routing import direction
 

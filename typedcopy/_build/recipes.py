@@ -20,6 +20,8 @@ _X86_SETS = {
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math")
 _FOR_PROGRAMS = ("-static", "-static-pie", "-pie", "-no-pie")
 STANDARD = "-std=c++20"
+# A thread may have as little as 64 KiB of stack, of which Python and torch take their share.
+MAX_FRAME_BYTES = 12 << 10
 
 
 def includes(generated: Path) -> list[str]:
@@ -36,6 +38,15 @@ def compile(generated: Path, *flags: str, level: str = "-O2") -> list[str]:
 
 def _compile_loops(generated: Path, *flags: str) -> list[str]:
     return compile(generated, *_LOOP_FLAGS, *flags, level="-O3")
+
+
+def frame_limit(is_own_code: bool = True) -> list[str]:
+    """Only a warning where a user's code or flags may be the cause."""
+    warning = f"-Wframe-larger-than={MAX_FRAME_BYTES}"
+    if not is_own_code or host.user_flags() or host.compiler()[1:]:
+        return [warning]
+    size = f"={MAX_FRAME_BYTES}" if host.family() == "g++" else ""
+    return [warning, f"-Werror=frame-larger-than{size}"]
 
 
 def _link(compiler: Sequence[str], flags: Sequence[str]) -> str:
@@ -74,10 +85,11 @@ def engine(generated: Path) -> Library:
     """The planners, and the CPU kernels that serve any declarations. They know nothing of torch."""
     plain = [*_sources(SOURCES / "core"), *_sources(SOURCES / "cpu")]
     plain += _sources(SOURCES / "device", "*plan.cpp")
+    limit = frame_limit()
     objects = [
-        *_for_each_set(SOURCES / "cpu/simd/moves.cpp", compile(generated)),
-        *_for_each_set(SOURCES / "cpu/simd/fused.cpp", _compile_loops(generated)),
-        *(Object(source, compile(generated)) for source in plain),
+        *_for_each_set(SOURCES / "cpu/simd/moves.cpp", compile(generated, *limit)),
+        *_for_each_set(SOURCES / "cpu/simd/fused.cpp", _compile_loops(generated, *limit)),
+        *(Object(source, compile(generated, *limit)) for source in plain),
     ]
     return Library("engine.a", objects, archive())
 
@@ -85,7 +97,8 @@ def engine(generated: Path) -> Library:
 def kernels(generated: Path) -> Library:
     """The CPU kernels of the declared scalar types."""
     sources = generated / "cpu_casts.cpp", SOURCES / "cpu/simd/arithmetic.cpp"
-    objects = [item for source in sources for item in _for_each_set(source, compile(generated))]
+    command = compile(generated, *frame_limit())
+    objects = [item for source in sources for item in _for_each_set(source, command)]
     return Library("kernels.a", objects, archive())
 
 
@@ -99,7 +112,7 @@ def runtime(generated: Path) -> Library:
             f"Python.h is not in {python_headers}: install Python's headers (python3-dev)"
         )
     command = [
-        *compile(generated),
+        *compile(generated, *frame_limit()),
         *("-isystem", str(Path(torch.__file__).parent / "include")),
         *("-isystem", str(python_headers)),
         f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}",
@@ -140,7 +153,8 @@ class Toolchain:
 
 
 def cpu_toolchain(generated: Path, isa: str) -> Toolchain:
-    return Toolchain(_compile_loops(generated, *instruction_sets()[isa]), link_shared())
+    flags = *instruction_sets()[isa], *frame_limit(is_own_code=False)
+    return Toolchain(_compile_loops(generated, *flags), link_shared())
 
 
 def device_toolchain(generated: Path, header: Path) -> Toolchain:
