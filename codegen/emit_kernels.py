@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import kernel_fragments as f
+from .formulas import formula
 from .macros import undefine
-from .model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel
+from .model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel, Output
 
 
 def emit_kernels(declarations: Declarations) -> dict[str, str]:
@@ -32,7 +33,7 @@ def _namespace(kernel: Kernel) -> str:
 
 def _declared_names(kernel: Kernel) -> Iterator[str]:
     yield from (argument.name for argument in kernel.inputs)
-    yield from (scalar.name for scalar in kernel.scalars)
+    yield from (scalar.name for scalar in kernel.parameters)
     if isinstance(kernel, BodyKernel):
         yield from (output.name for output in kernel.outputs)
         yield from (n for input in kernel.inputs for n in input.shape if isinstance(n, str))
@@ -65,8 +66,10 @@ def _resume_lines(text: str, name: str) -> str:
     )
 
 
-def _mask(names: Iterable[str], code: Code) -> str:
-    return bin(sum(1 << i for i, name in enumerate(names) if name in code.names))
+def _seen(input: Input) -> str:
+    """The C++ type of its values."""
+    own = input.type
+    return f"typedcopy::Computed<typedcopy::declared::{own.name}::Format>" if own else "scalar_t"
 
 
 class _Source:
@@ -81,7 +84,9 @@ class _Source:
         kernel = self.kernel
         self.array("Argument", "kInputs", [self.input(input) for input in kernel.inputs])
         self.array("const char*", "kDtypes", [f'"{type.dtype}"' for type in kernel.types])
-        scalars = self.array("Argument", "kParameters", [f'{{"{p.name}"}}' for p in kernel.scalars])
+        scalars = self.array(
+            "Argument", "kParameters", [f'{{"{p.name}"}}' for p in kernel.parameters]
+        )
         if isinstance(kernel, ElementKernel):
             outputs, forward = [], self.expression("Forward", kernel.forward)
             backward = [
@@ -89,7 +94,7 @@ class _Source:
                 for input, code in zip(kernel.inputs, kernel.backward)
             ]
         else:
-            outputs = [self.input(Input(o.name, (None,) * len(o.shape))) for o in kernel.outputs]
+            outputs = [self.output(output, kernel) for output in kernel.outputs]
             forward = self.body("Forward", kernel, kernel.forward)
             backward = [self.body("Backward", kernel, kernel.backward)] if kernel.backward else []
         return f.KERNEL_SOURCE(
@@ -112,13 +117,33 @@ class _Source:
         return name
 
     def input(self, input: Input) -> str:
-        if input.fallback is not None:
-            return f'{{"{input.name}", {{}}, /*optional=*/true, {input.fallback!r}}}'
         dimensions = [
             f'{{"{size}", -1}}' if isinstance(size, str) else f"{{nullptr, {_or_any(size)}}}"
             for size in input.shape
         ]
-        return f'{{"{input.name}", {self.array("Dimension", f"kShape_{input.name}", dimensions)}}}'
+        fields = [f'.name = "{input.name}"']
+        if dimensions:
+            fields.append(f".shape = {self.array('Dimension', f'kShape_{input.name}', dimensions)}")
+        if input.type:
+            fields.append(f'.dtype = "{input.type.dtype}"')
+        if input.fallback is not None:
+            fields += [".optional = true", f".fallback = {input.fallback!r}"]
+        return f"{{{', '.join(fields)}}}"
+
+    def output(self, output: Output, kernel: BodyKernel) -> str:
+        dimensions = []
+        for i, size in enumerate(output.shape):
+            steps = [f"{{Step::{s.action}, {s.value}, {s.input}}}" for s in formula(size, kernel)]
+            dimensions.append(
+                f"{{nullptr, -1, {self.array('Step', f'kSize{i}_{output.name}', steps)}}}"
+            )
+        return (
+            f'{{"{output.name}", {self.array("Dimension", f"kShape_{output.name}", dimensions)}}}'
+        )
+
+    def reads(self, struct: str, names: Iterable[str], code: Code) -> str:
+        mentioned = [str(i) for i, name in enumerate(names) if name in code.names]
+        return self.array("int", f"kReadBy{struct}", mentioned)
 
     def by_type(self, maker: str, struct: str) -> str:
         made = [f"{maker}<code::{struct}, scalar::{type.name}>()" for type in self.kernel.types]
@@ -127,25 +152,26 @@ class _Source:
     def expression(self, struct: str, code: Code, *extra: str) -> str:
         """It takes only the inputs that it mentions, so that no others are read or saved."""
         names = [input.name for input in self.kernel.inputs]
-        taken = [name for name in names if name in code.names]
+        taken = [f"{_seen(x)} {x.name}" for x in self.kernel.inputs if x.name in code.names]
         self.functions.append(
             f.EXPRESSION(
                 struct=struct,
-                members=[f.MEMBER(name=scalar.name) for scalar in self.kernel.scalars],
-                parameters=[f"scalar_t {name}" for name in (*taken, *extra)],
+                members=[f.MEMBER(name=scalar.name) for scalar in self.kernel.parameters],
+                parameters=[*taken, *(f"scalar_t {name}" for name in extra)],
                 code=_user_code(code, ");"),
             )
         )
-        return f"{{{self.by_type('element_function', struct)}, {_mask(names, code)}}}"
+        return f"{{{self.by_type('element_function', struct)}, {self.reads(struct, names, code)}}}"
 
     def body(self, struct: str, kernel: BodyKernel, body: Body) -> str:
         is_forward = struct == "Forward"
         ranks = {input.name: len(input.shape) for input in kernel.inputs}
         ranks |= {output.name: len(output.shape) for output in kernel.outputs}
+        types = {input.name: _seen(input) for input in kernel.inputs}
         index = {name: i for i, name in enumerate([*ranks, *(f"grad_{name}" for name in ranks)])}
 
         def tensor(name: str, is_written: bool = False, prefix: str = "") -> str:
-            element = "scalar_t" if is_written else "const scalar_t"
+            element = ("" if is_written else "const ") + types.get(name, "scalar_t")
             seen = prefix + name
             return f.TENSOR(element=element, rank=ranks[name], name=seen, index=index[seen])
 
@@ -159,11 +185,13 @@ class _Source:
         if not is_forward:
             tensors += [tensor(input.name, True, "grad_") for input in kernel.inputs]
             tensors += [tensor(output.name, False, "grad_") for output in kernel.outputs]
-        numbers = [f.SCALAR(name=scalar.name, index=i) for i, scalar in enumerate(kernel.scalars)]
+        numbers = [
+            f.SCALAR(name=scalar.name, index=i) for i, scalar in enumerate(kernel.parameters)
+        ]
         numbers += [f.INTEGER(name=name, value=value) for name, value in sizes.items()]
 
         measured = {
-            f"arrays[{index[output.name]}].size[{i}]": size
+            f"tensors[{index[output.name]}].size[{i}]": size
             for output in (kernel.outputs if is_forward else ())
             for i, size in enumerate(output.shape)
         } | {f"each[{i}]": extent for i, (_, extent) in enumerate(body.each)}
@@ -184,7 +212,7 @@ class _Source:
             )
         )
         functions = self.by_type("body_function", struct)
-        return f"{{{functions}, {_mask(ranks, body.code)}, {len(body.each)}}}"
+        return f"{{{functions}, {self.reads(struct, ranks, body.code)}, {len(body.each)}}}"
 
 
 def _or_any(size: int | None) -> int:

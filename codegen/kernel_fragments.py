@@ -57,15 +57,15 @@ struct ${struct} {
 """)
 
 TENSOR = Fragment("""
-const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body.arrays[${index}]);
+const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body.tensors[${index}]);
 """)
 
 SHAPE = Fragment("""
-const typedcopy::BodyShape ${name}(_body.arrays[${index}]);
+const typedcopy::BodyShape ${name}(_body.tensors[${index}]);
 """)
 
 SCALAR = Fragment("""
-const scalar_t ${name} = _body.scalars.get<scalar_t>(${index});
+const scalar_t ${name} = _body.parameters.get<scalar_t>(${index});
 """)
 
 INTEGER = Fragment("""
@@ -87,7 +87,7 @@ constexpr ${type} ${name}[] = {
 
 KERNEL_SOURCE = Fragment("""
 // Compiled once for each instruction set and each device backend.
-#include "core/user_code.h"
+#include "engine/user_code.h"
 #include "scalars.h"
 
 ${undefine}
@@ -104,28 +104,27 @@ namespace scalar = declared;
 
 ${tables}
 
-extern const Kernel kKernel{
+extern const Description kKernel{
     "${name}", kInputs, ${outputs}, ${scalars}, kDtypes, ${forward}, ${backward}};
 
 }  // namespace typedcopy::kernels::${namespace}
 """)
 
 KERNEL_DECLARATION = Fragment("""
-namespace ${namespace} { extern const Kernel kKernel; }
+namespace ${namespace} { extern const Description kKernel; }
 """)
 
 INDEX_SOURCE = Fragment("""
 // The one symbol that a library of declared kernels exports.
-#include "core/declared.h"
+#include "engine/description.h"
 
 namespace typedcopy::kernels {
 
 ${declarations}
 
-extern "C" __attribute__((visibility("default"))) const Kernel* const* typedcopy_kernels() {
-  static const Kernel* const kernels[] = {
+extern "C" __attribute__((visibility("default"))) const Description* const* typedcopy_kernels() {
+  static const Description* const kernels[] = {
       ${kernels}
-      nullptr,
   };
   return kernels;
 }

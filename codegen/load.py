@@ -158,7 +158,7 @@ def _distinct(entries: Iterable[Value], records: Iterable[T], key: str) -> tuple
 def _header(header: Value) -> Path:
     """Beside the declaration, or else among the shipped sources."""
     name = header.text().replace("\\", "/")
-    for folder in header.where.path.parent, SOURCES:
+    for folder in header.where.path.parent, SOURCES / "engine", SOURCES:
         if os.path.isfile(folder / name):
             return (folder / name).resolve()
     raise header.error(f"there is no file {name!r} in {header.where.path.parent.absolute()}")

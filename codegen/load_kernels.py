@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from .document import Value, hint
 from .load_code import expression, identifier, statements
@@ -24,14 +25,15 @@ from .model import (
     Scalar,
 )
 
-# The C++ has room for these: see core/map.h and core/body.h.
+# The C++ has room for these: see engine/map.h and engine/body.h.
 MAX_INPUTS = 8
 MAX_TENSORS = 12
 MAX_PARAMETERS = 16
 MAX_RANK = 8
 MAX_KERNELS = 256
 
-# What a loaded module holds beside its kernels.
+# What a loaded module held in version 1 of the format. It never grows: a kernel that has the name
+# of a later function takes that function's place.
 MODULE_NAMES = (
     *("convert", "copy_", "dequantize", "explain", "foreach_copy_"),
     *("kernels", "quantize", "stats", "table", "to"),
@@ -83,6 +85,14 @@ def _is_computable(scalar: Scalar, formats: Collection[Format]) -> bool:
     return True
 
 
+def _check_computable(value: Value, scalar: Scalar, formats: Collection[Format]) -> None:
+    if isinstance(scalar.format, Opaque):
+        raise value.error(f"{scalar.name} is bits without a value, so nothing computes with it")
+    if not _is_computable(scalar, formats):
+        wide = "ComplexFloat" if isinstance(scalar.format, Complex) else "Float"
+        raise value.error(f"{scalar.name} computes in {wide}; add that to scalar_types")
+
+
 def _types(value: Value, scalars: Sequence[Scalar]) -> tuple[Scalar, ...]:
     """A group stands for those of its types that can be computed, which may be none."""
     _count(value, value.items(), 1, 2 * len(scalars) + len(_GROUPS))
@@ -90,13 +100,8 @@ def _types(value: Value, scalars: Sequence[Scalar]) -> tuple[Scalar, ...]:
     chosen = set()
     for item in value.items():
         chosen.add(choice := item.choice(options))
-        if not isinstance(choice, Scalar):
-            continue
-        if isinstance(choice.format, Opaque):
-            raise item.error(f"{choice.name} is bits without a value, so nothing computes with it")
-        if not _is_computable(choice, formats):
-            wide = "ComplexFloat" if isinstance(choice.format, Complex) else "Float"
-            raise item.error(f"{choice.name} computes in {wide}; add that to scalar_types")
+        if isinstance(choice, Scalar):
+            _check_computable(item, choice, formats)
     computable = (scalar for scalar in scalars if _is_computable(scalar, formats))
     return tuple(s for s in computable if s in chosen or type(s.format) in chosen)
 
@@ -128,10 +133,22 @@ def _by_input(value: Value | None, names: Sequence[str]) -> dict[str, Value]:
     return value.entries_by(input) if value else {}
 
 
+def _input_types(
+    value: Value | None, names: Sequence[str], scalars: Sequence[Scalar]
+) -> dict[str, Scalar]:
+    types = {}
+    for input, entry in _by_input(value, names).items():
+        types[input] = entry.choice(spellings(scalars))
+        _check_computable(entry, types[input], {scalar.format for scalar in scalars})
+    if value and len(types) == len(names):
+        raise value.error("one input at least must have no type of its own, to take one of `types`")
+    return types
+
+
 def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
     name = identifier(entry, MODULE_NAMES, in_cpp=False)
     fields = entry.fields(
-        ("inputs", "types", "forward"), ("doc", "optional", "scalars", "backward")
+        ("inputs", "types", "forward"), ("doc", "input_types", "optional", "scalars", "backward")
     )
     if isinstance(fields["inputs"].data, Mapping):
         raise fields["inputs"].error("inputs with ranks belong to a body kernel; add its outputs")
@@ -153,10 +170,16 @@ def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
     for value in backward.entries().values() if backward else ():
         expression(value)
     gradients = {input: expression(value) for input, value in _by_input(backward, names).items()}
+    types = _input_types(fields.get("input_types"), names, scalars)
+    for input, value in _by_input(backward, names).items():
+        if input in types and not isinstance(types[input].format, Floating | Complex):
+            raise value.error(f"{input} is declared as {types[input].name}, which has no gradient")
     return ElementKernel(
         name,
         _doc(fields.get("doc")),
-        tuple(Input(input, fallback=fallbacks.get(input)) for input in names),
+        tuple(
+            Input(input, fallback=fallbacks.get(input), type=types.get(input)) for input in names
+        ),
         _parameters(fields.get("scalars"), scope, after_default=bool(fallbacks)),
         _types(fields["types"], scalars),
         expression(fields["forward"]),
@@ -206,13 +229,17 @@ def _body(value: Value, scope: _Scope) -> Body:
 
 def _body_kernel(entry: Value, scalars: Sequence[Scalar]) -> BodyKernel:
     name = identifier(entry, MODULE_NAMES, in_cpp=False)
-    fields = entry.fields(("inputs", "outputs", "types", "forward"), ("doc", "scalars", "backward"))
+    fields = entry.fields(
+        ("inputs", "outputs", "types", "forward"), ("doc", "input_types", "scalars", "backward")
+    )
     scope, sizes = _Scope(), set[str]()
     inputs = tuple(
         Input(scope.add(value, has_gradient=True), _input_shape(value, scope, sizes))
         for value in fields["inputs"].entries().values()
     )
     _count(fields["inputs"], inputs, 1, MAX_INPUTS)
+    types = _input_types(fields.get("input_types"), [input.name for input in inputs], scalars)
+    inputs = tuple(replace(input, type=types.get(input.name)) for input in inputs)
     outputs = tuple(
         Output(scope.add(value, has_gradient=True), _output_shape(value, inputs))
         for value in fields["outputs"].entries().values()

@@ -151,6 +151,7 @@ class Input:
     name: str
     shape: tuple[str | int | None, ...] = ()  # in a body kernel: a size's name, a size, or any
     fallback: float | None = None  # its value if it is left out
+    type: Scalar | None = None  # if it does not share the kernel's
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,7 @@ class _Signature:
     name: str
     doc: str = field(repr=False)
     inputs: tuple[Input, ...]
-    scalars: tuple[Parameter, ...]
+    parameters: tuple[Parameter, ...]
     types: tuple[Scalar, ...]
 
 

@@ -5,12 +5,16 @@ import os as _os
 import sys as _sys
 import typing as _typing
 
+__version__ = "0.1.0"
+
+# The one list of public names. A module from `load` has each that belongs to a set of declarations.
 __all__ = [
     "accelerate",
     "convert",
     "copy_",
     "dequantize",
     "explain",
+    "fake_quantize",
     "foreach_copy_",
     "get_include",
     "kernels",
@@ -39,20 +43,7 @@ def _export() -> None:
 
 if _typing.TYPE_CHECKING:
     from . import kernels
-    from ._shipped import (
-        accelerate,
-        convert,
-        copy_,
-        dequantize,
-        explain,
-        foreach_copy_,
-        get_include,
-        load,
-        quantize,
-        stats,
-        table,
-        to,
-    )
+    from ._shipped import *  # noqa: F403
 elif _sys.modules.get("torch"):
     _export()
 else:

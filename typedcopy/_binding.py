@@ -11,14 +11,19 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
+from . import _forks
 from ._build import cuda
 from ._build.ninja import BuildError
 from ._build.project import Project
-from .codegen.model import Backend, Declarations
+from .codegen.load import SHIPPED
+from .codegen.model import Backend, BodyKernel, Declarations
+from .codegen.schemas import schemas
 
 NEWEST_TESTED_TORCH = (2, 16, 0)  # by tools/check_releases
+
+# An operator's direct call, its name, and each argument's name and whether it may be a number.
+Exposed = tuple[Callable[..., Any], str, Sequence[tuple[str, bool]]]
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,10 @@ def _backend(project: Project, name: str) -> Backend:
     return next(backend for backend in project.declarations.backends if backend.name == name)
 
 
-def _locate_kernels(project: Project, isa: str, name: str) -> str:
-    """Called by the binding at a backend's first kernel: see KernelLibrary."""
+def _locate_kernels(project: Project, isa: str, name: str, problem: str | None) -> str:
+    """Called by the binding at a backend's first kernel: see Locator in libraries.h."""
+    if problem:
+        raise BuildError(f"the kernels of {project.path} do not load: {problem}")
     backend = _backend(project, name)
     if backend.is_host:
         return str(project.declared_for_cpu(isa))
@@ -66,7 +73,7 @@ def _locate_kernels(project: Project, isa: str, name: str) -> str:
 
 
 def _locate(project: Project, name: str, problem: str | None) -> str:
-    """Called by the binding at a backend's first copy: see Locator in devices.h."""
+    """Called by the binding at a backend's first copy: see Locator in libraries.h."""
     backend = _backend(project, name)
     if backend.header and not problem:
         try:
@@ -80,8 +87,23 @@ def _locate(project: Project, name: str, problem: str | None) -> str:
     return ""
 
 
+_bindings: dict[str, Binding] = {}
+_kernels: dict[str, list[Exposed]] = {}
+_loading = _forks.Lock()
+
+
 def load_binding(project: Project) -> Binding:
-    path = project.binding()
+    """Once for each namespace, since an operator stays defined. Several files may share one."""
+    if project.namespace not in _bindings:
+        path = project.binding()
+        with _loading:
+            if project.namespace not in _bindings:
+                _bindings[project.namespace] = _import(project, path)
+                _warn_of_differences(_bindings[project.namespace])
+    return _bindings[project.namespace]
+
+
+def _import(project: Project, path: Path) -> Binding:
     spec = importlib.util.spec_from_file_location("_binding", path)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
@@ -91,35 +113,41 @@ def load_binding(project: Project) -> Binding:
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
     differing = module.audit() if _is_newer_than_tested() else None
-    if differing:
+    declarations = project.declarations
+    binding = Binding(module, path, declarations, isa, cache_bytes, frozenset(scalars), differing)
+    module.define_builtins(project.namespace)
+    if project.namespace == "typedcopy":  # what the C++ headers call
+        module.register_operators()
+        _define_kernels(project if project.path == SHIPPED else Project.cached(), binding)
+    return binding
+
+
+def _warn_of_differences(binding: Binding) -> None:
+    if binding.differing:
         warnings.warn(
             f"torch {torch.__version__} is newer than typedcopy knows, and gives other values in "
-            f"some casts, which are therefore left to it: {describe_pairs(differing, most=4)}",
+            "some casts, which are therefore left to it: "
+            + describe_pairs(binding.differing, most=4),
             stacklevel=2,
         )
-    declarations = project.declarations
-    return Binding(module, path, declarations, isa, cache_bytes, frozenset(scalars), differing)
 
 
-def open_kernels(project: Project, binding: Binding) -> object:
-    """A handle for the project's declared kernels. Each backend's are built at their first call."""
-    return binding.module.open_kernels(partial(_locate_kernels, project, binding.isa))
+def _define_kernels(project: Project, binding: Binding) -> None:
+    namespace = project.kernel_namespace
+    is_shipped = namespace == "typedcopy"
+    # The suffix keeps a user's name clear of any that torch or a gradient has a use for.
+    described = [
+        (k.name, isinstance(k, BodyKernel), *schemas(k, k.name + ("" if is_shipped else "_kernel")))
+        for k in project.declarations.kernels
+    ]
+    locate = partial(_locate_kernels, project, binding.isa)
+    _kernels[namespace] = binding.module.define_kernels(namespace, locate, described, is_shipped)
 
 
-def outside_graph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes torch.compile break its graph at a call, and not trace it.
-
-    `torch.compiler.disable` alone would import the compiler, which takes a second.
-    """
-
-    def call(*arguments: object) -> Any:
-        if is_dynamo_compiling():
-            return torch.compiler.disable(function)(*arguments)  # type: ignore[no-untyped-call]
-        return function(*arguments)
-
-    return call
-
-
-def operations(binding: Callable[[], Binding]) -> Callable[..., Any]:
-    """Calls the compiled module's kernels and fused casts, by name."""
-    return outside_graph(lambda name, *arguments: getattr(binding().module, name)(*arguments))
+def load_kernels(project: Project) -> list[Exposed]:
+    """The operators of the declared kernels. A backend's library is built at its first call."""
+    binding = load_binding(project)
+    with _loading:
+        if project.kernel_namespace not in _kernels:
+            _define_kernels(project, binding)
+    return _kernels[project.kernel_namespace]

@@ -1,38 +1,37 @@
 """The fused casts, for one set of declarations."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, cast, get_args
+from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from ._binding import Binding, operations
-
-# In the order of their C++ enums: see ops/rules.h.
-Overflow = Literal["torch", "saturate", "raise"]
-Rounding = Literal["torch", "nearest", "stochastic"]
-_MODES = {"overflow": get_args(Overflow), "rounding": get_args(Rounding)}
+from ._interface import Interface
 
 
-def _mode(name: str, value: str) -> int:
-    if value not in _MODES[name]:
-        raise ValueError(
-            f"{name} must be one of {', '.join(map(repr, _MODES[name]))}, not {value!r}"
-        )
-    return _MODES[name].index(value)
-
-
-def _seed(generator: torch.Generator | None) -> int:
-    device = generator.device if generator else "cpu"
-    return int(torch.randint(-(2**63), 2**63 - 1, (), generator=generator, device=device))
+def _seed(rounding: str, generator: torch.Generator | None) -> Tensor | None:
+    """Drawn by one of torch's operators, which every transform knows to be random."""
+    if not (generator is None or isinstance(generator, torch.Generator)):
+        raise TypeError(f"generator must be a torch.Generator, not {type(generator).__name__}")
+    if rounding != "stochastic":
+        return None
+    if generator is None:
+        return torch.randint(-(2**63), 2**63 - 1, (), device="cpu")
+    return torch.randint(
+        -(2**63), 2**63 - 1, (), generator=generator, device=generator.device
+    ).cpu()
 
 
 class FusedCasts:
-    def __init__(self, binding: Callable[[], Binding]) -> None:
-        self._binding, self._native = binding, operations(binding)
+    def __init__(self, interface: Interface) -> None:
+        self._interface = interface
+        self._convert = interface.builtin("convert", is_elementwise=True, is_random=True)
+        self._quantize = interface.builtin("quantize")
+        self._dequantize = interface.builtin("dequantize")
+        self._fake_quantize = interface.builtin("fake_quantize")
 
     def __reduce__(self) -> tuple[object, ...]:
-        return FusedCasts, (self._binding,)
+        return FusedCasts, (self._interface,)
 
     def convert(
         self,
@@ -41,8 +40,8 @@ class FusedCasts:
         *,
         scale: Tensor | float | None = None,
         bias: Tensor | float | None = None,
-        overflow: Overflow = "torch",
-        rounding: Rounding = "torch",
+        overflow: Literal["torch", "saturate", "raise"] = "torch",
+        rounding: Literal["torch", "nearest", "stochastic"] = "torch",
         generator: torch.Generator | None = None,
         memory_format: torch.memory_format = torch.preserve_format,
         out: Tensor | None = None,
@@ -62,27 +61,39 @@ class FusedCasts:
         Gradients reach `src`, `scale` and `bias`, straight through rounding and saturation. If
         one is needed, an integer `dtype` or an `out` raises.
         """
-        modes = _mode("overflow", overflow), _mode("rounding", rounding)
-        if not isinstance(generator, torch.Generator | None):
-            raise TypeError(f"generator must be a torch.Generator, not {type(generator).__name__}")
-        seed = _seed(generator) if rounding == "stochastic" else 0
-        arguments = src, dtype, scale, bias, *modes, seed, memory_format, out
-        return cast(Tensor, self._native("convert", *arguments))
+        seed = _seed(rounding, generator)
+        result: Tensor = self._convert.call(
+            out, src, dtype, scale, bias, overflow, rounding, seed, memory_format
+        )
+        return result
 
     def quantize(
-        self, src: Tensor, dtype: torch.dtype, *, block: Sequence[int] | None = None
+        self,
+        src: Tensor,
+        dtype: torch.dtype,
+        *,
+        block: Sequence[int] | None = None,
+        scale: Tensor | float | None = None,
+        rounding: Literal["nearest", "stochastic"] = "nearest",
+        generator: torch.Generator | None = None,
+        memory_format: torch.memory_format = torch.preserve_format,
     ) -> tuple[Tensor, Tensor]:
         """Returns `(q, scale)`, with `q` in `torch.int8` or a signed float8 type.
 
-        `block` is a size for each dimension, with -1 for all of it: `(1, -1)` scales each row,
-        `(128, 128)` each tile. None is the whole tensor. `scale` has one float32 for each block:
-        its largest magnitude over the largest value of `dtype`. `q` is `src / scale`, rounded to
-        nearest and saturated.
+        `block` is a size for each of the last dimensions, with -1 for all of one: `(1, -1)` scales
+        each row, `(128, 128)` each tile of each matrix. None is the whole tensor. `scale` has one
+        float32 for each block: the one given, or else the block's largest magnitude over the
+        largest value of `dtype`. `q` is `src / scale`, rounded and saturated. `rounding` and
+        `generator` are as in `convert`.
 
         A block of zeros has the scale 0. One with a NaN or an infinity has that as its scale,
         and comes back from `dequantize` as all NaN. A `src` that needs a gradient raises.
         """
-        return cast("tuple[Tensor, Tensor]", self._native("quantize", src, dtype, block))
+        seed = _seed(rounding, generator)
+        results: tuple[Tensor, Tensor] = self._quantize.call(
+            None, src, dtype, block, scale, rounding, seed, memory_format
+        )
+        return results
 
     def dequantize(
         self,
@@ -96,6 +107,18 @@ class FusedCasts:
         """Returns `(q.float() * scale).to(dtype)`, with each scale spread over its block.
 
         `block` is the one that `quantize` was given. Gradients reach `q` and `scale`. If one is
-        needed, an integer `dtype` or an `out` raises.
+        needed, an integer `dtype` or an `out` raises. torch rounds the gradient of a float8 `q` to
+        float8, often to zero: to train through a quantised weight, use `fake_quantize`.
         """
-        return cast(Tensor, self._native("dequantize", q, scale, dtype, block, out))
+        result: Tensor = self._dequantize.call(out, q, scale, dtype, block)
+        return result
+
+    def fake_quantize(
+        self, src: Tensor, dtype: torch.dtype, *, block: Sequence[int] | None = None
+    ) -> Tensor:
+        """Returns `src` after `quantize` to `dtype` and `dequantize` back to its own dtype.
+
+        The gradient passes straight through, in the dtype of `src`.
+        """
+        result: Tensor = self._fake_quantize.call(None, src, dtype, block)
+        return result

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from . import _forks
 from ._binding import Binding, load_binding
 from ._build.project import Project
+from ._operator import Operator
 from ._table import Table
 from .codegen.routing import direction, route
 
@@ -72,22 +72,20 @@ class Interface:
         self._module: Any = _Unloaded(self.binding)
         self._copy: Callable[..., object] = lambda *args: self._module.copy_(*args)
         self._binding: Binding | None = None
-        self._loading = _forks.Lock()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """So that its functions can be pickled, as a spawned DataLoader worker needs."""
         return Interface, (self.project,)
 
-    def _load(self) -> Binding:
-        return load_binding(self.project)
-
     def binding(self) -> Binding:
         if self._binding is None:
-            with self._loading:
-                self._binding = self._binding or self._load()
-                self._module = self._binding.module
-                self._copy = self._module.copy_
+            binding = load_binding(self.project)
+            self._module, self._copy, self._binding = binding.module, binding.module.copy_, binding
         return self._binding
+
+    def builtin(self, name: str, **traits: bool) -> Operator:
+        """One of the operators in csrc/torch/ops."""
+        return Operator(lambda: self.binding().module.builtin(name), **traits)
 
     # Under torch.compile each function is traced as the ATen operators that it stands for, so it
     # neither breaks the graph nor blocks fusion.

@@ -7,32 +7,52 @@ from types import ModuleType
 
 import torch
 
+from . import __all__ as PUBLIC_NAMES
 from . import _forks
 from ._absent import absent_scalars
-from ._binding import Binding
+from ._binding import load_kernels
 from ._build.project import Project
 from ._casts import FusedCasts
 from ._declared import declared_functions
 from ._interface import Interface
 from ._kernels import shipped_kernels
-from .codegen.load_kernels import MODULE_NAMES
 
-_modules: dict[object, tuple[ModuleType, Binding]] = {}
+
+class _Module(ModuleType):
+    """Unlike other modules, it can be pickled, and so be part of a model."""
+
+    def __init__(self, project: Project) -> None:
+        super().__init__(project.path.stem)
+        self._interface = interface = Interface(project)
+        isa = interface.binding().isa
+        if project.declarations.kernels:
+            project.declared_for_cpu(isa)  # now, so that a mistake in the code shows now
+            load_kernels(project)
+
+        self.kernels = ModuleType(f"{self.__name__}.kernels")
+        vars(self.kernels).update(shipped_kernels(interface))
+        for owner in interface, FusedCasts(interface):
+            vars(self).update({n: getattr(owner, n) for n in PUBLIC_NAMES if hasattr(owner, n)})
+        vars(self).update(declared_functions(project))  # last, so that a user's name wins
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _module, (self._interface.project,)
+
+
+_modules: dict[object, _Module] = {}
 _loading = _forks.Lock()
 
 
-def _module(project: Project) -> tuple[ModuleType, Binding]:
-    interface, name = Interface(project), project.path.stem
-    isa, casts = interface.binding().isa, FusedCasts(interface.binding)
-    if project.declarations.kernels:
-        project.declared_for_cpu(isa)  # now, so that a mistake in the code shows now
-
-    module, kernels = ModuleType(name), ModuleType(f"{name}.kernels")
-    vars(kernels).update(shipped_kernels(project, interface.binding, kernels.__name__))
-    for public in set(MODULE_NAMES) - {"kernels"}:
-        setattr(module, public, getattr(casts if hasattr(casts, public) else interface, public))
-    vars(module).update(declared_functions(project, interface.binding, name), kernels=kernels)
-    return module, interface.binding()
+def _module(project: Project) -> _Module:
+    # CUDA's waits for its first use, since the machine may have neither a GPU nor nvcc.
+    for backend in project.declarations.backends:
+        if backend.header and backend.device != "cuda":
+            project.device(backend)
+    key = project.namespace, project.declarations.kernels
+    with _loading:
+        if key not in _modules:
+            _modules[key] = _Module(project)
+    return _modules[key]
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:
@@ -45,14 +65,8 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
     This compiles and runs the code that the declarations hold or name: load only what you trust.
     """
     project = Project.cached(Path(path).expanduser().absolute())
-    # CUDA's waits for its first use, since the machine may have neither a GPU nor nvcc.
-    backends = [b for b in project.declarations.backends if b.header and b.device != "cuda"]
-    key = (*map(project.device, backends), project.binding(), project.declarations.kernels)
-    with _loading:
-        if key not in _modules:
-            _modules[key] = _module(project)
-        module, binding = _modules[key]
-    for scalar in absent_scalars(project.path, binding):
+    module = _module(project)
+    for scalar in absent_scalars(project.path, module._interface.binding()):
         warnings.warn(
             f"{project.path}: {scalar.name} is left out, "
             f"as torch {torch.__version__} has no dtype {scalar.dtype}",

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from torch.utils._contextlib import _DecoratorContextManager
 
-from ._binding import Binding, open_kernels
 from ._build.project import Project
 from ._casts import FusedCasts
 from ._interface import Interface
@@ -20,12 +19,6 @@ class _Shipped(Interface):
     def __reduce__(self) -> str:
         return "interface"
 
-    def _load(self) -> Binding:
-        binding = super()._load()
-        binding.module.register_operators()
-        binding.module.register_kernel_operators(open_kernels(self.project, binding))
-        return binding
-
 
 interface = _Shipped(Project.cached())
 
@@ -36,9 +29,10 @@ stats = interface.stats
 table = interface.table
 to = interface.to
 
-_casts = FusedCasts(interface.binding)
+_casts = FusedCasts(interface)
 convert = _casts.convert
 dequantize = _casts.dequantize
+fake_quantize = _casts.fake_quantize
 quantize = _casts.quantize
 
 

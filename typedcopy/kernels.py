@@ -9,7 +9,7 @@ import typing as _typing
 from ._kernels import shipped_kernels as _shipped_kernels
 from ._shipped import interface as _interface
 
-_functions = _shipped_kernels(_interface.project, _interface.binding, __name__)
+_functions = _shipped_kernels(_interface)
 globals().update(_functions)
 __all__ = sorted(_functions)
 

@@ -4,7 +4,7 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "binding/table.h"
+#include "torch/runtime/table.h"
 
 namespace typedcopy::python {
 
@@ -25,21 +25,25 @@ class Warnings : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_;
 };
 
-// Makes a METH_FASTCALL function of F. pybind11's dispatch would double the time of a small copy.
-template <py::object (*F)(PyObject* const*), int Arity>
-PyObject* fastcall(PyObject*, PyObject* const* args, Py_ssize_t count) {
+// Runs the body of a METH_FASTCALL function. pybind11's dispatch would double the time of a small
+// copy.
+template <class Body>
+PyObject* guarded(Py_ssize_t count, Py_ssize_t arity, const Body& body) {
   try {
-    TORCH_CHECK_TYPE(count == Arity, "expected ", Arity, " arguments, got ", count);
+    TORCH_CHECK_TYPE(count == arity, "expected ", arity, " arguments, got ", count);
     const Warnings warnings;
-    return F(args).release().ptr();
+    return body().release().ptr();
   } catch (py::error_already_set& error) {
     error.restore();
-  } catch (const std::overflow_error& error) {
-    PyErr_SetString(PyExc_OverflowError, error.what());
   } catch (const std::exception&) {
     torch::translate_exception_to_python(std::current_exception());
   }
   return nullptr;
+}
+
+template <py::object (*F)(PyObject* const*), int Arity>
+PyObject* fastcall(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  return guarded(count, Arity, [&] { return F(args); });
 }
 
 template <py::object (*F)(PyObject* const*), int Arity>

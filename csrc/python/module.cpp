@@ -4,18 +4,19 @@
 #include <torch/csrc/Device.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
-#include "binding/audit.h"
-#include "binding/copy.h"
-#include "binding/devices.h"
-#include "binding/explain.h"
-#include "binding/foreach.h"
-#include "binding/geometry.h"
-#include "binding/operators.h"
-#include "binding/ownership.h"
-#include "binding/registry.h"
-#include "python/arguments.h"
 #include "python/boundary.h"
-#include "python/operations.h"
+#include "python/operators.h"
+#include "python/values.h"
+#include "torch/copy/copy.h"
+#include "torch/copy/explain.h"
+#include "torch/copy/foreach.h"
+#include "torch/copy/operators.h"
+#include "torch/runtime/audit.h"
+#include "torch/runtime/checks.h"
+#include "torch/runtime/devices.h"
+#include "torch/runtime/ownership.h"
+#include "torch/runtime/profiler.h"
+#include "torch/runtime/registry.h"
 
 namespace typedcopy::python {
 namespace {
@@ -36,6 +37,7 @@ py::object run_copy(PyObject* dst, const Tensor& src, PyObject* non_blocking) {
   const Tensor& to = THPVariable_Unpack(dst);
   const bool async = bool_argument(non_blocking, "non_blocking");
   {
+    const Profiled event("typedcopy::copy_", [&] { return std::vector<c10::IValue>{to, src}; });
     const ReleaseGilIfLong released(to.numel(), to.is_cpu() && src.is_cpu());
     copy_native(to, src, async);
   }
@@ -57,6 +59,7 @@ Source source_of_copy(PyObject* dst, PyObject* src) {
   if (const char* reason = why_overridden(dst)) return {reason};
   if (const char* reason = why_foreign_thread()) return {reason};
   const auto number = as_number(src);
+  expect(number || !is_numpy_array(src), src, "src", "a Tensor or a number");
   if (!number) return {"src is neither a tensor nor one of Python's own numbers"};
   Tensor wrapped = at::detail::scalar_tensor_static(*number, number->type(), c10::kCPU);
   return {typedcopy::why_delegated(to, wrapped),
@@ -104,6 +107,7 @@ py::object foreach_copy(PyObject* const* args) {
   }
   if (jobs.size() < dsts.size()) return py::none();
   {
+    const Profiled event("typedcopy::foreach_copy_", [] { return std::vector<c10::IValue>(); });
     const ReleaseGilIfLong released(elements, on_host);
     foreach_copy_native(jobs, non_blocking);
   }
@@ -147,10 +151,11 @@ py::object to(PyObject* const* args) {
   if (typedcopy::why_delegated(src, target)) return delegate();
   Tensor result;
   {
+    const Profiled event("typedcopy::to", [&] { return std::vector<c10::IValue>{src}; });
     const ReleaseGilIfLong released(src.numel(), src.is_cpu() && target.options.device().is_cpu());
     result = to_native(src, target);
   }
-  return py::reinterpret_steal<py::object>(THPVariable_Wrap(std::move(result)));
+  return wrap(std::move(result));
 }
 
 // (dst, src) -> the reason to delegate, or (dst type id, src type id)
@@ -177,13 +182,10 @@ py::object counts(PyObject* const*) {
 // that would not run.
 py::object initialize(PyObject* const* args) {
   initialize_registry();
-  const py::handle locate = py::handle(args[0]).inc_ref();  // for good, as the module is
-  initialize_devices([locate](const char* backend, const char* problem) {
-    const py::gil_scoped_acquire gil;
-    return locate(backend, problem).cast<std::string>();
-  });
+  initialize_devices(locator_of(args[0]));
+  register_device_copies();
   py::list scalars;
-  for (const Scalar& scalar : kTable.scalars) {
+  for (const ScalarInfo& scalar : kTable.scalars) {
     if (torch_dtype(scalar)) scalars.append(scalar.name);
   }
   return py::make_tuple(machine().isa, machine().cache_bytes, scalars);
@@ -221,9 +223,9 @@ PyMethodDef methods[] = {
     {},
 };
 
-int add_operations(PyObject* module) { return PyModule_AddFunctions(module, operation_methods); }
+int add_operators(PyObject* module) { return PyModule_AddFunctions(module, operator_methods); }
 
-PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(add_operations)}, {}};
+PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(add_operators)}, {}};
 
 PyModuleDef module{PyModuleDef_HEAD_INIT, "_binding", nullptr, 0, methods, slots, {}, {}, {}};
 

@@ -3,26 +3,26 @@
 
 #include <utility>
 
-#include "core/fused.h"
-#include "cpu/fused.h"
+#include "engine/cpu/fused.h"
+#include "formats/fused.h"
 #include "samples.h"
 
 namespace {
 
 template <class T>
-const Scalar* scalar_for() {
+const ScalarInfo* scalar_for() {
   using F = FormatOf<T>;
-  return &*std::ranges::find_if(scalars, [](const Scalar& s) {
+  return &*std::ranges::find_if(scalars, [](const ScalarInfo& s) {
     return s.kind == F::kind && s.width == F::bytes && s.range.is_signed == IsSigned<F>;
   });
 }
 
-bool is_real(const Scalar& scalar) {
+bool is_real(const ScalarInfo& scalar) {
   return scalar.kind != Kind::Opaque && scalar.kind != Kind::Complex;
 }
 
-const Scalar& random_real(int widest = 8) {
-  const Scalar& scalar = scalars[below(scalars.size())];
+const ScalarInfo& random_real(int widest = 8) {
+  const ScalarInfo& scalar = scalars[below(scalars.size())];
   return is_real(scalar) && scalar.width <= widest ? scalar : random_real(widest);
 }
 
@@ -36,7 +36,7 @@ struct Sample {
     for (const int64_t size : sizes) map.dims.push_back({size, {}});
   }
 
-  void add(Element element, const Scalar* seen, const std::vector<int64_t>& strides) {
+  void add(Element element, const ScalarInfo* seen, const std::vector<int64_t>& strides) {
     int64_t count = 1;
     for (int i = 0; i < map.rank(); ++i) {
       map.dims[i].strides[map.count] = strides[i];
@@ -72,7 +72,7 @@ struct Sample {
   template <class T>
   static T value_at(const char* data, Element element) {
     T value;
-    const Scalar* const to = scalar_for<T>();
+    const ScalarInfo* const to = scalar_for<T>();
     references[to->id][element.scalar->id](reinterpret_cast<char*>(&value), data, {{to}, element});
     return value;
   }
@@ -89,10 +89,10 @@ struct Sample {
 };
 
 // dst, src, scale and bias, in any layout.
-Sample scattered(const Scalar& to, const Scalar& from) {
-  const Scalar* const seen = scalar_for<float>();
+Sample scattered(const ScalarInfo& to, const ScalarInfo& from) {
+  const ScalarInfo* const seen = scalar_for<float>();
   Sample sample(random_sizes(20'000));
-  for (const Scalar* scalar : {&to, &from, seen, seen}) {
+  for (const ScalarInfo* scalar : {&to, &from, seen, seen}) {
     sample.add(random_element(*scalar), seen,
                random_strides(sample.sizes, scalar->width, sample.map.count > 0));
   }
@@ -101,10 +101,11 @@ Sample scattered(const Scalar& to, const Scalar& from) {
 
 // The same with a scale for each row, which has kernels of its own. Those take their shortest ways
 // in the odd rows, which have finite values, an ordinary scale and no bias.
-Sample by_rows(const Scalar& to, const Scalar& from) {
-  const Scalar* const seen = scalar_for<float>();
+Sample by_rows(const ScalarInfo& to, const ScalarInfo& from) {
+  const ScalarInfo* const seen = scalar_for<float>();
   Sample sample({256 + below(100), 8});
-  for (const Scalar* scalar : {&to, &from}) sample.add({scalar}, seen, sample.dense(scalar->width));
+  for (const ScalarInfo* scalar : {&to, &from})
+    sample.add({scalar}, seen, sample.dense(scalar->width));
   for (int k = 2; k < 4; ++k) sample.add({seen}, seen, sample.dense(4, /*repeated=*/1));
   for (int64_t row = 1; row < 8; row += 2) {
     const float terms[] = {(1 + below(9999)) / 777.f, -0.f};
@@ -121,7 +122,7 @@ template <class Function>
 bool map_agrees(const cpu::Machine& machine, Sample sample, const fused::Rule& rule) {
   constexpr int kCount = Signature<Function>::count;
   Map& map = sample.map;
-  const Scalar &to = *map.operands[0].element.scalar, *const seen = scalar_for<float>();
+  const ScalarInfo &to = *map.operands[0].element.scalar, *const seen = scalar_for<float>();
   map.count = std::min(kCount, 4);
   if (kCount == 5) {
     for (int i = 0; i < map.rank(); ++i) map.dims[i].strides[4] = sample.dense(1)[i];
@@ -154,7 +155,7 @@ bool map_agrees(const cpu::Machine& machine, Sample sample, const fused::Rule& r
 
 // Of small whole numbers, so that a sum is exact in any order.
 bool fold_agrees(const cpu::Machine& machine, Fold fold) {
-  const Scalar *const held = scalar_for<float>(), &from = random_real(4);
+  const ScalarInfo *const held = scalar_for<float>(), &from = random_real(4);
   Sample sample(below(8) ? random_sizes(20'000) : std::vector<int64_t>{17'001});
   sample.add({held}, held, sample.dense(4, below(32)));
   sample.add(random_element(from), held, random_strides(sample.sizes, from.width, true));
@@ -191,8 +192,8 @@ bool cast_agrees(const cpu::Machine& machine, Sample sample, int function) {
 
 int arithmetic_failures(const cpu::Machine& machine, int samples) {
   int failures = 0;
-  for (const Scalar& to : scalars) {
-    for (const Scalar& from : scalars) {
+  for (const ScalarInfo& to : scalars) {
+    for (const ScalarInfo& from : scalars) {
       if (!is_real(to) || !is_real(from)) continue;
       for (int function = 0; function < 4; ++function)
         failures += !cast_agrees(machine, by_rows(to, from), function);

@@ -1,4 +1,4 @@
-// Checks the torch-free half against core/convert.h and a plain loop, bit for bit, NaNs included,
+// Checks the torch-free half against formats/cast.h and a plain loop, bit for bit, NaNs included,
 // on every instruction set that the processor has. Needing no torch, it runs under sanitizers,
 // cross-compilers and emulators: see tools/check_kernels.py.
 #include "check_arithmetic.h"
@@ -8,11 +8,11 @@ using namespace typedcopy;
 namespace {
 
 // The buffers are exactly as long as the views, so a sanitizer sees any access past either end.
-bool agrees(const cpu::Machine& machine, const Layout& layout, const Conversion& conversion,
-            const Bytes& src, std::set<cpu::Step>& steps) {
+bool agrees(const cpu::Machine& machine, const Layout& layout, const Cast& cast, const Bytes& src,
+            std::set<cpu::Step>& steps) {
   const int64_t skew = below(3) ? 0 : below(64);
-  Bytes got(skew + layout.extent(&Dim::dst, conversion.dst.width()), 0x5a), want = got;
-  const Reference convert = references[conversion.dst.scalar->id][conversion.src.scalar->id];
+  Bytes got(skew + layout.extent(&Dim::dst, cast.dst.width()), 0x5a), want = got;
+  const Reference convert = references[cast.dst.scalar->id][cast.src.scalar->id];
   for (int64_t i = 0; i < layout.numel(); ++i) {
     int64_t rest = i, to = skew, from = 0;
     for (const Dim& dim : layout) {
@@ -20,10 +20,10 @@ bool agrees(const cpu::Machine& machine, const Layout& layout, const Conversion&
       from += rest % dim.size * dim.src;
       rest /= dim.size;
     }
-    convert(&want[to], &src[from], conversion);
+    convert(&want[to], &src[from], cast);
   }
 
-  const Transfer transfer{got.data() + skew, src.data(), layout, conversion};
+  const Transfer transfer{got.data() + skew, src.data(), layout, cast};
   const cpu::Plan plan = cpu::make_plan(machine, transfer);
   const int64_t split = below(plan.tiling.tiles);  // as two threads would
   cpu::run(machine, plan, transfer.dst, transfer.src, split, plan.tiling.tiles);
@@ -31,17 +31,16 @@ bool agrees(const cpu::Machine& machine, const Layout& layout, const Conversion&
   for (int i = 0; i < plan.length; ++i) steps.insert(plan.stages[i].step);
 
   if (got == want) return true;
-  std::printf("%s: scalar %d <- %d differs at byte %td; %s\n", machine.isa,
-              conversion.dst.scalar->id, conversion.src.scalar->id,
-              std::ranges::mismatch(got, want).in1 - got.begin() - skew,
+  std::printf("%s: scalar %d <- %d differs at byte %td; %s\n", machine.isa, cast.dst.scalar->id,
+              cast.src.scalar->id, std::ranges::mismatch(got, want).in1 - got.begin() - skew,
               cpu::describe(plan).c_str());
   return false;
 }
 
 bool random_copy_agrees(cpu::Machine machine, std::set<cpu::Step>& steps) {
   const std::vector<int64_t> sizes = random_sizes(150'000);
-  const Scalar &src = scalars[below(scalars.size())], &other = scalars[below(scalars.size())];
-  const Scalar& dst = below(3) && references[other.id][src.id] ? other : src;
+  const ScalarInfo &src = scalars[below(scalars.size())], &other = scalars[below(scalars.size())];
+  const ScalarInfo& dst = below(3) && references[other.id][src.id] ? other : src;
   const auto to = random_strides(sizes, dst.width, false),
              from = random_strides(sizes, src.width, true);
   Layout layout;
@@ -63,10 +62,10 @@ int main(int argc, char** argv) {
     std::set<cpu::Step> steps;
     int pairs = 0;
     ++sets;
-    for (const Scalar& src : scalars) {
+    for (const ScalarInfo& src : scalars) {
       const int64_t count = src.width == 1 ? 300 : 65536;
       const Bytes input = values(src, count);
-      for (const Scalar& dst : scalars) {
+      for (const ScalarInfo& dst : scalars) {
         if (!references[dst.id][src.id]) continue;
         Layout run;
         run.push({count, dst.width, src.width});

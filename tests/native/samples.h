@@ -11,36 +11,36 @@
 #include <set>
 #include <vector>
 
-#include "core/convert.h"
-#include "cpu/run.h"
+#include "engine/cpu/run.h"
+#include "formats/cast.h"
 #include "scalars.h"
 
 using namespace typedcopy;
 
 namespace {
 
-using Reference = void (*)(char* dst, const char* src, const Conversion& conversion);
+using Reference = void (*)(char* dst, const char* src, const Cast& cast);
 using Bytes = std::vector<char>;
 
-std::vector<Scalar> scalars;
+std::vector<ScalarInfo> scalars;
 std::vector<std::vector<Reference>> references;  // [dst][src]
 std::mt19937_64 random_bits(1);
 
 int64_t below(int64_t n) { return random_bits() % n; }
 
 template <class To, class From>
-void reference(char* dst, const char* src, const Conversion& conversion) {
+void reference(char* dst, const char* src, const Cast& cast) {
   Storage<From> x;
   std::memcpy(&x, src, sizeof x);
-  x = with_signs<From>(x, conversion.src.negated, conversion.src.conjugated);
-  auto y = convert_one<To, From>(x, conversion.habits);
-  y = with_signs<To>(y, conversion.dst.negated, conversion.dst.conjugated);
+  x = with_signs<From>(x, cast.src.negated, cast.src.conjugated);
+  auto y = cast_one<To, From>(x, cast.habits);
+  y = with_signs<To>(y, cast.dst.negated, cast.dst.conjugated);
   std::memcpy(dst, &y, sizeof y);
 }
 
 template <class Dst, class Src>
 Reference reference_for() {
-  if constexpr (Converts<Dst, Src>) return reference<typename Dst::Format, typename Src::Format>;
+  if constexpr (Casts<Dst, Src>) return reference<typename Dst::Format, typename Src::Format>;
   return nullptr;
 }
 
@@ -55,7 +55,7 @@ void enumerate(List<S...>) {
 
 // Every pattern of a short type. For the others, stretches of small numbers, of numbers with few
 // bits (which land on ties) and of noise, since a batch picks its way by its worst value.
-Bytes values(const Scalar& scalar, int64_t count) {
+Bytes values(const ScalarInfo& scalar, int64_t count) {
   const int lane = scalar.kind == Kind::Complex ? scalar.width / 2 : scalar.width;
   Bytes bytes(count * scalar.width);
   for (int64_t i = 0; i < int64_t(bytes.size()) / lane; ++i) {
@@ -90,7 +90,7 @@ std::vector<int64_t> random_strides(const std::vector<int64_t>& sizes, int width
   return strides;
 }
 
-Element random_element(const Scalar& scalar) {
+Element random_element(const ScalarInfo& scalar) {
   return {&scalar, scalar.negatable && below(8) == 0,
           scalar.kind == Kind::Complex && below(4) == 0};
 }

@@ -17,7 +17,8 @@ from .programs import BuildError, identity
 
 Recipe = Callable[[Path], ninja.Library]
 
-_BINDING_SOURCES = "core cpu device binding ops python"
+_ENGINE_SOURCES = "formats engine device"
+_BINDING_SOURCES = f"{_ENGINE_SOURCES} torch python"
 
 
 def report(line: str) -> None:
@@ -90,12 +91,12 @@ class Project:
     def engine(self) -> Path:
         if self.path != load.SHIPPED:
             return Project.cached(exact=self.exact).engine()
-        return self._archive("engine.a", _key("core cpu device"), "engine", recipes.engine)
+        return self._archive("engine.a", _key(_ENGINE_SOURCES), "engine", recipes.engine)
 
     def kernels(self) -> Path:
         if self.path != load.SHIPPED and self.declarations.scalars == load.load().scalars:
             return Project.cached(exact=self.exact).kernels()
-        key = _key("core cpu", repr(self.declarations.scalars))
+        key = _key(_ENGINE_SOURCES, repr(self.declarations.scalars))
         return self._archive("kernels.a", key, "cpu", recipes.kernels)
 
     def runtime(self) -> Path:
@@ -184,11 +185,29 @@ class Project:
         declared = repr((backends, self.declarations.densities, self.declarations.scalars))
         return _key(_BINDING_SOURCES, _torch_key(), declared)
 
+    @cached_property
+    def namespace(self) -> str:
+        """In torch.ops, for the binding's operators. Other declarations have another."""
+        is_shipped = self.path == load.SHIPPED or self._binding_key == Project.cached()._binding_key
+        return "typedcopy" if is_shipped else f"typedcopy_{self._binding_key}"
+
+    @cached_property
+    def kernel_namespace(self) -> str:
+        """The same for the declared kernels. It changes with every edit of their code."""
+        kernels = repr(self.declarations.kernels)
+        if self.namespace == "typedcopy" and kernels == repr(load.load().kernels):
+            return "typedcopy"
+        return f"typedcopy_{store.digest([self._binding_key, kernels])}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """With the declarations, since their files may change or be missing where it arrives."""
+        return _restored, (self.path, self.declarations)
+
     def _declared_key(self, isa: str) -> str:
-        return _key("core cpu", repr(self.declarations.kernels), isa)
+        return _key(_ENGINE_SOURCES, repr(self.declarations.kernels), isa)
 
     def _device_key(self, backend: Backend, facts: str = "") -> str:
-        return _key("core device", repr(self.declarations.scalars), facts, _header_key(backend))
+        return _key(_ENGINE_SOURCES, repr(self.declarations.scalars), facts, _header_key(backend))
 
     def _find_by(self, maker: str, name: str, key: str) -> Path | None:
         """A key says all that a library depends on, so one built for other declarations serves."""
@@ -244,3 +263,7 @@ class Project:
         if ignored := host.ignored_flags():
             report(f"ignoring {' '.join(ignored)}, which could change values or break the build")
         return ninja.run(library, folder, report, toolchain)
+
+
+def _restored(path: Path, declarations: Declarations) -> Project:
+    return replace(Project.cached(path), given=declarations)

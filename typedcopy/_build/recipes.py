@@ -19,6 +19,7 @@ _X86_SETS = {
 # These let loops over plain C++ be vectorised. None of them changes a result.
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math")
 _FOR_PROGRAMS = ("-static", "-static-pie", "-pie", "-no-pie")
+ENGINE = SOURCES / "engine"
 STANDARD = "-std=c++20"
 # A thread may have as little as 64 KiB of stack, of which Python and torch take their share.
 MAX_FRAME_BYTES = 12 << 10
@@ -82,13 +83,13 @@ def _for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
 
 
 def engine(generated: Path) -> Library:
-    """The planners, and the CPU kernels that serve any declarations. They know nothing of torch."""
-    plain = [*_sources(SOURCES / "core"), *_sources(SOURCES / "cpu")]
-    plain += _sources(SOURCES / "device", "*plan.cpp")
+    """All that serves any declarations and knows nothing of torch."""
+    plain = [*_sources(SOURCES / "formats"), *_sources(ENGINE), *_sources(ENGINE / "cpu")]
+    plain += _sources(ENGINE / "device", "*plan.cpp")
     limit = frame_limit()
     objects = [
-        *_for_each_set(SOURCES / "cpu/simd/moves.cpp", compile(generated, *limit)),
-        *_for_each_set(SOURCES / "cpu/simd/fused.cpp", _compile_loops(generated, *limit)),
+        *_for_each_set(ENGINE / "cpu/simd/moves.cpp", compile(generated, *limit)),
+        *_for_each_set(ENGINE / "cpu/simd/fused.cpp", _compile_loops(generated, *limit)),
         *(Object(source, compile(generated, *limit)) for source in plain),
     ]
     return Library("engine.a", objects, archive())
@@ -96,7 +97,7 @@ def engine(generated: Path) -> Library:
 
 def kernels(generated: Path) -> Library:
     """The CPU kernels of the declared scalar types."""
-    sources = generated / "cpu_casts.cpp", SOURCES / "cpu/simd/arithmetic.cpp"
+    sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/arithmetic.cpp"
     command = compile(generated, *frame_limit())
     objects = [item for source in sources for item in _for_each_set(source, command)]
     return Library("kernels.a", objects, archive())
@@ -120,9 +121,11 @@ def runtime(generated: Path) -> Library:
         "-fopenmp",  # at::parallel_for is inline, and serial without it
     ]
     # Two halves that take equally long. Only the first reads autograd's headers.
-    gradient = SOURCES / "ops/gradient.cpp"
-    ops = [source for source in _sources(SOURCES / "ops") if source != gradient]
-    halves = [gradient, *_sources(SOURCES / "binding")], [*ops, *_sources(SOURCES / "python")]
+    recording = SOURCES / "torch/dispatch/recording.cpp"
+    copies = _sources(SOURCES / "torch/runtime") + _sources(SOURCES / "torch/copy")
+    others = _sources(SOURCES / "torch/dispatch") + _sources(SOURCES / "torch/ops")
+    others.remove(recording)
+    halves = [recording, *copies], [*others, *_sources(SOURCES / "python")]
     objects = [_as_one(half, command) for half in halves]
     return Library("runtime.a", objects, archive())
 
@@ -163,19 +166,19 @@ def device_toolchain(generated: Path, header: Path) -> Toolchain:
 
 def device(generated: Path, toolchain: Toolchain) -> Library:
     """The kernels and primitives of one device backend. They know nothing of torch either."""
-    sources = [SOURCES / f"device/{name}.cpp" for name in ("arithmetic", "library", "plan")]
-    sources += [SOURCES / f"core/{name}.cpp" for name in ("map", "overlap")]
+    sources = [ENGINE / f"device/{name}.cpp" for name in ("arithmetic", "library", "plan")]
+    sources += [ENGINE / f"{name}.cpp" for name in ("map", "overlap")]
     sources += _sources(generated, "device_casts_*.cpp")
     return Library("device.so", [Object(s, toolchain.compile) for s in sources], toolchain.link)
 
 
 def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
     """Declared kernels, for one instruction set or one device backend."""
-    header = SOURCES / ("cpu/simd/declared.h" if is_host else "device/declared.h")
+    header = ENGINE / ("cpu/simd/user_kernel.h" if is_host else "device/user_kernel.h")
     command = [*toolchain.compile, "-include", str(header)]
     sources = [
         *_sources(generated, "kernel*.cpp"),
-        *([] if is_host else [SOURCES / "core/map.cpp"]),
+        *([] if is_host else [ENGINE / "map.cpp"]),
     ]
     return Library("declared.so", [Object(source, command) for source in sources], toolchain.link)
 

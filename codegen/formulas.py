@@ -1,0 +1,63 @@
+"""The sizes of a body kernel's outputs as formulas, which torch can follow with symbolic sizes."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .model import BodyKernel, Code
+
+_ACTIONS = {
+    ast.Add: "Add",
+    ast.Sub: "Subtract",
+    ast.Mult: "Multiply",
+    ast.Div: "Divide",
+    ast.Mod: "Remainder",
+}
+# Text that C++ and Python read alike, and that is short enough for Python's parser.
+_PLAIN = re.compile(r"(?!.*(//|/\*|\b0\w))[\w\s+\-*/%(),.\[\]]{1,200}", re.ASCII | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str
+    value: int = 0  # of a literal; or the dimension of a size
+    input: int = 0
+
+
+def formula(size: Code, kernel: BodyKernel) -> list[Step]:
+    """In postfix order. Empty unless the C++ is plain arithmetic on sizes and small integers."""
+    try:
+        tree = (
+            ast.parse(" ".join(size.text.split()), mode="eval")
+            if _PLAIN.fullmatch(size.text)
+            else None
+        )
+        return list(_steps(tree.body, kernel)) if tree else []
+    except (LookupError, SyntaxError):
+        return []
+
+
+def _steps(node: ast.expr, kernel: BodyKernel) -> Iterator[Step]:
+    inputs = {input.name: i for i, input in enumerate(kernel.inputs)}
+    match node:
+        case ast.Constant(int(value)) if value < 2**31 and not isinstance(value, bool):
+            yield Step("Literal", value)
+        case ast.Name(name):
+            places = [
+                (d, i)
+                for i, x in enumerate(kernel.inputs)
+                for d, n in enumerate(x.shape)
+                if n == name
+            ]
+            yield Step("Size", *places[0])
+        case ast.Subscript(ast.Attribute(ast.Name(name), "size"), ast.Constant(int(dimension))) if (
+            dimension < len(kernel.inputs[inputs[name]].shape)
+        ):
+            yield Step("Size", int(dimension), inputs[name])
+        case ast.BinOp(left, action, right):
+            yield from (*_steps(left, kernel), *_steps(right, kernel), Step(_ACTIONS[type(action)]))
+        case ast.Call(ast.Name("min" | "max" as name), [left, right], []):
+            yield from (*_steps(left, kernel), *_steps(right, kernel), Step(name.title()))
+        case _:
+            raise LookupError

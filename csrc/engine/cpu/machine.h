@@ -1,0 +1,34 @@
+// What this processor can do, asked once.
+#pragma once
+
+#include <bit>
+#include <string_view>
+
+#include "engine/cpu/strip.h"
+#include "engine/transfer.h"
+
+namespace typedcopy::cpu {
+
+struct Machine {
+  const char* isa;
+  const CastTable* casts;
+  const MoveTable* moves;
+  const ArithmeticTable* arithmetic;
+  const StripKernel* fused;  // in the order of fused::Functions
+  int64_t cache_bytes;       // a copy that touches more than this cannot stay in cache
+
+  // Null where the bits stay as they are.
+  Kernel kernel_for(const Cast& cast) const {
+    return casts->casts[cast.dst.scalar->id * casts->count + cast.src.scalar->id];
+  }
+
+  const MoveKernels& moves_of(int width) const {
+    return moves->by_log2_width[std::countr_zero(unsigned(width))];
+  }
+};
+
+// The widest instruction set that the processor has, up to the one named `cap` if that is not
+// empty. Throws std::invalid_argument for an unknown name.
+Machine detect_machine(std::string_view cap);
+
+}  // namespace typedcopy::cpu

@@ -1,0 +1,194 @@
+#include "engine/cpu/plan.h"
+
+#include <algorithm>
+
+namespace typedcopy::cpu {
+namespace {
+
+constexpr int64_t kMinStreamedRun = 256;  // bytes
+
+// Appends stages, tracking where the tile's elements stand after each.
+class Pipeline {
+ public:
+  Pipeline(const Machine& machine, const Cast& cast, Plan& plan)
+      : machine_(machine),
+        cast_(cast),
+        plan_(plan),
+        rows_(plan.tiling.rows().tile),
+        cols_(plan.tiling.cols().tile + plan.overhang),
+        dst_{plan.tiling.rows().dst, plan.tiling.cols().dst},
+        at_{plan.tiling.rows().src, plan.tiling.cols().src},
+        width_(cast.src.width()) {}
+
+  void build(bool casts, bool aligned) {
+    if (plan_.tiling.detours) {
+      add(Step::Rows, machine_.moves_of(width_).rows, flipped_buffer(width_), /*flipped=*/true);
+    }
+    bool done = false;
+    if (casts && casts_first()) {
+      add_cast(/*flipped=*/true);
+    } else if (casts) {
+      if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
+      add_cast(/*flipped=*/false);
+      // The last conversion can write dst itself, unless its one row is to be repeated.
+      done = runs_along_rows(dst_, width_) && !repeats_rows() && (aligned || !plan_.streams);
+    }
+    if (done) return;
+
+    if (plan_.streams) {
+      if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
+      add(Step::Stream, machine_.moves_of(width_).stream, dst_);
+    } else {
+      if (is_indexed(at_) && dst_.col != width_) add_move(buffer(width_));
+      add_move(dst_);
+    }
+  }
+
+ private:
+  static bool is_indexed(Strides side) { return side.col == kIndexed; }
+
+  bool runs_along_rows(Strides side, int width) const {
+    return side.col == width && (rows_ == 1 || cols_ >= kMaxBatch || side.row == cols_ * width);
+  }
+
+  // Casting ahead of a fill casts each value once; ahead of a transpose, it leaves fewer
+  // bytes to shuffle.
+  bool casts_first() const {
+    if (at_.col == 0) return rows_ == 1 || at_.row == width_;
+    const bool runs = at_.row == width_ && (rows_ >= kMaxBatch || at_.col == rows_ * width_);
+    return runs && rows_ > 1 && at_.col > width_ && cast_.dst.width() < width_;
+  }
+
+  // Rows a power of two apart would compete for a few sets of the cache.
+  static int64_t pitch(int64_t bytes, int64_t elements) {
+    return elements >= kMaxBatch && bytes % 256 == 0 ? bytes + kCacheLine : bytes;
+  }
+
+  // What src repeats is held once: see Stage.
+  bool repeats_rows() const { return at_.row == 0 && rows_ > 1 && cols_ >= kMaxBatch; }
+
+  Strides buffer(int width) const {
+    return {repeats_rows() ? 0 : pitch(cols_ * width, cols_), width};
+  }
+
+  Strides flipped_buffer(int width) const {
+    return {width, at_.col == 0 ? 0 : pitch(rows_ * width, rows_)};
+  }
+
+  void add(Step step, Kernel kernel, Strides to, bool flipped = false) {
+    plan_.stages[plan_.length++] = {kernel, step, flipped, to};
+    at_ = to;
+  }
+
+  // Resolves src's sign bits, casts, and applies dst's.
+  void add_cast(bool flipped) {
+    const CastTable& table = *machine_.casts;
+    const auto step = [&](Step step, Kernel kernel) {
+      add(step, kernel, flipped ? flipped_buffer(width_) : buffer(width_), flipped);
+    };
+    const auto signs = [&](const Element& side) {
+      if (side.negated) step(Step::Negate, table.signs[side.scalar->id].negate);
+      if (side.conjugated) step(Step::Conjugate, table.signs[side.scalar->id].conjugate);
+    };
+    const auto& [dst, src, habits] = cast_;
+    signs(src);
+    width_ = dst.width();
+    if (const Kernel kernel = machine_.kernel_for(cast_)) step(Step::Cast, kernel);
+    signs(dst);
+  }
+
+  // The best kernel from where the elements stand to `to`.
+  void add_move(Strides to) {
+    const MoveKernels& kernels = machine_.moves_of(width_);
+    const Strides from = at_;
+    if (is_indexed(from)) return add(Step::Gather, kernels.gather, to);
+    if (is_indexed(to)) return add(Step::Scatter, kernels.scatter, to);
+    if (to.col != width_) return add(Step::Strided, kernels.strided, to);
+    if (from.col == width_) return add(Step::Rows, kernels.rows, to);
+
+    const int64_t limit = max_group(width_), group = from.col / width_;
+    const bool runs_down = from.row == width_ && rows_ > 1;
+    if (runs_down && cols_ > 1 && cols_ <= std::min(limit, rows_) && to.row == cols_ * width_) {
+      return add(Step::Interleave, kernels.interleave[cols_], to);
+    }
+    if (from.col == 0) return add(Step::Fill, kernels.fill, to);
+    if (runs_down && rows_ <= group && group <= limit) {
+      return add(Step::Deinterleave, kernels.deinterleave[group], to);
+    }
+    if (runs_down) {
+      const bool from_buffer = plan_.length > 0 && !plan_.large;
+      return add(Step::Transpose, from_buffer ? kernels.transpose_out : kernels.transpose, to);
+    }
+    if (group <= limit && cols_ >= kMaxBatch)
+      return add(Step::Pick, kernels.deinterleave[group], to);
+    add(Step::Strided, kernels.strided, to);
+  }
+
+  const Machine& machine_;
+  const Cast& cast_;
+  Plan& plan_;
+  const int64_t rows_, cols_;
+  const Strides dst_;
+  Strides at_;
+  int width_;
+};
+
+bool can_stream(const Tiling& tiling, int width) {
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const bool dense = cols.tile == cols.size && rows.dst == cols.size * width;
+  return cols.dst == width && !tiling.ordered &&
+         cols.tile * (dense ? rows.tile : 1) * width >= kMinStreamedRun;
+}
+
+// Whether every row of every tile starts a cache line. One run can be made to.
+bool starts_on_lines(const Tiling& tiling, const char* dst) {
+  if (tiling.pattern == Pattern::Contiguous) return true;
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const bool dense = cols.tile == cols.size && rows.dst == cols.size * cols.dst;
+  uintptr_t offsets = uintptr_t(dst) | (cols.tile < cols.size ? cols.tile * cols.dst : 0);
+  if (rows.size > 1) offsets |= dense && cols.size < kMaxBatch ? rows.tile * rows.dst : rows.dst;
+  for (int i = 2; i < tiling.rank; ++i) offsets |= tiling.axes[i].dst;
+  return offsets % kCacheLine == 0;
+}
+
+}  // namespace
+
+Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
+  const Layout& layout = transfer.layout;
+  const auto& [dst, src, habits] = transfer.cast;
+  const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
+                     dst.conjugated != src.conjugated;
+  const int64_t numel = layout.numel();
+  const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
+
+  Plan plan;
+  plan.length = 0;
+  plan.habits = habits;
+  plan.large = numel * dst.width() + read > machine.cache_bytes;
+  choose_tiling(layout, {dst.width(), src.width(), casts, plan.large}, plan.tiling);
+  plan.streams = plan.large && !fresh && can_stream(plan.tiling, dst.width());
+  const bool aligned = !plan.streams || starts_on_lines(plan.tiling, transfer.dst);
+  const Axis& cols = plan.tiling.cols();
+  plan.overhang = !aligned && cols.tile < cols.size ? kCacheLine / dst.width() : 0;
+  Pipeline(machine, transfer.cast, plan).build(casts, aligned);
+  return plan;
+}
+
+std::string describe(const Plan& plan) {
+  constexpr const char* kPatterns[] = {"contiguous", "rows",         "broadcast", "transpose",
+                                       "interleave", "deinterleave", "indexed",   "strided"};
+  constexpr const char* kSteps[] = {"cast",    "negate",    "conjugate",  "rows",         "stream",
+                                    "fill",    "transpose", "interleave", "deinterleave", "pick",
+                                    "strided", "gather",    "scatter"};
+  const Tiling& tiling = plan.tiling;
+  std::string text = kPatterns[int(tiling.pattern)];
+  text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");
+  text += std::to_string(tiling.rows().tile) + "x" + std::to_string(tiling.cols().tile);
+  for (int i = 0; i < plan.length; ++i) {
+    text += (i == 0 ? ": " : " -> ") + std::string(kSteps[int(plan.stages[i].step)]);
+  }
+  return plan.streams && plan.stages[plan.length - 1].step != Step::Stream ? text + " and stream"
+                                                                           : text;
+}
+
+}  // namespace typedcopy::cpu

@@ -1,0 +1,168 @@
+// The CUDA backend. It links its own copy of the runtime, which shares torch's context and streams.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+#include <stdexcept>
+#include <string>
+
+#include "engine/device/kernels.h"
+#include "engine/device/primitives.h"
+
+namespace typedcopy::cuda {
+
+inline void require(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report this error as its own
+  throw std::runtime_error(std::string(what) + " failed: " + cudaGetErrorString(status));
+}
+
+// Two runtimes do not share a current device until a context exists. Setting the one that is
+// current already would replace a context of the user's, such as a green one, with the primary.
+inline cudaStream_t enter(device::Queue queue) {
+  int current;
+  require(cudaGetDevice(&current), "cudaGetDevice");
+  if (current != queue.device) require(cudaSetDevice(queue.device), "cudaSetDevice");
+  return static_cast<cudaStream_t>(queue.stream);
+}
+
+// Without peer access, a copy between GPUs goes by way of the host. `device` must be current.
+inline void connect(int device, int peer) {
+  static std::mutex mutex;
+  static std::set<std::pair<int, int>> tried;
+  const std::lock_guard lock(mutex);
+  if (!tried.emplace(device, peer).second) return;
+  int possible;
+  require(cudaDeviceCanAccessPeer(&possible, device, peer), "cudaDeviceCanAccessPeer");
+  const cudaError_t status = possible ? cudaDeviceEnablePeerAccess(peer, 0) : cudaSuccess;
+  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
+    cudaGetLastError();
+  } else {
+    require(status, "cudaDeviceEnablePeerAccess");
+  }
+}
+
+// As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
+// Asking for four blocks at a time allows 64 registers; left to guess, ptxas spills to save some.
+template <class Kernel>
+__global__ void __launch_bounds__(device::kThreads, 4)
+    run(const __grid_constant__ Kernel kernel, int64_t first_block) {
+  __shared__ typename Kernel::Shared shared;
+  const device::Thread thread{first_block + blockIdx.x, int(threadIdx.x)};
+  kernel.load(thread, shared);
+  __syncthreads();
+  kernel.store(thread, shared);
+}
+
+// Combines each `width` neighbouring lanes of a warp into the first of them.
+template <class Kernel, class Value>
+__device__ __forceinline__ Value combine_lanes(Value value, int width) {
+  struct Words {
+    uint32_t at[sizeof(Value) / 4];
+  };
+  for (int distance = width / 2; distance > 0; distance /= 2) {
+    auto other = __builtin_bit_cast(Words, value);
+    TYPEDCOPY_DEVICE_UNROLL for (uint32_t& word : other.at) word =
+        __shfl_down_sync(~0u, word, distance);
+    value = Kernel::combine(value, __builtin_bit_cast(Value, other));
+  }
+  return value;
+}
+
+// No thread leaves early, since a shuffle needs the whole warp.
+template <class Kernel>
+__global__ void __launch_bounds__(device::kMaxBlockSize, 1)
+    run_fold(const __grid_constant__ Kernel kernel, int64_t first_block) {
+  using device::kWarp;
+  using Value = typename Kernel::Value;
+  __shared__ Value by_warp[device::kMaxBlockSize / kWarp];
+  const device::Thread thread{first_block + blockIdx.x, int(threadIdx.x)};
+  const int group = kernel.plan.group, warp = thread.index / kWarp, lane = thread.index % kWarp;
+  Value value = combine_lanes<Kernel>(kernel.partial(thread), min(group, kWarp));
+  if (group > kWarp) {
+    const int warps = group / kWarp;
+    if (lane == 0) by_warp[warp] = value;
+    __syncthreads();
+    value = combine_lanes<Kernel>(by_warp[warp - warp % warps + lane % warps], warps);
+  }
+  if (thread.index % group == 0) kernel.finish(thread, value);
+}
+
+// Only x of a grid goes beyond 65,535, and it too has a limit.
+template <class Kernel>
+void launch(void (*entry)(Kernel, int64_t), const Kernel& kernel, int threads,
+            device::Queue queue) {
+  static_assert(sizeof(Kernel) + sizeof(int64_t) <= 4096, "the limit on a kernel's arguments");
+  const cudaStream_t stream = enter(queue);
+  for (int64_t first = 0; first < kernel.blocks(); first += INT32_MAX) {
+    const unsigned blocks = std::min<int64_t>(kernel.blocks() - first, INT32_MAX);
+    void* arguments[] = {const_cast<Kernel*>(&kernel), &first};
+    require(cudaLaunchKernel(entry, blocks, threads, arguments, 0, stream), "a kernel launch");
+  }
+}
+
+}  // namespace typedcopy::cuda
+
+struct Backend {
+  using Queue = typedcopy::device::Queue;
+
+  // Fails for a driver that is older than this runtime, and for a GPU that was not compiled for.
+  static void check() {
+    using namespace typedcopy;
+    using Kernel = device::Contiguous<format::Opaque<8>, format::Opaque<8>>;
+    cudaFuncAttributes attributes;
+    cuda::require(cudaFuncGetAttributes(&attributes, cuda::run<Kernel>), "loading the kernels");
+  }
+
+  static void upload(void* dst, const void* src, int64_t bytes, Queue queue) {
+    using namespace typedcopy::cuda;
+    require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyHostToDevice, enter(queue)), "an upload");
+  }
+
+  static void download(void* dst, const void* src, int64_t bytes, Queue queue) {
+    using namespace typedcopy::cuda;
+    require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDeviceToHost, enter(queue)), "a download");
+  }
+
+  static bool is_capturing(Queue queue) {
+    using namespace typedcopy::cuda;
+    cudaStreamCaptureStatus status;
+    require(cudaStreamIsCapturing(enter(queue), &status), "cudaStreamIsCapturing");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+  static void send(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue) {
+    using namespace typedcopy::cuda;
+    const cudaStream_t stream = enter(queue);
+    if (is_capturing(queue)) {  // a graph has no node for the peer copy
+      return require(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream),
+                     "a copy between GPUs");
+    }
+    connect(queue.device, dst_device);
+    require(cudaMemcpyPeerAsync(dst, dst_device, src, queue.device, bytes, stream),
+            "a copy between GPUs");
+  }
+
+  static void* map(const void* pinned, Queue queue) {
+    using namespace typedcopy::cuda;
+    enter(queue);
+    cudaPointerAttributes attributes;
+    require(cudaPointerGetAttributes(&attributes, pinned), "cudaPointerGetAttributes");
+    return attributes.devicePointer;
+  }
+
+  template <class Kernel>
+  static void launch(const Kernel& kernel, Queue queue) {
+    using namespace typedcopy;
+    cuda::launch(cuda::run<Kernel>, kernel, device::kThreads, queue);
+  }
+
+  template <class Kernel>
+  static void fold(const Kernel& kernel, Queue queue) {
+    using namespace typedcopy;
+    cuda::launch(cuda::run_fold<Kernel>, kernel, kernel.plan.block_size, queue);
+  }
+};

@@ -1,0 +1,73 @@
+#include "engine/execute.h"
+
+#include "engine/cpu/fused.h"
+#include "engine/host_fold.h"
+
+namespace typedcopy {
+namespace {
+
+using fused::kDst, fused::kSrc;
+
+void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
+  int64_t width = 0;
+  for (int k = 0; k < map.count; ++k) width += map.operands[k].element.width();
+  const cpu::MapPlan plan(runtime.machine(), map, function);
+  runtime.share(plan.tiles(), {map.numel(), width},
+                [&](int64_t first, int64_t last) { plan.run(first, last); });
+}
+
+// Each pass leaves several parts for an element of dst, which the next one folds, until one is
+// left.
+void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::FoldLaunch launch) {
+  const auto& [primitives, queue] = *runtime.device();
+  std::optional<Transfer> pass(map.transfer(kDst, kSrc));
+  for (Memory read;;) {
+    device::FoldPlan plan = device::make_fold_plan(fold, *pass, launch);
+    if (plan.parts == 1) return primitives.fold(plan, queue);
+
+    const Element held = pass->cast.dst;
+    const Memory parts =
+        runtime.allocate(pass->layout.extent(&Dim::dst, held.width()) * plan.parts);
+    Transfer next{pass->dst, plan.dst = parts.get(), {}, {held, held}};
+    next.layout.push({plan.parts, 0, held.width()});
+    for (const Dim& dim : pass->layout) {
+      if (dim.dst != 0) next.layout.push({dim.size, dim.dst, dim.dst * plan.parts});
+    }
+    primitives.fold(plan, queue);
+    pass.emplace(next);
+    read = parts;
+  }
+}
+
+}  // namespace
+
+void run_expression(const Runtime& runtime, const kernels::Function& function,
+                    const ScalarInfo& declared, Map& map) {
+  map.simplify(kDst);
+  if (const auto* device = runtime.device()) return function.launch_map(map, device->queue);
+  const std::span operands(map.operands, map.count);
+  const auto is_declared = [&](const Operand& operand) {
+    return operand.element.scalar == &declared;
+  };
+  if (!function.map_stored || !std::ranges::all_of(operands, is_declared)) {
+    return map_on_host(runtime, {function.map_strip}, map);
+  }
+  for (Operand& operand : operands) operand.seen = &declared;
+  map_on_host(runtime, {function.map_stored}, map);
+}
+
+void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule) {
+  map.parameters.set(rule);
+  map.simplify(kDst);
+  if (const auto* device = runtime.device()) {
+    return device->primitives.fused(function, map, device->queue);
+  }
+  map_on_host(runtime, cpu::choose_fused(runtime.machine(), function, map), map);
+}
+
+void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch) {
+  map.simplify(kSrc);
+  runtime.device() ? fold_on_device(runtime, fold, map, launch) : fold_on_host(runtime, fold, map);
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,26 @@
+// Runs maps and folds in a runtime's place: on its threads, or on its device.
+// Each function may reorder and merge the dimensions of the map that it is given.
+#pragma once
+
+#include "engine/description.h"
+#include "engine/runtime.h"
+#include "formats/fused.h"
+
+namespace typedcopy {
+
+// `declared` is the type that the function was made for.
+void run_expression(const Runtime& runtime, const kernels::Function& function,
+                    const ScalarInfo& declared, Map& map);
+
+// With the function at that index of fused::Functions.
+void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule);
+
+template <class Function>
+void run_fused(const Runtime& runtime, Map& map, const fused::Rule& rule) {
+  run_fused(runtime, fused::kIndexOf<Function>, map, rule);
+}
+
+// dst must be stored as it is seen.
+void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch = {});
+
+}  // namespace typedcopy

@@ -1,0 +1,133 @@
+#include "engine/quantize.h"
+
+#include "engine/execute.h"
+#include "engine/mapping.h"
+#include "formats/rules.h"
+
+namespace typedcopy {
+namespace {
+
+using fused::Divide, fused::Round;
+
+// src is read twice, so the CPU takes it in slabs that are still in the second-level cache the
+// second time.
+constexpr int64_t kSlabBytes = 192 << 10;
+
+// The operands of a quantiser's map. Each pass picks some.
+enum { kCodes, kValues, kScales, kPeaks, kPositions };
+
+Map pick_operands(const Map& map, std::initializer_list<int> picked) {
+  Map result;
+  result.habits = map.habits;
+  result.dims.reserve(map.rank());
+  for (const MapDim& dim : map.dims) result.dims.push_back({dim.size, {}});
+  for (const int k : picked) {
+    for (int i = 0; i < map.rank(); ++i)
+      result.dims[i].strides[result.count] = map.dims[i].strides[k];
+    result.operands[result.count++] = map.operands[k];
+  }
+  return result;
+}
+
+// T is the type of the arithmetic.
+template <class T>
+struct Quantizer {
+  const Runtime& runtime;
+  const Quantization& how;
+  const ScalarInfo& code;
+
+  void find_scales(const Map& map) const {
+    Map peaks = pick_operands(map, {kPeaks, kValues});
+    run_fold(runtime, Fold::Peak, peaks);
+
+    Map scales = pick_operands(map, {kScales, kPeaks});
+    for (MapDim& dim : scales.dims) {
+      if (dim.strides[fused::kDst] == 0) dim.size = 1;
+    }
+    const ScalarInfo* const seen = map.operands[kValues].seen;
+    const Constant largest = constant_of(std::complex(largest_value(code)), *seen);
+    scales.operands[scales.count++] = {Source::Constant, nullptr, {seen}, seen, largest};
+    run_fused<fused::ScaleOfPeak<T>>(runtime, scales, scale_rule(code));
+  }
+
+  void encode(const Map& map) const {
+    fused::Rule rule = rounding_rule(code, /*saturates=*/true);
+    if (how.seed) {
+      rule.seed = *how.seed;
+      Map codes = pick_operands(map, {kCodes, kValues, kScales, kPositions});
+      return run_fused<Divide<T, Round::AtRandom>>(runtime, codes, rule);
+    }
+    Map codes = pick_operands(map, {kCodes, kValues, kScales});
+    if (code.kind == Kind::Integer)
+      return run_fused<Divide<T, Round::ToInteger>>(runtime, codes, rule);
+    run_fused<Divide<T, sizeof(T) == 8 ? Round::ToNearest : Round::Later>>(runtime, codes, rule);
+  }
+
+  void operator()(Map& region) const {
+    if (!how.finds_scales) return encode(region);
+    region.simplify(kValues);
+    const MapDim& outermost = region.dims.back();
+    const Work work{region.numel(), region.operands[kValues].element.width()};
+    const int64_t step =
+        std::max<int64_t>(1, kSlabBytes / (work.elements / outermost.size * work.width));
+    const int64_t slabs = ceil_div(outermost.size, step);
+    // With few slabs, the threads share each pass instead.
+    if (runtime.device() || outermost.strides[kScales] == 0 || slabs < 2 * runtime.threads()) {
+      find_scales(region);
+      return encode(region);
+    }
+    runtime.share(slabs, work, [&](int64_t first, int64_t last) {
+      for (int64_t at = first * step; at < std::min(last * step, outermost.size); at += step) {
+        Map slab = region;
+        slab.narrow(region.rank() - 1, at, std::min(step, outermost.size - at));
+        find_scales(slab);
+        encode(slab);
+      }
+    });
+  }
+};
+
+template <class T>
+void quantize_in(const Runtime& runtime, const Quantization& how, const Array& codes,
+                 const Array& scales, const Array& src) {
+  const ScalarInfo& seen = runtime.scalar<T>();
+  std::optional<Temporary> wide_peaks;
+  if (how.finds_scales && &seen != &scales.scalar())
+    wide_peaks.emplace(runtime, scales.sizes, seen);
+  Mapping map(runtime, codes, seen);
+  map.add(src, seen);
+  map.add_in_place(scales, seen).is_per_block = true;
+  map.add_in_place(wide_peaks ? *wide_peaks : scales, seen).is_per_block = true;
+  if (how.seed) map.add_position();
+  const Quantizer<T> quantizer{runtime, how, codes.scalar()};
+  Blocks{src.sizes, how.lengths}.for_each_region(map, std::cref(quantizer));
+  map.finish();
+}
+
+}  // namespace
+
+void quantize(const Runtime& runtime, const Quantization& how, const Array& codes,
+              const Array& scales, const Array& src) {
+  if (src.is_empty()) return how.finds_scales ? clear(runtime, scales) : void();
+  (src.scalar().width == 8 ? quantize_in<double> : quantize_in<float>)(runtime, how, codes, scales,
+                                                                       src);
+}
+
+void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const Array& codes,
+                const Term& scales, bool widen) {
+  if (dst.is_empty()) return;
+  const ScalarInfo& seen = widen ? runtime.scalar<double>() : runtime.scalar<float>();
+  Mapping map(runtime, dst, seen);
+  map.add(codes, seen);
+  map.add(scales, seen, 1).is_per_block = true;
+  map.add(Term{}, seen, -0.0);
+  fused::Rule rule = rounding_rule(dst.scalar(), /*saturates=*/false);
+  rule.narrows.src = true;
+  Blocks{dst.sizes, lengths}.for_each_region(map, [&](Map& region) {
+    widen ? run_fused<fused::Scale<double, Round::Later>>(runtime, region, rule)
+          : run_fused<fused::Scale<float, Round::Later>>(runtime, region, rule);
+  });
+  map.finish();
+}
+
+}  // namespace typedcopy

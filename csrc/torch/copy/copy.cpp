@@ -1,0 +1,146 @@
+#include "torch/copy/copy.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/copy_native.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "torch/copy/autograd.h"
+#include "torch/runtime/audit.h"
+#include "torch/runtime/checks.h"
+#include "torch/runtime/geometry.h"
+#include "torch/runtime/ownership.h"
+#include "torch/runtime/registry.h"
+
+namespace typedcopy {
+namespace {
+
+using c10::DispatchKey;
+
+// False if there is nothing to copy, whatever the types.
+bool check_elements(const Tensor& dst, const Tensor& src) {
+  if (!is_dense(dst) || !is_dense(src)) return true;
+  check_shapes(dst, src);
+  if (dst.numel() == 0) return false;
+  if (src.is_complex()) warn_if_real(dst.scalar_type());
+  return true;
+}
+
+c10::Device resolved_device(const Tensor& src, const c10::TensorOptions& options) {
+  if (!options.has_device()) return src.device();
+  const c10::Device device = options.device();
+  if (device.is_cpu() || device.has_index()) return device;
+  return c10::impl::VirtualGuardImpl(device.type()).getDevice();
+}
+
+// Like torch, but a tensor that only resembles the format, such as a transpose, does not pass.
+bool has_format(const Tensor& src, c10::MemoryFormat format) {
+  return format == c10::MemoryFormat::Preserve ||
+         (src.suggest_memory_format() == format && src.is_contiguous(format));
+}
+
+Tensor allocate_like(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format) {
+  if (format != c10::MemoryFormat::Preserve) return at::empty(src.sizes(), options, format);
+  if (src.is_non_overlapping_and_dense()) {
+    return at::empty_strided(src.sizes(), src.strides(), options);
+  }
+  return at::empty_strided(src.sizes(), at::infer_dense_strides(src.sizes(), src.strides()),
+                           options);
+}
+
+// For the casts within our own operators. A device's own copy may well be ours.
+Tensor cast_on_host_by_torch(const Tensor& src, c10::ScalarType dtype) {
+  const c10::NoGradGuard no_grad;
+  const Tensor plain = at::empty(src.sizes(), src.options().device(c10::kCPU));
+  copy_values(plain, src, /*non_blocking=*/false);
+  stats.count_delegated();
+  Tensor result = at::empty(src.sizes(), c10::TensorOptions(dtype));
+  return at::native::copy_(result, plain);
+}
+
+}  // namespace
+
+bool records_gradient(const Tensor& dst, const Tensor& src) {
+  return (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
+         (dst.is_floating_point() || dst.is_complex()) &&
+         layer_is_due(DispatchKey::AutogradFunctionality);
+}
+
+void check_copy(const Tensor& dst, const Tensor& src) {
+  check_version_counter(dst);
+  if (records_gradient(dst, src)) check_gradient(dst);
+  if (!check_elements(dst, src)) return;
+  if (!has_arm(dst, src)) throw_no_copy(dst, src);
+  const auto is_run = [](const Tensor& t) {
+    return is_plain_run(*t.unsafeGetTensorImpl(), t.itemsize());
+  };
+  if (!is_run(dst) || !is_run(src)) inspect(view_of(dst), view_of(src));
+}
+
+void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  if (!check_elements(dst, src)) return;
+  if (differs_from_torch(dst.scalar_type(), src.scalar_type())) [[unlikely]] {
+    return copy_values(dst, cast_on_host_by_torch(src, dst.scalar_type()), non_blocking);
+  }
+  type_of(dst).s_copy_(dst, src, non_blocking);
+}
+
+void finish_copy(const Tensor& dst) {
+  if (layer_is_due(DispatchKey::ADInplaceOrView)) dst.unsafeGetTensorImpl()->bump_version();
+  stats.count_native();
+}
+
+void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking) {
+  check_version_counter(dst);
+  if (records_gradient(dst, src)) {
+    copy_with_gradient(dst, src, non_blocking);
+    return stats.count_native();
+  }
+  copy_values(dst, src, non_blocking);
+  finish_copy(dst);
+}
+
+const char* why_delegated(const Tensor& src, const Target& target) {
+  if (const char* reason = why_delegated(src, src)) return reason;
+  const c10::TensorOptions options = src.options().merge_in(target.options);
+  if (options.layout() != c10::kStrided) return "a layout other than strided";
+  const c10::ScalarType dtype = options.dtype().toScalarType();
+  if (const char* reason = why_foreign(dtype, src.scalar_type())) return reason;
+  return why_foreign(options.device(), c10::kStrided, dtype);
+}
+
+Tensor to_native(const Tensor& src, const Target& target) {
+  const c10::Device device = resolved_device(src, target.options);
+  const auto dtype = target.options.dtype_opt().value_or(src.dtype());
+  const bool pin = target.options.pinned_memory();
+  if (!target.copy && dtype == src.dtype() && device == src.device() &&
+      has_format(src, target.memory_format) && (!pin || src.is_pinned())) {
+    stats.count_native();
+    return src;
+  }
+  // As in torch, a download that should not block lands in pinned memory.
+  const bool pin_download = target.non_blocking && device.is_cpu() && !src.is_cpu();
+  const auto options = c10::TensorOptions(dtype).device(device).pinned_memory(pin || pin_download);
+  Tensor result = allocate_like(src, options, target.memory_format);
+  if (records_gradient(result, src)) {
+    result = fill_with_gradient(result, src, target.non_blocking);
+  } else {
+    copy_values(result, src, target.non_blocking);
+  }
+  stats.count_native();
+  return result;
+}
+
+Tensor to_anywhere(const Tensor& src, const Target& target) {
+  if (!why_delegated(src, target)) return to_native(src, target);
+  stats.count_delegated();
+  const auto& [options, non_blocking, copy, format] = target;
+  Tensor result = src.to(options.pinned_memory(std::nullopt), non_blocking, copy, format);
+  if (format != c10::MemoryFormat::Preserve && result.is_same(src)) result = src.contiguous(format);
+  return options.pinned_memory() ? result.pin_memory() : result;
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,72 @@
+#include "torch/copy/host.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include "engine/copy.h"
+#include "engine/cpu/pages.h"
+#include "engine/cpu/run.h"
+#include "engine/overlap.h"
+#include "engine/staging.h"
+#include "torch/runtime/checks.h"
+#include "torch/runtime/geometry.h"
+#include "torch/runtime/place.h"
+#include "torch/runtime/registry.h"
+
+namespace typedcopy {
+namespace {
+
+// Most copies are one short run, and planning would take them longer than copying does.
+bool copy_short_run(View dst, View src) {
+  c10::TensorImpl &to = *dst.tensor.unsafeGetTensorImpl(),
+                  &from = *src.tensor.unsafeGetTensorImpl();
+  const ScalarInfo &dst_scalar = kTable.scalars[dst.scalar],
+                   &src_scalar = kTable.scalars[src.scalar];
+  const int64_t count = to.numel();
+  if (count != from.numel() || count > kBytesPerThread ||
+      count * (dst_scalar.width + src_scalar.width) >= 2 * kBytesPerThread) {
+    return false;
+  }
+  if (!is_plain_run(to, dst_scalar.width) || !is_plain_run(from, src_scalar.width)) return false;
+  char* const out = static_cast<char*>(to.mutable_data());
+  const char* const in = static_cast<const char*>(from.data());
+  if (out < in + count * src_scalar.width && in < out + count * dst_scalar.width) return false;
+  cpu::run_short(machine(), out, in, count, {{&dst_scalar}, {&src_scalar}, habits_of(dst_scalar)});
+  return true;
+}
+
+}  // namespace
+
+// Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
+bool is_fresh(const Tensor& dst) {
+  return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
+         dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
+         cpu::is_untouched(static_cast<const char*>(dst.const_data_ptr()), dst.nbytes());
+}
+
+bool prepare_if_fresh(const Tensor& dst) {
+  if (!is_fresh(dst)) return false;
+  cpu::ask_for_huge_pages(bytes_of(dst), dst.nbytes());
+  return true;
+}
+
+void copy_cpu(View dst, View src) {
+  if (copy_short_run(dst, src)) return;
+  const Transfer transfer = prepare(dst, src);
+  const Place host;
+  switch (overlap(transfer)) {
+    case Overlap::Identical: return;
+    case Overlap::None: return run_transfer(host, transfer, prepare_if_fresh(dst.tensor));
+    case Overlap::Possible:
+      Staging staging = stage_overlap(transfer);
+      const Memory buffer = host.allocate(staging.bytes);
+      staging.unpack.src = staging.pack.dst = buffer.get();
+      run_transfer(host, staging.pack, /*fresh=*/true);
+      run_transfer(host, staging.unpack);
+  }
+}
+
+std::string describe_on_host(const Transfer& transfer, bool fresh) {
+  return cpu::describe(cpu::make_plan(machine(), transfer, fresh));
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,235 @@
+#include "torch/copy/transport.h"
+
+#include <ATen/Context.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "engine/copy.h"
+#include "engine/overlap.h"
+#include "torch/runtime/geometry.h"
+#include "torch/runtime/place.h"
+
+namespace typedcopy {
+namespace {
+
+// Below this, a driver moves pageable memory faster than buffers and events could be set up.
+constexpr int64_t kDirectBytes = 256 << 10;
+
+// Pinned memory for one piece, and the event that says when the bus is done with it.
+struct Bounce {
+  Bounce(const Port& port, int64_t bytes)
+      : port(port),
+        done(port.device.type()),
+        memory(bytes ? at::getHostAllocator(port.device.type())->allocate(bytes) : c10::DataPtr()) {
+  }
+
+  char* data() const { return static_cast<char*>(memory.get()); }
+
+  void mark_in_flight() {
+    port.keep_alive(memory);
+    done.record(port.stream);
+  }
+
+  void wait() const {
+    if (done.was_marked_for_recording()) done.synchronize();
+  }
+
+  const Port& port;
+  c10::Event done;
+  c10::DataPtr memory;
+};
+
+// The host works on one buffer while the other is on the bus.
+struct DoubleBuffer {
+  DoubleBuffer(const Port& port, int64_t bytes, int64_t piece)
+      : bounces{{port, std::min(bytes, piece)}, {port, bytes > piece ? piece : 0}} {}
+
+  Bounce& next() { return bounces[turn ^= 1]; }
+
+  Bounce bounces[2];
+  int turn = 1;
+};
+
+void upload_in_pieces(const Port& port, const Staging& staging, char* to) {
+  const Transfer& pack = staging.pack;
+  DoubleBuffer buffers(port, staging.bytes, kPieceBytes);
+  for_each_piece(
+      pack.layout, &Dim::dst, pack.cast.dst.width(), kPieceBytes, [&](const Piece& piece) {
+        Bounce& bounce = buffers.next();
+        bounce.wait();
+        run_transfer(Place(), {bounce.data(), pack.src + piece.offset, piece.layout, pack.cast});
+        port.backend.upload(to + piece.buffer_offset, bounce.data(), piece.bytes, port.queue);
+        bounce.mark_in_flight();
+      });
+}
+
+void download_in_pieces(const Port& port, const Staging& staging, const char* from) {
+  const Transfer& unpack = staging.unpack;
+  // Pieces come in the buffer's order, which is not the order of the writes.
+  const bool ordered = may_write_twice(unpack.layout.in_dst_order(), unpack.cast.dst.width());
+  const int64_t piece_bytes = ordered ? staging.bytes : kPieceBytes;
+  DoubleBuffer buffers(port, staging.bytes, piece_bytes);
+  std::function<void()> finish_last = [] {};
+  for_each_piece(
+      unpack.layout, &Dim::src, unpack.cast.src.width(), piece_bytes, [&](const Piece& piece) {
+        Bounce& bounce = buffers.next();
+        port.backend.download(bounce.data(), from + piece.buffer_offset, piece.bytes, port.queue);
+        bounce.mark_in_flight();
+        finish_last();
+        finish_last = [&bounce, &unpack, piece] {
+          bounce.wait();
+          run_transfer(Place(),
+                       {unpack.dst + piece.offset, bounce.data(), piece.layout, unpack.cast});
+        };
+      });
+  finish_last();
+}
+
+// A graph replays only what went to the stream. So the host's share of a copy would go stale.
+void check_capture(const Port& port, bool host_takes_part) {
+  TORCH_CHECK(!host_takes_part || !port.is_capturing(),
+              "while a graph is captured, a copy to or from the CPU must be non_blocking, and use "
+              "memory that torch has pinned");
+}
+
+// In each of these, everything is allocated before dst is first written.
+
+void upload(View dst, View src, bool non_blocking) {
+  const c10::DeviceGuard guard(dst.tensor.device());
+  const Port port(dst);
+  auto [staging, host, pinned, waits, mapped] =
+      plan_crossing(prepare(dst, src), dst, src, non_blocking);
+  check_capture(port, waits || host == HostHalf::Staged);
+  const Tensor buffer = staging.unpacks ? port.allocate(staging.bytes) : Tensor();
+  char* const to = staging.unpacks ? bytes_of(buffer) : staging.unpack.dst;
+
+  if (host == HostHalf::Direct) {
+    port.backend.upload(to, staging.pack.src, staging.bytes, port.queue);
+  } else if (host == HostHalf::Mapped) {
+    port.backend.copy({to, mapped, staging.pack.layout, staging.pack.cast}, port.queue);
+  } else {
+    if (pinned) port.stream.synchronize();  // an earlier download may still be writing src
+    upload_in_pieces(port, staging, to);
+  }
+  if (pinned && !waits) port.keep_alive(src.tensor.storage().data_ptr());
+  staging.unpack.src = to;
+  if (staging.unpacks) port.backend.copy(staging.unpack, port.queue);
+  if (waits) port.stream.synchronize();
+}
+
+void download(View dst, View src, bool non_blocking) {
+  const c10::DeviceGuard guard(src.tensor.device());
+  const Port port(src);
+  auto [staging, host, pinned, waits, mapped] =
+      plan_crossing(prepare(dst, src), dst, src, non_blocking);
+  check_capture(port, waits || host == HostHalf::Staged);
+  const Tensor buffer = staging.packs ? port.allocate(staging.bytes) : Tensor();
+  const char* from = staging.pack.src;
+  if (staging.packs) {
+    from = staging.pack.dst = bytes_of(buffer);
+    port.backend.copy(staging.pack, port.queue);
+  }
+
+  if (host == HostHalf::Direct) {
+    port.backend.download(staging.unpack.dst, from, staging.bytes, port.queue);
+  } else if (host == HostHalf::Mapped) {
+    port.backend.copy({mapped, from, staging.unpack.layout, staging.unpack.cast}, port.queue);
+  } else {
+    return download_in_pieces(port, staging, from);
+  }
+  if (waits) {
+    port.stream.synchronize();
+  } else {
+    port.keep_alive(dst.tensor.storage().data_ptr());
+  }
+}
+
+void copy_within_device(View dst, View src) {
+  const c10::DeviceGuard guard(dst.tensor.device());
+  const Port port(dst);
+  const Transfer transfer = prepare(dst, src);
+  switch (overlap(transfer)) {
+    case Overlap::Identical: return;
+    case Overlap::None: return port.backend.copy(transfer, port.queue);
+    case Overlap::Possible:
+      Staging staging = stage_overlap(transfer);
+      const Tensor buffer = port.allocate(staging.bytes);
+      staging.unpack.src = staging.pack.dst = bytes_of(buffer);
+      port.backend.copy(staging.pack, port.queue);
+      port.backend.copy(staging.unpack, port.queue);
+  }
+}
+
+// Runs on the source's stream, with a barrier each way: the destination may still be using the
+// memory, and must not go on before it is written.
+void copy_between_devices(View dst, View src) {
+  const Port to(dst), from(src);
+  Staging staging = stage_send(prepare(dst, src));
+  // A graph keeps the temporaries of one device only. The other's would be reused under it.
+  TORCH_CHECK(!(staging.packs || staging.unpacks) || !from.is_capturing(),
+              "while a graph is captured, a copy between devices must keep the dtype and the "
+              "strides, and have no gaps");
+  const Tensor packed = staging.packs ? from.allocate(staging.bytes) : Tensor();
+  const Tensor arrived = staging.unpacks ? to.allocate(staging.bytes) : Tensor();
+  char* const target = staging.unpacks ? bytes_of(arrived) : staging.unpack.dst;
+  const char* source = staging.pack.src;
+
+  c10::DeviceGuard guard(from.device);
+  if (staging.packs) {
+    source = staging.pack.dst = bytes_of(packed);
+    from.backend.copy(staging.pack, from.queue);
+  }
+  from.wait_for(to);
+  from.backend.send(target, to.device.index(), source, staging.bytes, from.queue);
+  to.wait_for(from);
+
+  guard.reset_device(to.device);
+  staging.unpack.src = target;
+  if (staging.unpacks) to.backend.copy(staging.unpack, to.queue);
+}
+
+}  // namespace
+
+// The buffer is in the host's order, so that the device does any transposing.
+Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_blocking) {
+  const bool uploads = src.tensor.is_cpu();
+  const View host = uploads ? src : dst, other = uploads ? dst : src;
+  const auto order = uploads ? &Dim::src : &Dim::dst;
+  const Element host_element = uploads ? transfer.cast.src : transfer.cast.dst;
+  const auto has_host_half = [&](const Staging& s) { return uploads ? s.packs : s.unpacks; };
+  const bool pinned =
+      at::globalContext().isPinnedPtr(host.tensor.storage().data(), other.tensor.device().type());
+
+  // The host can only work on its memory by waiting for the stream. So it does nothing, not even
+  // to make the transfer narrower.
+  if (non_blocking && pinned) {
+    const Staging staging = stage(transfer, order, host_element);
+    if (!has_host_half(staging)) return {staging, HostHalf::Direct, pinned, false, nullptr};
+    const c10::DeviceGuard guard(other.tensor.device());
+    const Port port(other);
+    const char* const data = uploads ? transfer.src : transfer.dst;
+    // The kernel reads later than torch would, so the memory must be certain to last.
+    const bool can_map =
+        is_aligned(data, *host_element.scalar) && port.keep_alive(host.tensor.storage().data_ptr());
+    void* const mapped = can_map ? port.backend.address_of(data, port.queue) : nullptr;
+    if (mapped) return {staging, HostHalf::Mapped, pinned, false, static_cast<char*>(mapped)};
+  }
+
+  const Staging staging = stage(transfer, order, narrower(transfer.cast, host_element));
+  const bool waits = !(non_blocking && uploads);
+  const bool direct = !has_host_half(staging) && waits && (pinned || staging.bytes <= kDirectBytes);
+  return {staging, direct ? HostHalf::Direct : HostHalf::Staged, pinned, waits, nullptr};
+}
+
+// Within a backend, streams keep the order and the host never waits.
+void copy_blocking(View dst, View src) {
+  if (src.tensor.is_cpu()) return upload(dst, src, /*non_blocking=*/false);
+  if (dst.tensor.is_cpu()) return download(dst, src, /*non_blocking=*/false);
+  (dst.tensor.device() == src.tensor.device() ? copy_within_device : copy_between_devices)(dst,
+                                                                                           src);
+}
+
+void upload_async(View dst, View src) { upload(dst, src, /*non_blocking=*/true); }
+
+void download_async(View dst, View src) { download(dst, src, /*non_blocking=*/true); }
+
+}  // namespace typedcopy

@@ -1,0 +1,265 @@
+#include "torch/dispatch/operator.h"
+
+#include <torch/library.h>
+
+#include <map>
+
+#include "engine/overlap.h"
+#include "torch/copy/copy.h"
+#include "torch/copy/host.h"
+#include "torch/dispatch/batching.h"
+#include "torch/dispatch/recording.h"
+#include "torch/runtime/ownership.h"
+#include "torch/runtime/place.h"
+#include "torch/runtime/profiler.h"
+#include "torch/runtime/registry.h"
+
+namespace typedcopy::ops {
+namespace {
+
+using c10::DispatchKey;
+using Steps = std::function<Tensors(c10::DispatchKeySet, std::vector<IValue>)>;
+
+// A kernel that takes its arguments off the dispatcher's stack, and leaves its results there.
+torch::CppFunction boxed(Steps body) {
+  struct Kernel : c10::OperatorKernel {
+    explicit Kernel(Steps body) : body(std::move(body)) {}
+
+    void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+      for (Tensor& result : body(keys, torch::jit::pop(*stack, op.schema().arguments().size()))) {
+        stack->emplace_back(std::move(result));
+      }
+    }
+
+    const Steps body;
+  };
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(std::move(body)));
+}
+
+Tensors tensors_in(std::vector<IValue>& stack) {
+  Tensors tensors;
+  for (IValue& value : stack) tensors.push_back(std::move(value).toTensor());
+  return tensors;
+}
+
+bool is_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
+
+bool any_needs_gradient(Values values) {
+  return std::ranges::any_of(values, [](const IValue& value) {
+    return value.isTensor() && needs_gradient(value.toTensor());
+  });
+}
+
+Tensors allocate(const Shapes& shapes, c10::Device device) {
+  Tensors results;
+  for (const Shape& shape : shapes) results.push_back(shape.allocate(device));
+  return results;
+}
+
+// What a copy would hand to torch has no other implementation to go to.
+void check_runnable(const Tensor& tensor, const std::string& name) {
+  const char* reason = tensor.is_quantized() || tensor.is_nested() ? why_foreign(tensor)
+                       : tensor.layout() != c10::kStrided          ? "a sparse tensor"
+                       : tensor.is_cpu() || tensor.is_meta()
+                           ? nullptr
+                           : why_foreign(tensor.device(), c10::kStrided, tensor.scalar_type());
+  TORCH_CHECK_NOT_IMPLEMENTED(!reason, "typedcopy's kernels cannot take ", name, " (", reason, ")");
+}
+
+void check_fits(const Tensor& out, const Shape& shape) {
+  TORCH_CHECK(std::ranges::equal(out.sym_sizes(), shape.sizes, can_be_equal), "out has the shape ",
+              out.sym_sizes(), ", but the result has ", c10::SymIntArrayRef(shape.sizes));
+}
+
+// Whether the engine can write it while it reads the inputs.
+bool takes_result(const Tensor& out, Arguments inputs) {
+  if (out.numel() == 0) return true;
+  const Array dst = result_array(out);
+  if (may_write_twice(transfer_between(dst, dst).layout.in_dst_order(), dst.element.width()))
+    return false;
+  for (size_t i = 0; i < inputs.values.size(); ++i) {
+    if (!is_tensor(inputs.values[i])) continue;
+    const Input input{
+        inputs.schema.arguments()[i].name().c_str(), 0, inputs.values[i].toTensor(), {}};
+    if (!can_write_beside(dst, input.array())) return false;
+  }
+  return true;
+}
+
+struct Pending {
+  const char* schema;
+  Operator::Maker make;
+  bool has_out;
+  const Operator* defined = nullptr;
+};
+
+std::map<std::string_view, Pending>& builtins() {
+  static auto& by_name = *new std::map<std::string_view, Pending>;
+  return by_name;
+}
+
+}  // namespace
+
+const Operator& Operator::define(const std::string& space, const std::string& schema, Maker make,
+                                 bool has_out) {
+  auto& op = *new Operator(std::move(make));
+  auto& library =
+      *new torch::Library(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
+  const std::string name = schema.substr(0, schema.find('(')), qualified = space + "::" + name;
+  const auto add = [&](const std::string& overload, DispatchKey key, Steps body) {
+    library.impl(overload.c_str(), torch::dispatch(key, boxed(std::move(body))));
+  };
+
+  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
+  op.handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "");
+  add(name, DispatchKey::CompositeExplicitAutograd,
+      [&op](auto, auto values) { return op.compute(values); });
+  add(name, DispatchKey::Meta, [&op](auto, auto values) { return op.fake(values); });
+  add(name, DispatchKey::FuncTorchBatched,
+      [&op](auto, auto values) { return run_batched(op, values); });
+  add(name, DispatchKey::Autograd, [&op](c10::DispatchKeySet keys, std::vector<IValue> values) {
+    refuse_forward_gradients({op.schema(), values});
+    const auto below = [&] {
+      const at::AutoDispatchBelowADInplaceOrView guard;
+      std::vector<IValue> stack = values;
+      op.handle_->redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
+      return tensors_in(stack);
+    };
+    return any_needs_gradient(values) ? record(op, values, below) : below();
+  });
+  if (!has_out) return op;
+
+  const std::string arguments = schema.substr(name.size(), schema.rfind(") ->") - name.size());
+  library.def((name + ".out" + arguments + ", Tensor(a!) out) -> ()").c_str(),
+              {at::Tag::pt2_compliant_tag});
+  op.out_handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "out");
+  for (const auto key : {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatched}) {
+    add(name + ".out", key,
+        [&op](auto, auto values) { return op.into_out(std::move(values)), Tensors(); });
+  }
+  return op;
+}
+
+bool Operator::are_plain(Values values) {
+  return !why_foreign_thread() && std::ranges::none_of(values, [](const IValue& value) {
+    return is_tensor(value) && why_foreign(value.toTensor());
+  });
+}
+
+Tensors Operator::operator()(std::vector<IValue> values) const {
+  return are_plain(values) ? directly(values) : through_dispatcher(std::move(values));
+}
+
+Tensors Operator::through_dispatcher(std::vector<IValue> values) const {
+  handle_->callBoxed(values);
+  return tensors_in(values);
+}
+
+Tensors Operator::directly(Values values) const {
+  const Profiled event(schema().name().c_str(), [&] { return values; });
+  const auto forward = [&] { return compute(values); };
+  return any_needs_gradient(values) ? record(*this, values, forward) : forward();
+}
+
+void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
+  const Profiled event(schema().name().c_str(), [&] { return Values(values); });
+  check_out(values);
+  const Tensor &out = values.back().toTensor(), &anchor = check_tensors(values);
+  const Values inputs(values.data(), values.size() - 1);
+  const auto call = bind(inputs);
+  const Shapes shapes = call->meta();
+  check_fits(out, shapes[0]);
+  check_version_counter(out);
+
+  result_array(out);       // checks its storage
+  out.mutable_data_ptr();  // ahead of the inputs: this may move storage that they share
+  const Place place(anchor);
+  if (takes_result(out, {schema(), inputs})) {
+    if (out.is_cpu()) prepare_if_fresh(out);
+    call->run(place, {out});
+  } else {
+    const Tensors results = allocate(shapes, out.device());
+    call->run(place, results);
+    copy_values(out, results[0], /*non_blocking=*/false);
+  }
+  finish_copy(out);
+}
+
+Tensors Operator::compute(Values values) const {
+  const Tensor& anchor = check_tensors(values);
+  const auto call = bind(values);
+  Tensors results = allocate(call->meta(), anchor.device());
+  const c10::NoGradGuard no_grad;  // for the views that it may take
+  call->run(Place(anchor), results);
+  stats.count_native();
+  return results;
+}
+
+Tensors Operator::fake(Values values) const {
+  check_tensors(values);
+  return allocate(bind(values)->meta(), c10::kMeta);
+}
+
+// As the functional operator and a copy, both of which every transform understands.
+void Operator::into_out(std::vector<IValue> values) const {
+  check_out(values);
+  const Tensor out = torch::jit::pop(values).toTensor();
+  check_fits(out, bind(values)->meta()[0]);
+  const Tensor result = through_dispatcher(std::move(values))[0];
+  TORCH_CHECK(out.device() == result.device(), "out is on the device ", out.device(),
+              ", but the result is on ", result.device());
+  out.copy_(result);
+}
+
+// As in torch, an optional tensor of rank 0 on the CPU goes with any device.
+const Tensor& Operator::check_tensors(Values values) const {
+  const auto& arguments =
+      (values.size() > schema().arguments().size() ? out_handle_ : handle_)->schema().arguments();
+  const Tensor *anchor = nullptr, *any = nullptr;
+  const std::string* anchor_name = nullptr;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const bool is_optional = arguments[i].type()->kind() == c10::TypeKind::OptionalType;
+    const std::string& name = arguments[i].name();
+    TORCH_CHECK(!values[i].isTensor() || is_tensor(values[i]) || is_optional, name,
+                " is an undefined tensor");
+    if (!is_tensor(values[i])) continue;
+    const Tensor& tensor = *(any = &values[i].toTensor());
+    if (is_optional && tensor.is_cpu() && tensor.dim() == 0 && is_dense(tensor)) continue;
+    if (!anchor) anchor = &tensor, anchor_name = &name;
+    TORCH_CHECK(tensor.device() == anchor->device(), name, " is on the device ", tensor.device(),
+                ", but ", *anchor_name, " is on ", anchor->device());
+    check_runnable(tensor, name);
+  }
+  TORCH_CHECK_TYPE(any, "at least one input must be a Tensor");
+  return anchor ? *anchor : *any;
+}
+
+void Operator::check_out(std::span<IValue> values) const {
+  const Tensor& out = values.back().toTensor();
+  IValue& dtype = values[*schema().argumentIndexWithName("dtype")];
+  TORCH_CHECK(dtype.isNone() || dtype.toScalarType() == out.scalar_type(), "out has the dtype ",
+              dtype_name(out.scalar_type()), ", but dtype is ", dtype_name(dtype.toScalarType()));
+  dtype = out.scalar_type();
+  check_runnable(out, "out");
+  numeric_scalar(out, "out");
+  check_not_expanded(out, "out");
+  if (needs_gradient(out)) throw_no_gradient("out", "a write to it is not recorded");
+  for (size_t i = 0; i + 1 < values.size(); ++i) {
+    if (any_needs_gradient(values[i]))
+      throw_no_gradient(schema().arguments()[i].name(), "out= takes no gradient");
+  }
+}
+
+Builtin::Builtin(const char* schema, Operator::Maker make, bool has_out) {
+  const std::string_view text = schema;
+  builtins().emplace(text.substr(0, text.find('(')), Pending{schema, std::move(make), has_out});
+}
+
+void Builtin::define_all(const std::string& space) {
+  for (auto& [name, op] : builtins())
+    op.defined = &Operator::define(space, op.schema, op.make, op.has_out);
+}
+
+const Operator& Builtin::named(std::string_view name) { return *builtins().at(name).defined; }
+
+}  // namespace typedcopy::ops

@@ -1,0 +1,73 @@
+// An operator: a schema and a Call, and the ways into it.
+//
+// Plain eager tensors take a direct call, since the dispatcher costs more than a small tensor does.
+// All others go through the dispatcher, which ends in the same `run`.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "torch/dispatch/call.h"
+
+namespace typedcopy::ops {
+
+class Operator {
+ public:
+  using Maker = std::function<std::unique_ptr<Call>(Arguments)>;
+
+  // Registers it with torch, for good. An operator with one result and an argument `dtype` can have
+  // the overload `out`, which takes that tensor last.
+  static const Operator& define(const std::string& space, const std::string& schema, Maker make,
+                                bool has_out = false);
+
+  const c10::FunctionSchema& schema() const { return handle_->schema(); }
+  std::unique_ptr<Call> bind(Values values) const { return make_({schema(), values}); }
+
+  // In whichever way the arguments need.
+  Tensors operator()(std::vector<IValue> values) const;
+  Tensors through_dispatcher(std::vector<IValue> values) const;
+
+  // Whether a direct call would serve.
+  static bool are_plain(Values values);
+  Tensors directly(Values values) const;
+  // The last value is `out`.
+  void directly_into(c10::SmallVectorImpl<IValue>& values) const;
+
+ private:
+  explicit Operator(Maker make) : make_(std::move(make)) {}
+
+  // The kernels of the dispatcher.
+  Tensors compute(Values values) const;
+  Tensors fake(Values values) const;
+  void into_out(std::vector<IValue> values) const;
+
+  // Checks what all operators ask of their tensors. Returns one that is where the work will be.
+  const Tensor& check_tensors(Values values) const;
+  // Fills in `dtype` if it is missing.
+  void check_out(std::span<IValue> values) const;
+
+  const Maker make_;
+  std::optional<c10::OperatorHandle> handle_;
+  std::optional<c10::OperatorHandle> out_handle_;
+};
+
+// An operator that every binding has. Defining one of these in its file is all it takes to add it.
+class Builtin {
+ public:
+  template <class C>
+  explicit Builtin(std::type_identity<C>, bool has_out = false)
+      : Builtin(
+            C::kSchema, [](Arguments arguments) { return std::make_unique<C>(arguments); },
+            has_out) {}
+
+  // Once, in the binding's namespace.
+  static void define_all(const std::string& space);
+  static const Operator& named(std::string_view name);
+
+ private:
+  Builtin(const char* schema, Operator::Maker make, bool has_out);
+};
+
+template <class C>
+inline constexpr std::type_identity<C> kOf;
+
+}  // namespace typedcopy::ops

@@ -1,0 +1,136 @@
+#include "torch/ops/kernel.h"
+
+#include <cmath>
+
+#include "engine/mapping.h"
+#include "formats/range.h"
+#include "torch/runtime/registry.h"
+
+namespace typedcopy::ops {
+namespace {
+
+const kernels::Description& describe_in(const Kernel& kernel, Backend backend) {
+  return *static_cast<const kernels::Description* const*>(
+      kernel.libraries.find(backend))[kernel.index];
+}
+
+// Of an integer or a bool.
+bool holds_exactly(const ScalarInfo& scalar, const c10::Scalar& value) {
+  const int bits = scalar.kind == Kind::Bool ? 1 : value_bits(scalar);
+  if (value.type() == c10::kUInt64) return bits == 64;
+  if (value.type() == c10::kLong && bits >= 63)
+    return scalar.range.is_signed || value.toLong() >= 0;
+  const double x = value.toDouble(), end = std::ldexp(1, bits);
+  return x == std::trunc(x) && x < end && x >= (scalar.range.is_signed ? -end : 0);
+}
+
+}  // namespace
+
+const kernels::Description& Kernel::describe() const {
+  const auto is_host = [](const BackendInfo& backend) {
+    return backend.device == std::string_view("cpu");
+  };
+  static const Backend host{
+      uint8_t(std::ranges::find_if(kTable.backends, is_host) - kTable.backends.begin())};
+  return describe_in(*this, host);
+}
+
+const kernels::Description& Kernel::describe_for(const Tensor& any) const {
+  return describe_in(*this, type_of(any).backend);
+}
+
+KernelCall::KernelCall(const Kernel& kernel, Arguments arguments)
+    : Call(arguments), kernel(kernel), description(kernel.describe()) {}
+
+KernelCall::Inputs KernelCall::next_inputs(size_t count) {
+  Inputs inputs;
+  inputs.reserve(count);
+  while (inputs.size() < count) inputs.push_back(next_input());
+  return inputs;
+}
+
+Values KernelCall::next_parameters() { return next_several(description.parameters.size()); }
+
+c10::ScalarType KernelCall::check_dtypes(const Inputs& inputs) const {
+  const Input* first = nullptr;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Input& input = inputs[i];
+    if (!input.tensor.defined()) continue;
+    const c10::ScalarType dtype = input.tensor.scalar_type();
+    if (const char* own = description.inputs[i].dtype) {
+      TORCH_CHECK(c10::getDtypeNames(dtype).first == own, input.name, " has the dtype ",
+                  dtype_name(dtype), ", but ", description.name, " declares torch.", own,
+                  " for it");
+    } else if (!first) {
+      type_index(dtype, (first = &input)->name);
+    } else {
+      TORCH_CHECK(dtype == first->tensor.scalar_type(), input.name, " has the dtype ",
+                  dtype_name(dtype), ", but ", first->name, " has ",
+                  dtype_name(first->tensor.scalar_type()));
+    }
+  }
+  TORCH_CHECK_TYPE(first, description.name, " takes its dtype from a Tensor, but ",
+                   "each input that could give it is a number");
+  return first->tensor.scalar_type();
+}
+
+c10::ScalarType KernelCall::declared_dtype(const Inputs& inputs, const Gradients& gradients) const {
+  size_t i = 0;
+  while (description.inputs[i].dtype || !gradients.has(inputs[i])) ++i;
+  return gradients[inputs[i]].dtype;
+}
+
+c10::ScalarType KernelCall::stored(const kernels::Argument& input, c10::ScalarType declared) {
+  if (!input.dtype) return declared;
+  const auto& dtypes = c10::getStringToDtypeMap();
+  const auto found = dtypes.find(input.dtype);
+  TORCH_CHECK(found != dtypes.end(), input.name, " is declared as ", input.dtype,
+              ", which this torch lacks");
+  return found->second;
+}
+
+c10::ScalarType KernelCall::computed(c10::ScalarType stored) {
+  const ScalarInfo& scalar = numeric_scalar(stored, "the dtype");
+  if (!is_narrow_float(scalar)) return stored;
+  return scalar.kind == Kind::Float ? c10::kFloat : c10::kComplexFloat;
+}
+
+const ScalarInfo& KernelCall::seen(const kernels::Argument& input, c10::ScalarType declared) {
+  return numeric_scalar(computed(stored(input, declared)), "the dtype that this computes in");
+}
+
+void KernelCall::check_number(const char* name, const c10::Scalar& value, c10::ScalarType stored) {
+  if (value.isSymbolic()) return;  // it is checked when it has a value
+  const ScalarInfo& scalar = numeric_scalar(stored, "the dtype");
+  const bool is_held =
+      scalar.kind == Kind::Complex ||
+      (!value.isComplex() && (scalar.kind == Kind::Float || holds_exactly(scalar, value)));
+  TORCH_CHECK_VALUE(is_held, name, " is ", spelled(value), ", which ", dtype_name(stored),
+                    " cannot hold");
+}
+
+void KernelCall::check_parameters(Values given, c10::ScalarType declared) const {
+  for (size_t i = 0; i < given.size(); ++i) {
+    check_number(description.parameters[i].name, given[i].toScalar(), declared);
+  }
+}
+
+Parameters KernelCall::pack_parameters(Values given, c10::ScalarType declared) const {
+  Parameters parameters{};
+  const ScalarInfo& scalar = seen({}, declared);
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Constant constant = constant_of(number_of(given[i].toScalar()), scalar);
+    std::memcpy(parameters.bytes + i * scalar.width, constant.bytes, scalar.width);
+  }
+  return parameters;
+}
+
+int KernelCall::type_index(c10::ScalarType declared, const char* input) const {
+  const auto& dtypes = description.dtypes;
+  const auto found = std::find(dtypes.begin(), dtypes.end(), c10::getDtypeNames(declared).first);
+  TORCH_CHECK(found != dtypes.end(), input, " has the dtype ", dtype_name(declared), ", but ",
+              description.name, " is declared for ", c10::Join(", ", dtypes));
+  return found - dtypes.begin();
+}
+
+}  // namespace typedcopy::ops

@@ -1,0 +1,66 @@
+// A kernel from a declaration file, and what the calls of both kinds of kernel share.
+#pragma once
+
+#include "engine/description.h"
+#include "torch/dispatch/operator.h"
+#include "torch/runtime/libraries.h"
+
+namespace typedcopy::ops {
+
+struct Kernel {
+  Libraries& libraries;  // of its file
+  int index;             // in that file
+  const Operator* forward = nullptr;
+  const Operator* gradient = nullptr;  // null if it declares none
+
+  // Every backend's library has the description, with only its own functions in it.
+  const kernels::Description& describe() const;
+  const kernels::Description& describe_for(const Tensor& any) const;
+};
+
+// Each registers the operators of the generated schemas, for good. That of the gradient may be
+// empty.
+using Definer = const Kernel&(Libraries& libraries, int index, const std::string& space,
+                              const std::string& forward, const std::string& gradient);
+Definer define_element_kernel, define_body_kernel;
+
+class KernelCall : public Call {
+ public:
+  KernelCall(const Kernel& kernel, Arguments arguments);
+
+ protected:
+  using Inputs = std::vector<Input>;
+
+  Inputs next_inputs(size_t count);
+  Values next_parameters();
+
+  // The dtype that the inputs without a type of their own share. Checks all the tensors' dtypes.
+  c10::ScalarType check_dtypes(const Inputs& inputs) const;
+  // The same, from what the gradients know of them.
+  c10::ScalarType declared_dtype(const Inputs& inputs, const Gradients& gradients) const;
+
+  // How an input is stored, and what the code sees it as, if the kernel runs for `declared`.
+  static c10::ScalarType stored(const kernels::Argument& input, c10::ScalarType declared);
+  static c10::ScalarType computed(c10::ScalarType stored);
+  static const ScalarInfo& seen(const kernels::Argument& input, c10::ScalarType declared);
+
+  // Throws for a number that a cast to the dtype would change without a word.
+  static void check_number(const char* name, const c10::Scalar& value, c10::ScalarType stored);
+  void check_parameters(Values given, c10::ScalarType declared) const;
+  Parameters pack_parameters(Values given, c10::ScalarType declared) const;
+
+  // Among the kernel's types. Throws unless the kernel is declared for the dtype.
+  int type_index(c10::ScalarType declared, const char* input) const;
+
+  std::string primal() const override { return description.name; }
+
+  const Kernel& kernel;
+  const kernels::Description& description;
+};
+
+template <class C>
+Operator::Maker calls_of(const Kernel& kernel) {
+  return [&kernel](Arguments arguments) { return std::make_unique<C>(kernel, arguments); };
+}
+
+}  // namespace typedcopy::ops

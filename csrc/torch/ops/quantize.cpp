@@ -1,0 +1,253 @@
+// typedcopy.quantize, dequantize and fake_quantize.
+#include "engine/quantize.h"
+
+#include "engine/copy.h"
+#include "engine/sum.h"
+#include "torch/ops/gradients.h"
+#include "torch/runtime/geometry.h"
+
+namespace typedcopy::ops {
+namespace {
+
+using Block = std::optional<at::DimVector>;
+
+// Whether `shorter` is `longer` without some of its dimensions of size 1.
+bool lacks_only_ones(c10::SymIntArrayRef shorter, c10::SymIntArrayRef longer) {
+  size_t matched = 0;
+  for (const c10::SymInt& size : longer) {
+    const bool is_next = matched < shorter.size() && is_one(size) == is_one(shorter[matched]);
+    if (is_next ? !can_be_equal(size, shorter[matched++]) : !is_one(size)) return false;
+  }
+  return matched == shorter.size();
+}
+
+// How a tensor is cut into blocks.
+struct Grid {
+  at::DimVector lengths;  // of a block, along each dimension
+  SymSizes sizes;         // of a tensor with one value for each block
+
+  Grid(const Input& input, const Block& block) : input_(input), block_(block) {
+    const int64_t rank = input.tensor.dim();
+    lengths.assign(rank, block ? 1 : kWholeDimension);
+    if (!block) return;
+    TORCH_CHECK_VALUE(int64_t(block->size()) <= rank, "block is ", at::IntArrayRef(*block),
+                      ", but ", input.name, " has rank ", rank,
+                      "; give at most one size for each dimension");
+    std::ranges::copy(*block, lengths.end() - block->size());
+    for (int64_t i = 0; i < rank; ++i) {
+      const int64_t length = std::min<int64_t>(lengths[i], INT64_MAX / 2);
+      TORCH_CHECK_VALUE(length >= 1 || length == kWholeDimension, "block is ",
+                        at::IntArrayRef(*block),
+                        ", but a size must be at least 1, or -1 for the whole dimension");
+      sizes.push_back(
+          length == kWholeDimension ? 1 : (input.tensor.sym_size(i) + (length - 1)) / length);
+    }
+  }
+
+  void check_scale(const Input& scale) const {
+    scale.check_real();
+    const auto own = scale.tensor.defined() ? scale.tensor.sym_sizes() : c10::SymIntArrayRef();
+    TORCH_CHECK(
+        own.size() <= sizes.size() ? lacks_only_ones(own, sizes) : lacks_only_ones(sizes, own),
+        "scale has the shape ", own, ", but ", input_.name, " of the shape ",
+        input_.tensor.sym_sizes(),
+        " with block=", block_ ? c10::str(at::IntArrayRef(*block_)) : "None", " needs ",
+        c10::SymIntArrayRef(sizes), "; pass the block that the scale was made for");
+  }
+
+  // A checked scale in the grid's own shape. It warns of bytes that are likelier to be exponents.
+  Tensor fitted(const Input& scale) const {
+    const Tensor& tensor = scale.tensor;
+    if (!tensor.defined()) return tensor;
+    if (tensor.scalar_type() == c10::kByte || tensor.scalar_type() == c10::kChar) {
+      TORCH_WARN("a scale of ", dtype_name(tensor.scalar_type()),
+                 " is taken for whole numbers. If ",
+                 "its bytes are e8m0 exponents, as in an MX checkpoint, pass ",
+                 "scale.view(torch.float8_e8m0fnu); if they are numbers, scale.float()");
+    }
+    scale.array();  // checks its storage
+    return are_same(tensor.sym_sizes(), sizes) ? tensor : tensor.view_symint(sizes);
+  }
+
+ private:
+  const Input& input_;
+  const Block& block_;
+};
+
+void check_quantizable(const Input& src, c10::ScalarType dtype) {
+  src.check_real();
+  const ScalarInfo& code = numeric_scalar(dtype, "dtype");
+  TORCH_CHECK_VALUE(code.width == 1 && code.range.is_signed,
+                    "dtype must be torch.int8 or a signed float8 type, not ", dtype_name(dtype));
+}
+
+struct Quantize : Call {
+  static constexpr char kSchema[] =
+      "quantize(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, Scalar? scale_number, "
+      "str rounding, Tensor? seed, MemoryFormat memory_format) -> (Tensor, Tensor)";
+  using Call::Call;
+
+  const Input src = next_input();
+  const c10::ScalarType dtype = next().toScalarType();
+  const Block block = next_optional_sizes();
+  const Input scale = next_input();
+  const bool is_stochastic = next_choice({"nearest", "stochastic"});
+  const Input seed = next_input();
+  const c10::MemoryFormat memory_format = next().toMemoryFormat();
+
+  Shapes meta() const override {
+    check_quantizable(src, dtype);
+    const Grid grid(src, block);
+    if (scale.is_given()) grid.check_scale(scale);
+    if (is_stochastic) seed.check_seed();
+    return {Shape::like(src.tensor, src.tensor.sym_sizes(), dtype, memory_format),
+            Shape::contiguous(grid.sizes, c10::kFloat)};
+  }
+
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    const Grid grid(src, block);
+    const Array scales = result_array(results[1]);
+    if (scale.is_given()) {
+      const Tensor fitted = grid.fitted(scale);
+      fill(runtime, scales, scale.with(fitted).term(runtime));
+    }
+    const Quantization how{sizes_of(grid.lengths), !scale.is_given(),
+                           is_stochastic ? std::optional(seed.seed()) : std::nullopt};
+    quantize(runtime, how, result_array(results[0]), scales, src.array());
+  }
+
+  Saved save() const override {
+    throw_no_gradient(src.needs_gradient() ? src.name : scale.name,
+                      "quantize has no gradient, as fake_quantize has");
+  }
+
+  Batching batching() const override {
+    const bool is_stacked = block && !scale.is_given() && !is_stochastic &&
+                            memory_format == c10::MemoryFormat::Preserve;
+    return is_stacked ? Batching::Leading : Batching::OneByOne;
+  }
+};
+
+struct Dequantize : Call {
+  static constexpr char kSchema[] =
+      "dequantize(Tensor q, Tensor? scale, Scalar? scale_number, ScalarType? dtype, int[]? block) "
+      "-> Tensor";
+  using Call::Call;
+
+  const Input q = next_input(), scale = next_input();
+  const c10::ScalarType dtype = next_optional<c10::ScalarType>().value_or(c10::kFloat);
+  const Block block = next_optional_sizes();
+
+  Shapes meta() const override {
+    q.check_real();
+    TORCH_CHECK_TYPE(scale.is_given(), "scale must be a Tensor or a number, not None");
+    Grid(q, block).check_scale(scale);
+    numeric_scalar(dtype, "dtype");
+    return {Shape::like(q.tensor, q.tensor.sym_sizes(), dtype)};
+  }
+
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    const Grid grid(q, block);
+    const Tensor fitted = grid.fitted(scale);
+    dequantize(runtime, sizes_of(grid.lengths), result_array(results[0]), q.array(),
+               scale.with(fitted).term(runtime), scale.widens(q.tensor.dim()));
+  }
+
+  Saved save() const override {
+    Saved saved;
+    if (scale.needs_gradient()) saved.inputs.push_back(q.index);
+    if (q.needs_gradient()) saved.inputs.push_back(scale.index);
+    return saved;
+  }
+
+  void backward(Gradients& gradients) const override {
+    const Tensor grad = real_part(gradients.of_results[0]);
+    if (gradients.wants(q)) {
+      const IValue scales = scale.tensor.defined() ? scale.tensor : IValue();
+      gradients.set(q, Builtin::named("dequantize")(
+                           {grad, scales, scale.number, gradients[q].dtype, listed(block)})[0]);
+    }
+    if (gradients.wants(scale)) {
+      const Gradients::Source& source = gradients[scale];
+      const Tensor products =
+          scaled(grad, source.dtype == c10::kDouble ? c10::kDouble : c10::kFloat, q.tensor);
+      const Tensor sums = Builtin::named("_sum_blocks")({products, source.dtype, listed(block)})[0];
+      gradients.set(scale, sums.view_symint(source.sizes));
+    }
+  }
+
+  static IValue listed(const Block& block) {
+    return block ? IValue(at::IntArrayRef(*block)) : IValue();
+  }
+
+  Batching batching() const override {
+    const bool is_stacked = block && scale.tensor.defined() && !scale.is_double() &&
+                            scale.tensor.device() == q.tensor.device();
+    return is_stacked ? Batching::Leading : Batching::OneByOne;
+  }
+};
+
+// The gradient of dequantize's scales.
+struct SumBlocks : Call {
+  static constexpr char kSchema[] =
+      "_sum_blocks(Tensor x, ScalarType dtype, int[]? block) -> Tensor";
+  using Call::Call;
+
+  const Input x = next_input();
+  const c10::ScalarType dtype = next().toScalarType();
+  const Block block = next_optional_sizes();
+
+  Shapes meta() const override {
+    TORCH_CHECK(numeric_scalar(x.tensor, x.name).kind == Kind::Float, "x must hold real floats");
+    numeric_scalar(dtype, "dtype");
+    return {Shape::contiguous(Grid(x, block).sizes, dtype)};
+  }
+
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    sum_blocks(runtime, sizes_of(Grid(x, block).lengths), result_array(results[0]), x.array());
+  }
+
+  std::string primal() const override { return "dequantize"; }
+  Batching batching() const override { return block ? Batching::Leading : Batching::OneByOne; }
+};
+
+struct FakeQuantize : Call {
+  static constexpr char kSchema[] =
+      "fake_quantize(Tensor src, ScalarType dtype, int[]? block) -> Tensor";
+  using Call::Call;
+
+  const Input src = next_input();
+  const c10::ScalarType dtype = next().toScalarType();
+  const Block block = next_optional_sizes();
+
+  Shapes meta() const override {
+    check_quantizable(src, dtype);
+    TORCH_CHECK_TYPE(src.tensor.is_floating_point(), "src has the dtype ",
+                     dtype_name(src.tensor.scalar_type()), ", but fake_quantize takes floats");
+    const Grid checked(src, block);
+    return {Shape::like(src.tensor, src.tensor.sym_sizes(), src.tensor.scalar_type())};
+  }
+
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    const Grid grid(src, block);
+    const Tensor codes =
+        Shape::like(src.tensor, src.tensor.sym_sizes(), dtype).allocate(src.tensor.device());
+    const Temporary scales(runtime, sizes_of(C10_AS_INTARRAYREF_SLOW(grid.sizes)),
+                           runtime.scalar<float>());
+    const Sizes lengths = sizes_of(grid.lengths);
+    quantize(runtime, {lengths}, result_array(codes), scales, src.array());
+    dequantize(runtime, lengths, result_array(results[0]), result_array(codes), {scales},
+               /*widen=*/false);
+  }
+
+  void backward(Gradients& gradients) const override {
+    gradients.set(src, gradients.of_results[0]);
+  }
+  Batching batching() const override { return block ? Batching::Leading : Batching::OneByOne; }
+};
+
+const Builtin kQuantize(kOf<Quantize>), kDequantize(kOf<Dequantize>, /*has_out=*/true),
+    kSumBlocks(kOf<SumBlocks>), kFakeQuantize(kOf<FakeQuantize>);
+
+}  // namespace
+}  // namespace typedcopy::ops

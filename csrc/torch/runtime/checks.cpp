@@ -1,0 +1,147 @@
+#include "torch/runtime/checks.h"
+
+#include <c10/util/safe_numerics.h>
+
+#include "torch/runtime/registry.h"
+
+namespace typedcopy {
+namespace {
+
+size_t bytes_held(const c10::TensorImpl& tensor) {
+  const c10::Storage& storage = tensor.unsafe_storage();
+  return storage && storage.data() ? storage.nbytes() : 0;
+}
+
+const ScalarInfo* find_declared(c10::ScalarType dtype) {
+  const TypeID id = type_id(c10::kCPU, c10::kStrided, dtype);
+  return id == kUndeclared ? nullptr : &kTable.scalars[kTable.types[int(id)].scalar];
+}
+
+}  // namespace
+
+std::string dtype_name(c10::ScalarType dtype) {
+  return "torch." + std::string(c10::getDtypeNames(dtype).first);
+}
+
+const ScalarInfo& declared_scalar(c10::ScalarType dtype, const char* name) {
+  const ScalarInfo* const scalar = find_declared(dtype);
+  TORCH_CHECK_NOT_IMPLEMENTED(scalar, name, " is ", dtype_name(dtype),
+                              ", which is not among the declared scalar types");
+  return *scalar;
+}
+
+const ScalarInfo& numeric_scalar(c10::ScalarType dtype, const char* name) {
+  const ScalarInfo& scalar = declared_scalar(dtype, name);
+  TORCH_CHECK_NOT_IMPLEMENTED(scalar.kind != Kind::Opaque, name, " is ", dtype_name(dtype),
+                              ", which is bits without a numeric value");
+  return scalar;
+}
+
+const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name) {
+  const ScalarInfo* const scalar = find_declared(tensor.scalar_type());
+  if (scalar && scalar->kind != Kind::Opaque) return *scalar;
+  return numeric_scalar(tensor.scalar_type(), c10::str("the dtype of ", name).c_str());
+}
+
+void warn_if_real(c10::ScalarType dtype) {
+  if (c10::isComplexType(dtype) || dtype == c10::kBool) return;
+  // Not TORCH_WARN_ONCE: it holds a lock while the warning runs Python, which may switch threads.
+  static std::atomic<bool> warned;
+  if (!warned || c10::WarningUtils::get_warnAlways()) {
+    TORCH_WARN("Casting complex values to real discards the imaginary part");
+    warned = true;
+  }
+}
+
+bool is_one(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
+
+bool are_same(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
+  return std::ranges::equal(a, b,
+                            [](auto& x, auto& y) { return TORCH_GUARD_OR_FALSE(x.sym_eq(y)); });
+}
+
+bool can_be_equal(const c10::SymInt& a, const c10::SymInt& b) {
+  return a.sym_eq(b).expect_true(__FILE__, __LINE__);
+}
+
+bool broadcasts(const Tensor& dst, const Tensor& src) {
+  const auto to = dst.sizes(), from = src.sizes();
+  bool fits = from.size() <= to.size();
+  for (size_t i = 1; fits && i <= from.size(); ++i) {
+    fits = from[from.size() - i] == 1 || from[from.size() - i] == to[to.size() - i];
+  }
+  return fits;
+}
+
+void check_shapes(const Tensor& dst, const Tensor& src) {
+  TORCH_CHECK(broadcasts(dst, src), "src of shape ", src.sizes(),
+              " does not broadcast to dst of shape ", dst.sizes());
+}
+
+void Broadcast::add(const Tensor& tensor, const char* name) {
+  const auto own = tensor.sym_sizes();
+  SymSizes sizes = sizes_;
+  if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
+  for (size_t i = 0, at = sizes.size() - own.size(); i < own.size(); ++i, ++at) {
+    if (is_one(own[i])) continue;
+    TORCH_CHECK(is_one(sizes[at]) || can_be_equal(sizes[at], own[i]), name, " has the shape ", own,
+                ", which does not broadcast with ", c10::SymIntArrayRef(sizes_), ", that of ",
+                c10::Join(" and ", names_));
+    sizes[at] = own[i];
+  }
+  sizes_ = std::move(sizes);
+  tensors_.push_back(&tensor);
+  names_.push_back(name);
+}
+
+const Tensor& Broadcast::model() const {
+  const auto found = std::ranges::find_if(
+      tensors_, [&](const Tensor* tensor) { return are_same(tensor->sym_sizes(), sizes_); });
+  return found == tensors_.end() ? *tensors_[0] : **found;
+}
+
+// A tensor's sizes outlive `untyped_storage().resize_(0)`, which sharding libraries rely on.
+void check_storage(const Tensor& tensor, int width, const char* name) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const auto sizes = impl.sizes(), strides = impl.strides();
+  uint64_t needed = impl.storage_offset() + 1;
+  bool overflow = false;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    uint64_t reach;
+    overflow |= c10::mul_overflows(uint64_t(sizes[i] - 1), uint64_t(strides[i]), &reach);
+    overflow |= c10::add_overflows(needed, reach, &needed);
+    TORCH_CHECK(strides[i] >= 0 || sizes[i] == 1, name, " has a negative stride");
+  }
+  overflow |= c10::mul_overflows(needed, uint64_t(width), &needed);
+  const size_t held = bytes_held(impl);
+  TORCH_CHECK(!overflow && needed <= held, name, " with sizes ", sizes, ", strides ", strides,
+              " and offset ", impl.storage_offset(), " needs ", needed,
+              " bytes, but its storage has ", held, "; was it freed or resized?");
+}
+
+bool is_plain_run(const c10::TensorImpl& tensor, int width) {
+  uint64_t needed;
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+         !c10::mul_overflows(uint64_t(tensor.storage_offset()) + tensor.numel(), uint64_t(width),
+                             &needed) &&
+         needed <= bytes_held(tensor);
+}
+
+void check_not_expanded(const Tensor& dst, const char* name) {
+  const auto sizes = dst.sym_sizes(), strides = dst.sym_strides();
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    TORCH_CHECK(
+        TORCH_GUARD_OR_TRUE(strides[i].sym_ne(0)) || is_one(sizes[i]) || dst.sym_numel() == 0,
+        "more than one element of ", name, " refers to a single memory location (dimension ", i,
+        " has stride 0); clone() it first");
+  }
+}
+
+void check_version_counter(const Tensor& dst) {
+  c10::TensorImpl& impl = *dst.unsafeGetTensorImpl();
+  if (!impl.version_counter().enabled() && layer_is_due(c10::DispatchKey::ADInplaceOrView)) {
+    impl.bump_version();
+  }
+}
+
+}  // namespace typedcopy

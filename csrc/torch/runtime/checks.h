@@ -1,0 +1,68 @@
+// The checks of tensors and dtypes, for copies and operators alike. Each error names the argument.
+// Those of sizes also take symbols, as torch.compile has them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <string>
+
+#include "torch/runtime/table.h"
+
+namespace typedcopy {
+
+using SymSizes = c10::SymDimVector;
+
+// Such as "torch.float32".
+std::string dtype_name(c10::ScalarType dtype);
+
+// Throws unless the dtype is declared; and for the second, unless it has numeric values.
+const ScalarInfo& declared_scalar(c10::ScalarType dtype, const char* name);
+const ScalarInfo& numeric_scalar(c10::ScalarType dtype, const char* name);
+// The same for a tensor's dtype.
+const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name);
+
+// For complex values that are to be stored as `dtype`.
+void warn_if_real(c10::ScalarType dtype);
+
+// False where it cannot be known.
+bool is_one(const c10::SymInt& size);
+bool are_same(c10::SymIntArrayRef a, c10::SymIntArrayRef b);
+// Whether two sizes are equal. Where it cannot be known, the compiled program will assert it.
+bool can_be_equal(const c10::SymInt& a, const c10::SymInt& b);
+
+bool broadcasts(const Tensor& dst, const Tensor& src);
+// Throws unless it does.
+void check_shapes(const Tensor& dst, const Tensor& src);
+
+// The shape that several tensors broadcast to.
+class Broadcast {
+ public:
+  void add(const Tensor& tensor, const char* name);
+
+  const SymSizes& sizes() const { return sizes_; }
+  // The first of the tensors that has that shape, or else the first.
+  const Tensor& model() const;
+
+ private:
+  c10::SmallVector<const Tensor*, 4> tensors_;
+  c10::SmallVector<const char*, 4> names_;
+  SymSizes sizes_;
+};
+
+// Of a tensor that is not empty. Throws if it reaches past its storage.
+void check_storage(const Tensor& tensor, int width, const char* name);
+// Whether a tensor is contiguous, holds its values as they are, and lies within its storage.
+bool is_plain_run(const c10::TensorImpl& tensor, int width);
+
+// Throws for a tensor that is expanded, and so cannot be written.
+void check_not_expanded(const Tensor& dst, const char* name);
+// An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
+void check_version_counter(const Tensor& dst);
+
+// Inside an operator's kernel, torch has already done the layers that it then excludes.
+inline bool layer_is_due(c10::DispatchKey key) {
+  return !c10::impl::tls_is_dispatch_key_excluded(key);
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,80 @@
+"""One of the binding's operators, called directly or through torch's dispatcher."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ._binding import Exposed
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMBERS = int, float, complex, torch.SymInt, torch.SymFloat
+
+
+def _run_while_tracing(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, which would take a second to import the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def _plain(value: object) -> object:
+    """A number of NumPy's, or one beyond 64 bits, as the direct call would take it."""
+    if type(value) in (bool, float, complex) or not isinstance(value, numbers.Complex):
+        return value
+    if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**64:
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else complex(value)
+
+
+class Operator:
+    """Nothing is built or loaded until it is first called."""
+
+    def __init__(
+        self, expose: Callable[[], Exposed], is_elementwise: bool = False, is_random: bool = False
+    ) -> None:
+        self._expose, self._is_elementwise = expose, is_elementwise
+        self.is_random = is_random  # its argument `seed` is a seed
+        self._direct: Callable[..., Any] = self._first_call
+
+    def _first_call(self, *arguments: object) -> Any:
+        self._load()
+        return self._direct(*arguments)
+
+    @_run_while_tracing
+    def _load(self) -> None:
+        if self._direct == self._first_call:
+            direct, name, parameters = self._expose()
+            namespace, name = name.split("::")
+            overloads = getattr(getattr(torch.ops, namespace), name)
+            self._functional, self._into_out = overloads.default, getattr(overloads, "out", None)
+            self.names = tuple(name for name, _ in parameters)
+            self._take_numbers = tuple(takes_number for _, takes_number in parameters)
+            self._direct = direct
+
+    def call(self, out: Tensor | None, *arguments: object) -> Any:
+        """With the arguments of the schema, but one value for an input that may be a number."""
+        if is_dynamo_compiling():
+            self._load()
+        elif (result := self._direct(out, *arguments)) is not None:
+            return result
+        else:
+            arguments = tuple(map(_plain, arguments))
+        if self._is_elementwise and any(hasattr(type(x), "placements") for x in (out, *arguments)):
+            from ._sharding import on_shards  # it imports DTensor, which is slow
+
+            return on_shards(self, out, arguments)
+        return self.dispatch(out, arguments)
+
+    def dispatch(self, out: Tensor | None, arguments: Sequence[object]) -> Any:
+        values: list[object] = []
+        for value, takes_number in zip(arguments, self._take_numbers):
+            is_number = isinstance(value, _NUMBERS)
+            values += ([None, value] if is_number else [value, None]) if takes_number else [value]
+        if out is None:
+            return self._functional(*values)
+        self._into_out(*values, out)  # type: ignore[misc]
+        return out

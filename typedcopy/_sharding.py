@@ -1,0 +1,100 @@
+"""Operators that work element by element, on DTensors: each rank computes its own shard."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+if TYPE_CHECKING:
+    from ._operator import Operator
+
+
+def _sharded_dim(placement: Placement) -> int | None:
+    return getattr(placement, "dim", None)
+
+
+def _meta(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+
+
+def _placements(tensors: Sequence[DTensor], whole: Tensor) -> list[Placement]:
+    """Of the result: those of the first tensor that has its shape and is sharded."""
+    for tensor in tensors:
+        if tensor.shape == whole.shape and any(
+            _sharded_dim(p) is not None for p in tensor.placements
+        ):
+            return [Replicate() if p.is_partial() else p for p in tensor.placements]
+    return [Replicate() for _ in tensors[0].placements]
+
+
+def _local(tensor: DTensor, whole: Tensor, placements: Sequence[Placement]) -> Tensor:
+    """The part of an input that this rank's part of the result needs."""
+    missing = whole.ndim - tensor.ndim
+    wanted: list[Placement] = []
+    of_gradient: list[Placement] = []
+    for placement in placements:
+        dim = _sharded_dim(placement)
+        if dim is not None and (dim < missing or tensor.shape[dim - missing] != whole.shape[dim]):
+            # It is broadcast over the shards, so each has a share of its gradient.
+            wanted.append(Replicate())
+            of_gradient.append(Partial())
+            continue
+        if dim is not None and missing:
+            extra = {} if type(placement) is Shard else {"split_factor": placement.split_factor}  # type: ignore[attr-defined]
+            placement = type(placement)(dim - missing, **extra)  # type: ignore[call-arg]
+        wanted.append(placement)
+        of_gradient.append(placement)
+    if tuple(wanted) != tensor.placements:
+        tensor = tensor.redistribute(placements=wanted)
+    return tensor.to_local(grad_placements=of_gradient)
+
+
+def _local_seed(seed: Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> Tensor:
+    """The same on replicas, whatever their generators hold, and another for each shard."""
+    shard, agreed = 0, list[Placement]()
+    for axis, placement in enumerate(placements):
+        is_sharded = _sharded_dim(placement) is not None
+        agreed.append(Replicate() if is_sharded or mesh.size(axis) == 1 else Partial("max"))
+        if is_sharded:
+            shard = shard * mesh.size(axis) + mesh.get_local_rank(axis)
+    if any(placement.is_partial() for placement in agreed):
+        seed = DTensor.from_local(seed, mesh, agreed).full_tensor().cpu()
+    return seed ^ (shard << 32)
+
+
+def on_shards(operator: "Operator", out: Any, arguments: Sequence[Any]) -> Tensor:
+    named = [*zip(operator.names, arguments), ("out", out)]
+    tensors = [x for x in (out, *arguments) if isinstance(x, DTensor)]
+    mesh = tensors[0].device_mesh
+    for name, value in named:
+        if isinstance(value, DTensor):
+            if value.device_mesh != mesh:
+                raise ValueError(f"{name} is on another device mesh than the other tensors")
+        elif isinstance(value, Tensor) and (value.ndim > 0 or name == "out"):
+            raise TypeError(f"{name} must be a DTensor, as others are; see distribute_tensor")
+
+    # This checks the whole tensors, so that all ranks raise or none does.
+    whole = operator.dispatch(_meta(out), [_meta(value) for value in arguments])
+    placements = _placements(tensors, whole) if out is None else out.placements
+    if any(placement.is_partial() for placement in placements):
+        raise ValueError("out holds partial results; redistribute it first")
+
+    shards = []
+    for name, value in named[:-1]:
+        if name == "seed" and operator.is_random and value is not None:
+            value = _local_seed(value, mesh, placements)
+        elif isinstance(value, Tensor):
+            if not isinstance(value, DTensor):
+                value = DTensor.from_local(value, mesh, [Replicate() for _ in placements])
+            value = _local(value, whole, placements)
+        shards.append(value)
+    if out is not None:
+        operator.call(out.to_local(), *shards)
+        return out  # type: ignore[no-any-return]
+    result = operator.call(None, *shards)
+    return DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())
