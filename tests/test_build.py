@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 from oracle import assert_same, expected, hard_values, natively
-from processes import run, run_python
+from processes import SUPPORT, run, run_python
 from small_builds import cache as cache
 from small_builds import complaint, script, small_library
 from small_builds import sources as sources
@@ -139,7 +139,7 @@ def test_a_killed_build_blocks_nobody(sources):
         sources / "dies", f'case "$*" in *" -c "*) ;; *) exec c++ "$@";; esac\n{dies}'
     )
     code = "import os; os.environ['LEADER'] = str(os.getpid());" + BUILD_SMALL.format(str(sources))
-    environment = os.environ | {"CXX": f"'{compiler}'", "PYTHONPATH": os.path.dirname(__file__)}
+    environment = os.environ | {"CXX": f"'{compiler}'", "PYTHONPATH": str(SUPPORT)}
     killed = subprocess.run([sys.executable, "-c", code], env=environment, start_new_session=True)
     assert killed.returncode == -signal.SIGKILL
     assert b"T _Z1av" in subprocess.check_output(["nm", small_library(sources)])

@@ -6,7 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 
 
 def run(*arguments, check=True, **environment):
@@ -23,7 +24,7 @@ def run(*arguments, check=True, **environment):
 
 def run_python(script, **options):
     return run(
-        "-c", f"import sys; sys.path.append({str(TESTS)!r})\n{textwrap.dedent(script)}", **options
+        "-c", f"import sys; sys.path.append({str(SUPPORT)!r})\n{textwrap.dedent(script)}", **options
     )
 
 
