@@ -1,13 +1,15 @@
 """Routing, fragments and output."""
 
+import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from typedcopy.codegen import emit, load, output
-from typedcopy.codegen.routing import copy_from_function, copy_function, direction, route
+from typedcopy.codegen.routing import direction, route
 from typedcopy.codegen.template import Fragment
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -22,43 +24,77 @@ def contents(folder):
     return {path.name: path.read_text() for path in folder.iterdir()}
 
 
-@pytest.fixture(scope="module", params=["shipped", "two device backends"])
-def declared(request, tmp_path_factory):
-    if request.param == "shipped":
-        return SHIPPED
-    path = tmp_path_factory.mktemp("declarations") / "two.yaml"
-    path.write_text("backends: {CUDA: , CPU: , XPU: {device: xpu}}\nscalar_types: [Int, Bits8]")
-    return load.load(path)
+def switches(declarations):
+    """The generated C++, read back: for each function, what it calls under each label."""
+    files = emit.emit(declarations)
+    source = "".join(text for name, text in files.items() if name.startswith("copy_"))
+    functions = {}
+    for name, body in re.findall(r"^void (\S+)\(.*?\{$(.*?)^\}", source, re.M | re.S):
+        arms, _, default = body.rpartition("default:")
+        _, *parts = re.split(r"case TypeID::(\w+):", arms)
+        functions[name] = {
+            label: re.findall(r"(\w+)\(.*;", code)
+            for label, code in [*zip(parts[::2], parts[1::2]), ("default", default)]
+        }
+    return functions
 
 
-def test_each_pair_has_one_owner_and_each_arm_is_reached(declared):
-    types = declared.types
-    functions = [make(declared, t) for t in types for make in (copy_function, copy_from_function)]
-    arms = [(arm.dst, arm.src, function.name) for function in functions for arm in function.arms]
-    owners = {(dst, src): name for dst, src, name in arms}
-    assert len(owners) == len(arms)
+def follow(functions, dst, src):
+    """The functions that a copy passes through in the C++, and what the last of them calls."""
+    first, second = f"{dst}Type::s_copy_", f"{src}Type::_s_copy_from"
+    calls = functions[first].get(src, functions[first]["default"])
+    if calls != ["type_of"]:
+        return [first], calls
+    return [first, second], functions[second].get(dst, functions[second]["default"])
 
-    for dst in types:
-        for src in types:
-            dense = dst.density.is_dense and src.density.is_dense
-            reachable = dst.backend.is_host or src.backend.is_host or dst.backend == src.backend
-            convertible = dst.scalar == src.scalar or not any(
-                t.scalar.name.startswith(("Bits", "Float4")) for t in (dst, src)
-            )
-            assert ((dst, src) in owners) == (dense and reachable and convertible)
-            hops = route(declared, dst, src)
-            assert len(hops) <= 2
-            assert hops[-1].name == owners.get((dst, src), hops[-1].name)
-            assert not (hops[-1].redispatches and (dst, src) not in owners)
+
+def copies(functions):
+    """What each pair of types that does not raise calls."""
+    types = [name.removesuffix("Type::s_copy_") for name in functions if name.endswith(":s_copy_")]
+    calls = {(dst, src): follow(functions, dst, src)[1] for dst in types for src in types}
+    return {pair: called for pair, called in calls.items() if called != ["throw_no_copy"]}
+
+
+def test_the_pairs_that_copy_between_a_host_and_two_devices(tmp_path):
+    path = tmp_path / "two.yaml"
+    path.write_text(
+        "backends: {CUDA: , CPU: , XPU: {device: xpu}}\nscalar_types: [Int, Half, Bits8]"
+    )
+    backends = {
+        ("CPU", "CPU"): ["copy_cpu"],
+        ("CPU", "CUDA"): ["download_async", "copy_blocking"],
+        ("CPU", "XPU"): ["download_async", "copy_blocking"],
+        ("CUDA", "CPU"): ["upload_async", "copy_blocking"],
+        ("XPU", "CPU"): ["upload_async", "copy_blocking"],
+        ("CUDA", "CUDA"): ["copy_blocking"],
+        ("XPU", "XPU"): ["copy_blocking"],
+    }
+    scalars = ("Int", "Int"), ("Int", "Half"), ("Half", "Int"), ("Half", "Half"), ("Bits8", "Bits8")
+    assert copies(switches(load.load(path))) == {
+        (to + dst, source + src): calls
+        for (to, source), calls in backends.items()
+        for dst, src in scalars
+    }
+
+
+def test_the_shipped_table_is_whole_and_each_arm_is_reached():
+    """23 numeric types and 6 of bits; within the CPU, up, down, and within CUDA."""
+    functions = switches(SHIPPED)
+    arms = sum(len(labels.keys() - {"default"}) for labels in functions.values())
+    assert len(copies(functions)) == arms == 4 * (23 * 23 + 6)
+
+
+def test_python_foretells_what_the_generated_code_does():
+    """`explain` shows `route`, and `direction` gives the keys of `table`."""
+    functions = switches(SHIPPED)
+    for dst, src in itertools.product(SHIPPED.types, repeat=2):
+        hops, calls = follow(functions, dst.name, src.name)
+        assert [function.name for function in route(SHIPPED, dst, src)] == hops
+        assert (direction(dst, src) is None) == (calls == ["throw_no_copy"])
 
 
 def test_host_code_names_no_device():
     assert "CUDA" not in emit.emit(SHIPPED)["copy_CPU.cpp"]
-
-
-def test_the_shipped_table_is_whole():
-    host = [t for t in SHIPPED.types if t.backend.is_host and not t.scalar.optional]
-    assert sum(direction(dst, src) is not None for dst in host for src in host) == 21 * 21 + 6
 
 
 def test_golden_output(tmp_path, monkeypatch):
