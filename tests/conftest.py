@@ -12,11 +12,9 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=["emulated", "cuda"], help="for tests/devices")
-
-
-def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "devices" and not config.getoption("--device")) or None
+    parser.addoption(
+        "--device", choices=["emulated", "cuda"], help="run tests/devices in this process"
+    )
 
 
 def pytest_configure(config):

@@ -30,7 +30,7 @@ import typedcopy
 CHECKS = [check_element_kernel, check_rearranging, check_reduce, check_convert, check_quantize]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def examples(rig, tmp_path_factory):
     return rig.load(EXAMPLES, tmp_path_factory.mktemp("examples"))
 
