@@ -68,12 +68,16 @@ def test_a_generator_is_accelerated_while_it_runs():
 
 def test_versions_gradients_and_lazy_bits_stay_torchs():
     with typedcopy.accelerate():
-        x = torch.ones(3, requires_grad=True)
-        y = torch.zeros(2, 3, dtype=torch.double).copy_(x)
+        x, y = torch.ones(3, requires_grad=True), torch.zeros(2, 3, dtype=torch.double)
+        with natively():
+            y.copy_(x)
         y.sum().backward()
         assert (y._version, x.grad.tolist(), (x + 1).tolist()) == (1, [2] * 3, [2] * 3)
         z = torch.tensor([1 + 2j])
         assert (z.conj().clone().item(), z.conj().imag.half().item()) == (1 - 2j, -2)
+        with natively(2):
+            assert torch.zeros_like(z).copy_(z.conj()).item() == 1 - 2j
+            assert torch.zeros(1).copy_(z.conj().imag).item() == -2
         assert not y.detach().copy_(torch._efficientzerotensor(3)).any()
         with delegated():
             torch.empty(0, dtype=torch.uint4).copy_(torch.empty(0, dtype=torch.uint4))

@@ -22,10 +22,10 @@ SIGNED = [d for d in DTYPES if d.is_signed and (d.itemsize > 1 or not d.is_float
 
 
 def refuses(error, match, dst, src, copy=typedcopy.copy_):
-    """And leaves dst as it was."""
+    """By itself, not by way of torch, and leaves dst as it was."""
     raw = dst.untyped_storage()
     before = bytes(raw.tolist()), 0 if dst.is_inference() else dst._version
-    with pytest.raises(error, match=match) as caught:
+    with natively(0), pytest.raises(error, match=match) as caught:
         copy(dst, src)
     assert caught.type is error
     assert (bytes(raw.tolist()), 0 if dst.is_inference() else dst._version) == before
@@ -77,9 +77,8 @@ def test_only_overlap_allocates():
     a, b = torch.zeros(500, 600), torch.zeros(600, 500, dtype=torch.cfloat)
 
     def allocated(dst, src):
-        with torch.profiler.profile(
-            activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-        ) as seen:
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=activities, profile_memory=True) as seen, natively():
             typedcopy.copy_(dst, src)
         return sum(max(event.cpu_memory_usage, 0) for event in seen.events())
 
@@ -121,7 +120,8 @@ def test_bad_shapes(dst, src):
 def test_an_expanded_dst():
     dst = torch.ones(1, 4).expand(3, 4)
     refuses(RuntimeError, "more than one element", dst, torch.zeros(3, 4))
-    assert typedcopy.copy_(dst, dst) is dst
+    with natively():
+        assert typedcopy.copy_(dst, dst) is dst
 
 
 @pytest.mark.parametrize("side", ["dst", "src"])
@@ -147,7 +147,8 @@ def test_an_inference_tensor_as_dst(arrange):
 def test_the_version_counter_is_shared_with_views_and_guards_saved_tensors():
     x, saved = torch.ones(3, requires_grad=True), torch.ones(3)
     y = (x * saved).sum()
-    typedcopy.copy_(saved[1:], torch.zeros(2))
+    with natively():
+        typedcopy.copy_(saved[1:], torch.zeros(2))
     assert saved._version == 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.backward()
@@ -167,9 +168,11 @@ def test_copy_on_write_storage():
         original = torch.ones(9, 9)
         lazy, dst = original._lazy_clone(), torch.zeros(9, 9)
         typedcopy.explain(arrange(lazy), dst)
-        typedcopy.copy_(dst, arrange(lazy))
+        with natively():
+            typedcopy.copy_(dst, arrange(lazy))
         assert torch._C._is_cow_tensor(lazy)
-        typedcopy.copy_(arrange(lazy), original * 2)
+        with natively():
+            typedcopy.copy_(arrange(lazy), original * 2)
         assert (original == 1).all()
         assert (lazy == 2).all()
 
@@ -214,7 +217,7 @@ def test_complex_to_real_warns_once_and_ahead_of_the_write():
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")
             typedcopy.copy_(dst, src), typedcopy.copy_(dst, src)
-        assert len(seen) == 1 and dst.all()
+        assert len(seen) == 1 and dst.all() and typedcopy.stats() == (2, 0)
     """)
 
 
@@ -224,8 +227,12 @@ def test_that_warning_from_several_threads_at_once():
         faulthandler.dump_traceback_later(60, exit=True)
         warnings.showwarning = lambda *_: time.sleep(0.1)
         pair = torch.empty(8), torch.ones(8, dtype=torch.cfloat)
-        for _ in range(4):
-            threading.Thread(target=typedcopy.copy_, args=pair).start()
+        workers = [threading.Thread(target=typedcopy.copy_, args=pair) for _ in range(4)]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+        assert typedcopy.stats() == (4, 0)
     """)
 
 
@@ -323,7 +330,8 @@ def test_a_long_copy_releases_the_gil():
         for _ in range(2000):
             if seen.is_set():
                 break
-            typedcopy.copy_(dst, src)
+            with natively():
+                typedcopy.copy_(dst, src)
         assert seen.is_set()
     finally:
         sys.setswitchinterval(before)

@@ -171,8 +171,9 @@ def test_bits_can_be_transposed(dtype, side):
 
 def test_layout_and_pin_memory():
     x = torch.ones(3)
-    assert typedcopy.to(x, layout=torch.strided, pin_memory=False) is x
-    assert typedcopy.to(x, other=torch.ones(1).half()).dtype == torch.half
+    with natively(2):
+        assert typedcopy.to(x, layout=torch.strided, pin_memory=False) is x
+        assert typedcopy.to(x, other=torch.ones(1).half()).dtype == torch.half
     with pytest.raises(RuntimeError, match="to_sparse"):
         typedcopy.to(x, layout=torch.sparse_coo)
     if torch.accelerator.is_available():
@@ -240,16 +241,20 @@ def test_foreach(count, size, threads):
 
 def test_foreach_keeps_the_order_where_it_matters(threads):
     chain = [torch.full((20_000,), float(i)) for i in range(40)]
-    typedcopy.foreach_copy_(chain[1:], chain[:-1])
+    with natively(39):
+        typedcopy.foreach_copy_(chain[1:], chain[:-1])
     assert not any(link.any() for link in chain)
-    typedcopy.foreach_copy_([chain[0]] * 40, [torch.full((20_000,), float(i)) for i in range(40)])
+    srcs = [torch.full((20_000,), float(i)) for i in range(40)]
+    with natively(40):
+        typedcopy.foreach_copy_([chain[0]] * 40, srcs)
     assert (chain[0] == 39).all()
 
 
 def test_foreach_on_copy_on_write_storage(threads):
     originals = [torch.ones(20_000) for _ in range(40)]
     clones = [x._lazy_clone() for x in originals]
-    typedcopy.foreach_copy_(clones, [torch.zeros(20_000)] * 40)
+    with natively(40):
+        typedcopy.foreach_copy_(clones, [torch.zeros(20_000)] * 40)
     assert all(x.all() and not clone.any() for x, clone in zip(originals, clones))
 
 

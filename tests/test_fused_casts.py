@@ -15,6 +15,7 @@ from cast_checks import (
     QUANTIZED,
     REAL,
     check_convert,
+    check_double_result,
     check_nearest,
     check_overflow,
     check_quantize,
@@ -51,11 +52,15 @@ def test_every_byte_under_hard_scales(narrow, scale):
     q = hard_values(narrow)
     finite = q.view(torch.uint8)[q.float().isfinite()].view(narrow)  # these take a shorter way
     for dtype in torch.float32, torch.bfloat16, torch.float16:
-        assert_same(dequantize(finite, scale, dtype), eager_convert(finite, dtype, scale, None))
-        assert_same(dequantize(q, scale, dtype), eager_convert(q, dtype, scale, None))
-        assert_same(convert(q, dtype, scale=scale, bias=0.1), eager_convert(q, dtype, scale, 0.1))
         x = hard_values(dtype)
-        assert_same(convert(x, narrow, scale=scale), eager_convert(x, narrow, scale, None))
+        with natively(4):
+            for got, src, to, bias in [
+                (dequantize(finite, scale, dtype), finite, dtype, None),
+                (dequantize(q, scale, dtype), q, dtype, None),
+                (convert(q, dtype, scale=scale, bias=0.1), q, dtype, 0.1),
+                (convert(x, narrow, scale=scale), x, narrow, None),
+            ]:
+                assert_same(got, eager_convert(src, to, scale, bias))
 
 
 def test_the_product_is_rounded_before_the_sum():
@@ -72,7 +77,8 @@ def test_defaults_layouts_and_broadcasting():
     assert convert(torch.tensor(-0.0), scale=1).signbit()
     assert convert(x[:0], torch.int8, overflow="raise").shape == (0, 3, 4, 5)
     z = torch.randn(3, dtype=torch.cfloat)
-    assert_same(convert(z, torch.cdouble), z.cdouble())
+    with natively():
+        assert_same(convert(z, torch.cdouble), z.cdouble())
 
 
 def test_out_may_overlap():
@@ -97,22 +103,15 @@ def test_out_may_overlap():
 def test_what_comes_out_wrong_when_rounded_twice(value, src, dtype, right):
     x = torch.tensor([value], dtype=src)
     assert x.float().to(dtype).item() != right
-    assert x.to(dtype).item() == convert(x, dtype).item()
+    with natively():
+        assert x.to(dtype).item() == convert(x, dtype).item()
     assert convert(x, dtype, rounding="nearest").item() == right
 
 
 @pytest.mark.parametrize("dtype", NARROW, ids=name)
 def test_a_double_result_is_cast_as_torch_casts(dtype):
-    x, one = hard_values(torch.float64), torch.ones(1, dtype=torch.float64)
-    with natively(4):
-        results = [
-            convert(x, dtype),
-            convert(x, dtype, scale=1),
-            typedcopy.kernels.mul(x, dtype=dtype),
-        ]
-        restored = dequantize(one.expand(len(x)).char(), x, dtype, block=(1,))
-    for got in *results, restored:
-        assert_same(got, x.to(dtype))
+    check_double_result(Host(), dtype)
+    x = hard_values(torch.float64)
     with typedcopy.accelerate(), natively():
         accelerated = x.to(dtype)
     assert_same(accelerated, x.to(dtype))
@@ -226,11 +225,13 @@ def test_quantize_and_dequantize_match_eager(threads, data):
 def test_weights_that_take_several_slabs(dtype, block, threads):
     x = numbers(1100 * 777, torch.float32).view(1100, 777)
     for src in x, x.t().bfloat16():
-        got, (q, scale) = quantize(src, dtype, block=block), eager_quantize(src, dtype, block)
+        with natively():
+            got, (q, scale) = quantize(src, dtype, block=block), eager_quantize(src, dtype, block)
         assert_same(got[0], q)
         assert_same(got[1], scale)
         want = (q.float() * spread(scale, q.shape, block)).to(src.dtype)
-        assert_same(dequantize(*got, src.dtype, block=block), want)
+        with natively():
+            assert_same(dequantize(*got, src.dtype, block=block), want)
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
@@ -240,7 +241,9 @@ def test_quantizing_values_at_every_tie(dtype):
         x = x[x.isfinite()]
         x = x[: len(x) // 128 * 128].view(-1, 128).clone()
         x[::2, 0] = (torch.iinfo if dtype == torch.int8 else torch.finfo)(dtype).max
-        for got, want in zip(quantize(x, dtype, block=(1, -1)), eager_quantize(x, dtype, (1, -1))):
+        with natively():
+            results = quantize(x, dtype, block=(1, -1))
+        for got, want in zip(results, eager_quantize(x, dtype, (1, -1))):
             assert_same(got, want)
 
 

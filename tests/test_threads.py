@@ -49,6 +49,7 @@ small = torch.ones(128, 256, dtype=torch.cdouble)
 with typedcopy.accelerate():
     small.clone()
 typedcopy.kernels.reduce(typedcopy.kernels.mul(small))
+assert typedcopy.stats() == (3, 0)
 in_a_child(lambda: torch.ones(1 << 20).double())
 """)
 

@@ -64,16 +64,19 @@ def test_our_kernels_run_in_both_directions_for_a_parameter():
     with natively(2):
         typedcopy.to(weight, torch.bfloat16).backward(grad)
     assert torch.equal(weight.grad, grad.float())
-    assert typedcopy.to(weight, torch.float32) is weight
+    with natively():
+        assert typedcopy.to(weight, torch.float32) is weight
 
 
 def test_an_integer_dst_has_no_gradient():
-    assert not typedcopy.copy_(torch.zeros(3, dtype=torch.int32), leaf(3)).requires_grad
+    with natively():
+        assert not typedcopy.copy_(torch.zeros(3, dtype=torch.int32), leaf(3)).requires_grad
 
 
 def test_foreach_records_gradients():
     srcs, dsts = [leaf(3), leaf(4)], [torch.zeros(2, 3), torch.zeros(4)]
-    typedcopy.foreach_copy_(dsts, srcs)
+    with natively(2):
+        typedcopy.foreach_copy_(dsts, srcs)
     (dsts[0].sum() + dsts[1].sum()).backward()
     assert [src.grad.tolist() for src in srcs] == [[2] * 3, [1] * 4]
 
@@ -134,12 +137,17 @@ class Model(torch.nn.Module):
         return typedcopy.copy_(torch.empty(2, 4, 3), a) + typedcopy.to(b, a) + typedcopy.copy_(a, 2)
 
 
+def eagerly(x):
+    with natively(6):
+        return Model()(x)
+
+
 def test_compile_sees_only_aten_operators():
     from torch._dynamo.backends.common import aot_autograd
 
     graphs, x = [], torch.randn(3, 4)
     backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph) or graph)
-    assert torch.equal(torch.compile(Model(), fullgraph=True, backend=backend)(x), Model()(x))
+    assert torch.equal(torch.compile(Model(), fullgraph=True, backend=backend)(x), eagerly(x))
     (graph,) = graphs
     assert {node.target.namespace for node in graph.graph.nodes if node.op == "call_function"} == {
         "aten"
@@ -151,7 +159,7 @@ def test_export(strict):
     x = torch.randn(3, 4)
     program = torch.export.export(Model(), (torch.zeros(3, 4),), strict=strict)
     assert "ops.typedcopy" not in program.graph_module.code
-    assert torch.equal(program.module()(x), Model()(x))
+    assert torch.equal(program.module()(x), eagerly(x))
 
 
 def test_compile_as_the_first_use():
@@ -170,7 +178,8 @@ def test_a_memory_format_survives_tracing():
             return ours + torch.ops.typedcopy.to(x.t(), memory_format=dense).view(-1)
 
     x = torch.randn(2, 3)
-    want = Flatten()(x)
+    with natively(2):
+        want = Flatten()(x)
     assert torch.equal(torch.export.export(Flatten(), (x,)).module()(x), want)
     assert torch.equal(torch.compile(Flatten(), fullgraph=True, backend="aot_eager")(x), want)
 
@@ -179,7 +188,8 @@ def test_compiled_autograd():
     from torch._dynamo import compiled_autograd
 
     x, base = leaf(3), torch.zeros(2, 3)
-    typedcopy.copy_(base[1], typedcopy.to(x, torch.float32))
+    with natively(2):
+        typedcopy.copy_(base[1], typedcopy.to(x, torch.float32))
     with compiled_autograd._enable(torch.compile(backend="eager")):
         base.sum().backward()
     assert x.grad.tolist() == [1] * 3
@@ -187,7 +197,8 @@ def test_compiled_autograd():
 
 def test_the_node_of_to_has_one_input():
     x = leaf(3)
-    ((node, _),) = typedcopy.to(x, torch.half).grad_fn.next_functions
+    with natively():
+        ((node, _),) = typedcopy.to(x, torch.half).grad_fn.next_functions
     assert node.variable is x
 
 

@@ -6,6 +6,7 @@ from cast_checks import (
     INTEGERS,
     NARROW,
     check_convert,
+    check_double_result,
     check_nearest,
     check_overflow,
     check_quantize,
@@ -95,6 +96,11 @@ def test_rounding_and_overflow(rig, dtype):
     for src_dtype in torch.float64, torch.float32, torch.uint64:
         check_nearest(rig, src_dtype, dtype)
         check_overflow(rig, src_dtype, dtype, "torch")
+
+
+@pytest.mark.parametrize("dtype", NARROW, ids=name)
+def test_a_double_result_is_cast_as_torch_casts(rig, dtype):
+    check_double_result(rig, dtype)
 
 
 @pytest.mark.parametrize("dtype", NARROW, ids=name)

@@ -67,6 +67,21 @@ def check_convert(place, data, max_elements):
     assert_same(place.get(got), eager_convert(src, dtype, scale, bias))
 
 
+def check_double_result(place, dtype):
+    """In one rounding or by way of float32, as the installed torch does it on the CPU."""
+    library, x = place.library, hard_values(torch.float64)
+    placed, ones = place.put(x), place.put(torch.ones(len(x), dtype=torch.int8))
+    with natively(4, library):
+        results = [
+            library.convert(placed, dtype),
+            library.convert(placed, dtype, scale=1),
+            library.kernels.mul(placed, dtype=dtype),
+            library.dequantize(ones, placed, dtype, block=(1,)),
+        ]
+    for got in results:
+        assert_same(place.get(got), x.to(dtype))
+
+
 def limits(dtype):
     if is_integer(dtype):
         return torch.iinfo(dtype).min, torch.iinfo(dtype).max
@@ -136,7 +151,8 @@ def rounded_values(src, dtype, rounding):
 
 def check_nearest(place, src_dtype, dtype):
     src = edge_values(src_dtype, dtype)
-    got = place.get(place.library.convert(place.put(src), dtype, rounding="nearest"))
+    with natively(1, place.library):
+        got = place.get(place.library.convert(place.put(src), dtype, rounding="nearest"))
     exact = rounded_values(src, dtype, "nearest")
     if is_integer(dtype):
         low, high = limits(dtype)
@@ -152,7 +168,9 @@ def check_overflow(place, src_dtype, dtype, rounding):
 
     def convert(tensor, overflow):
         placed = place.put(tensor)
-        return place.get(place.library.convert(placed, dtype, overflow=overflow, rounding=rounding))
+        with natively(1, place.library):
+            result = place.library.convert(placed, dtype, overflow=overflow, rounding=rounding)
+        return place.get(result)
 
     got = convert(src, "saturate")
     if is_integer(dtype):
