@@ -18,7 +18,9 @@ ROOT = TESTS.parent
 def test_check_and_info(capsys):
     assert main(["check"]) == main(["info"]) == 0
     text = capsys.readouterr().out
-    assert all(part in text for part in ("112 types", torch.__version__, "CUDA (", "cache  "))
+    types = f"{29 * 2 * 2} types"  # scalar types, backends, densities
+    for part in types, torch.__version__, "CUDA (", "cache  ":
+        assert part in text
 
 
 def test_bench_writes_what_it_shows(tmp_path):
