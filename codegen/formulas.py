@@ -15,7 +15,7 @@ _ACTIONS = {
     ast.Mod: "Remainder",
 }
 # Text that C++ and Python read alike, and that is short enough for Python's parser.
-_PLAIN = re.compile(r"(?!.*(//|/\*|\b0\w))[\w\s+\-*/%(),.\[\]]{1,200}", re.ASCII | re.DOTALL)
+_PLAIN = re.compile(r"(?!.*(//|/\*|\b0\w|\b\d+_))[\w\s+\-*/%(),.\[\]]{1,200}", re.ASCII | re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -200,6 +200,8 @@ def test_arguments_of_the_wrong_kind():
     for args, cause in (
         ((x, "a"), "must be Tensor, not str"),
         (([1], x), "dst must be"),
+        ((x, x.numpy()), "src must be .* torch.from_numpy"),
+        ((x.numpy(), x), "dst must be .* torch.from_numpy"),
         ((x, x, 1), "non_blocking"),
     ):
         with pytest.raises(TypeError, match=cause):

@@ -266,7 +266,7 @@ def test_a_file_as_an_editor_or_a_browser_leaves_it(tmp_path):
     text = text.replace("types: [Float, Double", "Types: [torch.float64, float")
     (tmp_path / "k.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     clean, saved = load.load(EXAMPLES).kernels, load.load(tmp_path / "k.yaml").kernels
-    assert repr(saved) == repr(clean) and saved[0].scalars == clean[0].scalars
+    assert repr(saved) == repr(clean) and saved[0].parameters == clean[0].parameters
 
 
 def test_a_narrow_float_needs_the_type_that_it_computes_in(tmp_path):

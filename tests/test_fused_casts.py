@@ -334,7 +334,7 @@ Q = X.to(E4M3)
         (lambda: quantize(LEAF, E4M3), RuntimeError, "src requires grad"),
         (lambda: quantize(X, torch.uint8), ValueError, "int8 or a signed float8"),
         (lambda: quantize(X, E8M0), ValueError, "int8 or a signed float8"),
-        (lambda: quantize(X, E4M3, block=(1,)), ValueError, "block is .* rank 2"),
+        (lambda: quantize(X, E4M3, block=(1, 1, 1)), ValueError, "block is .* rank 2"),
         (lambda: quantize(X, E4M3, block=(0, 1)), ValueError, "block is .* at least 1"),
         (lambda: quantize(X, E4M3, block=128), TypeError, "block must be a sequence"),
         (lambda: dequantize(Q, X[:, :1], X.dtype), RuntimeError, "scale .* block=None needs"),

@@ -155,7 +155,10 @@ add = partial(kernels.add, X)
         (lambda: add(X.t()), RuntimeError, r"y has the shape \[4, 3\], which does not broadcast"),
         (lambda: add(X.to_sparse()), NotImplementedError, r"take y \(a sparse"),
         (lambda: add(freed()), RuntimeError, "y with sizes .* freed"),
-        (lambda: add(2.0), TypeError, "y must be a Tensor, not float"),
+        (lambda: add("2"), TypeError, "y must be a number or a Tensor, not str"),
+        (lambda: add(X.numpy()), TypeError, "not numpy.ndarray; wrap it with torch.from_numpy"),
+        (lambda: add(1j), ValueError, "y is .* torch.float32 cannot hold"),
+        (lambda: kernels.add(1, 2), TypeError, "at least one input must be a Tensor"),
         (lambda: add(None), TypeError, "y must be a Tensor, not NoneType"),
         (lambda: add(X, beta=torch.ones(())), TypeError, "beta must be a number, not Tensor"),
         (lambda: add(X, alpha=1j), ValueError, "alpha is .* torch.float32 cannot hold"),
@@ -179,7 +182,7 @@ add = partial(kernels.add, X)
         (lambda: kernels.reduce(X, block_size=48), ValueError, "block_size must be a power"),
         (lambda: kernels.reduce(X, block_size=2048), ValueError, "block_size"),
         (lambda: kernels.reduce(X, coarsening=0), ValueError, "coarsening must be"),
-        (lambda: torch.vmap(kernels.mul)(X), NotImplementedError, "a functorch transform"),
+        (lambda: torch.func.jvp(kernels.mul, (X,), (X,)), NotImplementedError, "forward AD"),
     ],
 )
 def test_errors_name_the_argument(call, error, message):
@@ -193,11 +196,3 @@ def test_an_inference_tensor_as_out_is_left_untouched():
     with pytest.raises(RuntimeError, match="inference tensor"):
         kernels.add(X, X, out=out)
     assert not out.any()
-
-
-@pytest.mark.filterwarnings("error:Dynamo")
-def test_under_torch_compile():
-    compiled = torch.compile(lambda x: kernels.fma(x + 1, x, x).sum(), backend="aot_eager")
-    (x,) = leaves([(5,)], torch.float32)
-    compiled(x).backward()
-    torch.testing.assert_close(x.grad, 2 * x.detach() + 2)

@@ -1,5 +1,6 @@
 """The command, the examples, and the code in the docs."""
 
+import importlib.metadata
 import json
 import re
 
@@ -8,6 +9,7 @@ import torch
 from processes import TESTS, run, run_python
 from safetensors.torch import save_file
 
+import typedcopy
 from typedcopy._bench import report
 from typedcopy._bench.race import Result
 from typedcopy._cli import main
@@ -64,6 +66,19 @@ def test_cast_checkpoint(tmp_path):
     example = ROOT / "examples/cast_checkpoint.py"
     assert run(example, tmp_path).stdout.count("same bits") == 6
     assert "cannot read" in run(example, example, check=False).stderr
+
+
+def test_the_version():
+    assert typedcopy.__version__ == importlib.metadata.version("typedcopy")
+
+
+def test_quantized_training():
+    shown = run(ROOT / "examples/quantized_training.py", "--backend=aot_eager").stdout
+    losses = {
+        name: (float(a), float(b)) for name, a, b in re.findall(r"(.+?) +(\S+) -> (\S+)", shown)
+    }
+    (start, exact), (_, stochastic), (_, nearest) = losses.values()
+    assert exact < start / 10 and stochastic < 1.25 * exact and nearest > 1.5 * stochastic
 
 
 def test_fp8_inference():

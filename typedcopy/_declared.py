@@ -25,7 +25,7 @@ def _docstring(kernel: Kernel) -> str:
     if isinstance(kernel, ElementKernel):
         summary = f"Returns `{' '.join(kernel.forward.text.split())}`."
         facts.append(
-            "Inputs broadcast, and may be numbers. The result is cast to `dtype`, or written to `out`."
+            "Inputs broadcast, and may be numbers. The result is cast to `dtype` or put in `out`."
         )
         flows = [input.name for input, code in zip(kernel.inputs, kernel.backward) if code]
     else:

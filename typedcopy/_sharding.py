@@ -56,7 +56,8 @@ def _local(tensor: DTensor, whole: Tensor, placements: Sequence[Placement]) -> T
 
 def _local_seed(seed: Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> Tensor:
     """The same on replicas, whatever their generators hold, and another for each shard."""
-    shard, agreed = 0, list[Placement]()
+    shard = 0
+    agreed: list[Placement] = []
     for axis, placement in enumerate(placements):
         is_sharded = _sharded_dim(placement) is not None
         agreed.append(Replicate() if is_sharded or mesh.size(axis) == 1 else Partial("max"))

@@ -23,7 +23,7 @@ struct Parameter {
     const bool is_none = is_optional && object == Py_None;
     if (takes_number && !is_none && !THPVariable_Check(object)) {
       values.emplace_back();
-      values.emplace_back(number_argument(object, name, "a Tensor or a number"));
+      values.emplace_back(number_argument(object, name, "a number or a Tensor"));
       return;
     }
     values.push_back(is_none ? IValue() : value_of(object));

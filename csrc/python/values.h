@@ -17,7 +17,7 @@ inline bool is_numpy_array(PyObject* object) {
 inline void expect(bool holds, PyObject* object, const char* name, const char* what) {
   const char* const type = Py_TYPE(object)->tp_name;
   TORCH_CHECK_TYPE(holds, name, " must be ", what, ", not ", type,
-                   std::string_view(what).starts_with("a Tensor") && is_numpy_array(object)
+                   std::strstr(what, "Tensor") && is_numpy_array(object)
                        ? "; wrap it with torch.from_numpy"
                        : "");
 }

@@ -7,17 +7,21 @@ from cast_checks import (
     NARROW,
     check_convert,
     check_double_result,
+    check_given_scales,
     check_nearest,
     check_overflow,
     check_quantize,
+    check_stochastic_quantize,
     stochastic,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_checks import (
     EXAMPLES,
+    OWN,
     check_element_kernel,
     check_examples,
+    check_own_types_and_numbers,
     check_rearranging,
     check_reduce,
     gradient_cases,
@@ -119,6 +123,19 @@ def test_a_lone_scale_on_the_cpu_is_read_at_the_call(rig):
     assert [rig.get(result).tolist() for result in results] == [[2, 2, 2]] * 2
     rig.library.convert(x, scale=scale.requires_grad_()).backward(x)
     assert scale.grad == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn], ids=name)
+def test_the_options_of_quantize(rig, dtype):
+    check_given_scales(rig, dtype)
+    check_stochastic_quantize(rig, dtype, (40, 101))
+    x = numbers(5003, torch.bfloat16)
+    got = rig.library.fake_quantize(rig.put(x), dtype, block=(32,))
+    assert_same(rig.get(got), typedcopy.fake_quantize(x, dtype, block=(32,)))
+
+
+def test_inputs_of_their_own_types_and_numbers(rig, tmp_path):
+    check_own_types_and_numbers(rig, rig.load(OWN, tmp_path))
 
 
 def test_a_wrong_device_names_the_argument(rig):

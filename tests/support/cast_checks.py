@@ -13,6 +13,8 @@ from kernel_checks import check_out, numbers, operand
 from layouts import broadcast_views, shapes, views
 from oracle import DTYPES, assert_same, expected, hard_values, is_integer, natively, ordinary
 
+import typedcopy
+
 REAL = [dtype for dtype in DTYPES if not dtype.is_complex]
 NARROW = [dtype for dtype in REAL if dtype.is_floating_point and dtype.itemsize <= 2]
 INTEGERS = [dtype for dtype in REAL if is_integer(dtype)]
@@ -250,3 +252,48 @@ def check_quantize(place, data, max_elements):
 def stochastic(library, src, dtype, seed=0, **options):
     generator = torch.Generator().manual_seed(seed)
     return library.convert(src, dtype, rounding="stochastic", generator=generator, **options)
+
+
+def check_given_scales(place, dtype):
+    """Rows that are zero, tiny and beyond their scale; and a number for the whole."""
+    library, (low, high) = place.library, limits(dtype)
+    sizes = torch.tensor([0, 1, 1e-44, 1e-38, 1, 1e30])[:, None]
+    x = (numbers(6 * 70, torch.float32).view(6, 70) * sizes * 40).flatten()
+    for held in torch.float32, torch.bfloat16, torch.float64:
+        scale = torch.tensor([0, 0, 1e-45, 1e-39, 0.3, 1]).to(held)
+        for given, block, used in (
+            (place.put(scale), (-1,), scale[:, None]),
+            (0.3, None, torch.tensor(0.3)),
+        ):
+            with natively(1, library):
+                q, back = library.quantize(
+                    place.put(x).view(6, 70), dtype, block=block, scale=given
+                )
+            used = used.float()
+            want = (x.view(6, 70) / used).clamp(low, high).where(used != 0, x.view(6, 70) * 0)
+            assert_same(place.get(back), used)
+            assert_same(place.get(q), (want.round() if dtype == torch.int8 else want).to(dtype))
+
+
+def check_stochastic_quantize(place, dtype, shape):
+    """Each element's noise goes by its row-major position, whatever the blocks and the layout."""
+    x = numbers(math.prod(shape), torch.float32)
+    turned = x.view(shape).t().flatten()
+
+    def quantize(library, src, **options):
+        generator = torch.Generator().manual_seed(1)
+        return library.quantize(src, dtype, rounding="stochastic", generator=generator, **options)
+
+    for block in None, (1, -1), (16, 48):
+        nearest, scale = eager_quantize(x.view(shape), dtype, block)
+        ratios = x.view(shape) / spread(scale, shape, block)
+        if dtype == torch.int8:
+            want = quantize(typedcopy, ratios, scale=1)[0]
+        else:
+            want = stochastic(typedcopy, ratios, dtype, 1, overflow="saturate")
+        assert not torch.equal(want.float(), nearest.float())
+        for src in place.put(x).view(shape), place.put(turned).view(shape[::-1]).t():
+            with natively(1, place.library):
+                got = quantize(place.library, src, block=block)
+            assert_same(place.get(got[0]), want)
+            assert_same(place.get(got[1]), scale)

@@ -11,6 +11,7 @@ from processes import TESTS
 import typedcopy
 
 EXAMPLES = TESTS.parent / "examples/kernels.yaml"
+OWN = TESTS / "fixtures/operators.yaml"
 REAL = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.float8_e4m3fn]
 COMPLEX = [torch.complex64, torch.complex128, torch.complex32]
 
@@ -186,3 +187,24 @@ def leaves(sizes, dtype):
         numbers(math.prod(shape), dtype, seed).view(shape).requires_grad_()
         for seed, shape in enumerate(sizes)
     ]
+
+
+def check_own_types_and_numbers(place, own):
+    """With the kernels of fixtures/operators.yaml."""
+    weight, state = numbers(6 * 70, torch.bfloat16), numbers(70, torch.float32, 1)
+    mask, indices = torch.arange(6 * 70) % 3 == 0, torch.tensor([5, 0, 0])
+    placed = place.put(weight).view(6, 70), place.put(state), place.put(mask).view(6, 70)
+    weight, mask = weight.view(6, 70).float(), mask.view(6, 70)
+    with natively(5, own):
+        results = [
+            (own.masked_step(*placed), torch.where(mask, weight - 0.5 * state * weight, weight)),
+            (own.masked_step(placed[0], 0.3, True, 1), weight - 0.3 * weight),
+            (own.kernels.div(0.3, placed[0]), torch.tensor(0.3) / weight),
+            (own.kernels.fma(placed[0], 3, -1), weight * 3 - 1),
+            *zip(
+                own.take(placed[0], place.put(indices)),
+                (2 * weight[indices], weight[indices[::2], 0]),
+            ),
+        ]
+    for got, want in results:
+        assert_same(place.get(got), want.bfloat16())

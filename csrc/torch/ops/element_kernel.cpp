@@ -50,7 +50,7 @@ struct ElementForward : Expression {
   Shapes meta() const override {
     for (size_t i = 0; i < inputs.size(); ++i) {
       TORCH_CHECK_TYPE(inputs[i].is_given() || description.inputs[i].optional, inputs[i].name,
-                       " must be a Tensor or a number, not None");
+                       " must be a Tensor, not NoneType; only an optional input can be left out");
     }
     const c10::ScalarType declared = check_dtypes(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) {

@@ -1,0 +1,110 @@
+"""The options of quantize, and fake_quantize. test_fused_casts.py has the properties."""
+
+import pytest
+import torch
+from cast_checks import QUANTIZED, check_given_scales, check_stochastic_quantize, eager_quantize
+from kernel_checks import Host, numbers
+from oracle import assert_same, name, natively
+
+from typedcopy import convert, dequantize, fake_quantize, quantize
+
+E4M3, f32 = torch.float8_e4m3fn, torch.float32
+X = numbers(3 * 50 * 70, f32).view(3, 50, 70)
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
+def test_given_scales(dtype):
+    check_given_scales(Host(), dtype)
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
+def test_stochastic_rounding(dtype, threads):
+    check_stochastic_quantize(Host(), dtype, (700, 601))
+
+
+def test_stochastic_rounding_to_int8_is_unbiased():
+    x = torch.tensor([-126.75, -0.25, 0, 3, 3.5, 126.875, 500]).expand(1 << 16, -1)
+    generator = torch.Generator().manual_seed(0)
+    q = quantize(x, torch.int8, scale=1, rounding="stochastic", generator=generator)[0].float()
+    fitting = x.clamp(max=127)
+    assert ((q == fitting.floor()) | (q == fitting.ceil())).all()
+    torch.testing.assert_close(q.mean(0), fitting[0], rtol=0, atol=4.5 * 0.5 / 256)
+
+
+@pytest.mark.parametrize("block", [(16, 32), (-1,), (-1, -1), ()], ids=str)
+def test_a_short_block_is_for_the_last_dimensions(block):
+    with natively(2):
+        q, scale = quantize(X, E4M3, block=block)
+        back = dequantize(q, scale, f32, block=block)
+    whole = (1,) * (3 - len(block)) + block
+    for got, want in zip((q, scale), eager_quantize(X, E4M3, whole)):
+        assert_same(got, want)
+    assert_same(back, dequantize(q, scale, f32, block=whole))
+
+
+def test_a_scale_may_lack_dimensions_of_size_1_or_have_more():
+    x = X[0, :, :50]
+    q, scale = quantize(x, E4M3, block=(1, -1))
+    want = q.float() * scale
+    for shaped in scale[:, 0], scale[None], scale[..., None], scale.expand(50, 2)[:, 1]:
+        assert torch.equal(dequantize(q, shaped, f32, block=(1, -1)), want)
+        assert_same(quantize(x, E4M3, block=(1, -1), scale=shaped)[0], q)
+    leaf = scale[:, 0].clone().requires_grad_()
+    dequantize(q, leaf, f32, block=(1, -1)).sum().backward()
+    torch.testing.assert_close(leaf.grad, q.float().sum(1))
+    # A scale for each column, as the matrix is square.
+    with pytest.raises(RuntimeError, match=r"scale has the shape \[1, 50\].* needs \[50, 1\]"):
+        dequantize(q, scale.t(), f32, block=(1, -1))
+
+
+def test_the_memory_format():
+    x = X[None].permute(0, 3, 1, 2)
+    q, scale = quantize(x, E4M3, block=(8,))
+    assert q.stride() == x.stride()
+    dense = quantize(x, E4M3, block=(8,), memory_format=torch.contiguous_format)
+    assert dense[0].is_contiguous() and torch.equal(dense[1], scale)
+    assert_same(dense[0], q)
+
+
+@pytest.mark.parametrize("block", [None, (-1,), (16, 32)], ids=str)
+@pytest.mark.parametrize("src_dtype", [f32, torch.bfloat16, torch.float64], ids=name)
+@pytest.mark.parametrize("dtype", [E4M3, torch.int8], ids=name)
+def test_fake_quantize_is_the_round_trip(dtype, src_dtype, block):
+    x = X.to(src_dtype).mT.clone().requires_grad_()
+    with natively():
+        got = fake_quantize(x, dtype, block=block)
+    want = dequantize(*quantize(x.detach(), dtype, block=block), src_dtype, block=block)
+    assert_same(got.detach(), want)
+    assert got.stride() == x.stride() and not torch.equal(got, x)
+    grad = X.mT.to(src_dtype) * 1e-6
+    assert torch.equal(torch.autograd.grad(got, x, grad)[0], grad)
+
+
+def test_a_float8_tensor_loses_small_gradients():
+    """The docs warn of it."""
+    w = X.clone().requires_grad_()
+    dequantize(convert(w, E4M3, scale=100), 0.01, f32).mean().backward()
+    assert not w.grad.any()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: quantize(X, E4M3, rounding="torch"), ValueError, "'nearest', 'stochastic'"),
+        (lambda: quantize(X, E4M3, scale=X[0]), RuntimeError, "scale has the shape"),
+        (lambda: quantize(X, E4M3, scale=1, block=(1,)), RuntimeError, "scale has the shape"),
+        (lambda: quantize(X, E4M3, scale=1j), TypeError, "scale must be real"),
+        (
+            lambda: quantize(X, E4M3, scale=torch.ones((), requires_grad=True)),
+            RuntimeError,
+            "scale requires grad",
+        ),
+        (lambda: quantize(X, E4M3, memory_format=torch.channels_last), RuntimeError, "rank 4"),
+        (lambda: quantize(X.numpy(), E4M3), TypeError, "torch.from_numpy"),
+        (lambda: fake_quantize(X.long(), E4M3), TypeError, "takes floats"),
+        (lambda: fake_quantize(X, torch.half), ValueError, "int8 or a signed float8"),
+    ],
+)
+def test_errors_name_the_argument(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
