@@ -50,6 +50,18 @@ def test_it_nests_decorates_and_is_undone_by_an_exception():
     assert not accelerated()
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_a_block_within_a_compiled_function():
+    @torch.compile(backend="eager")
+    def halve(x):
+        with typedcopy.accelerate():
+            return x.half() + 1
+
+    with natively():
+        assert halve(torch.ones(1)) == 2
+    assert not accelerated()
+
+
 def test_it_enters_an_exit_stack():
     with contextlib.ExitStack() as stack:
         stack.enter_context(typedcopy.accelerate())

@@ -238,6 +238,12 @@ def test_func_grad_and_gradients_by_sample(case):
     )
 
 
+def test_functionalize(case):
+    assert_all_same(
+        torch.func.functionalize(case.function)(*case.make()), case.function(*case.make())
+    )
+
+
 def test_meta_tensors(case):
     on_meta = case._replace(make=lambda rows: [x.to("meta") for x in case.make(rows)])
     with natively(0):

@@ -110,7 +110,14 @@ def test_fp8_inference():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/interface.md", "docs/values.md", "docs/fused-casts.md"]
+    "page",
+    [
+        "README.md",
+        "docs/interface.md",
+        "docs/values.md",
+        "docs/fused-casts.md",
+        "docs/operators.md",
+    ],
 )
 def test_the_python_in_the_docs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from torch.compiler import is_compiling
 from torch.utils._contextlib import _DecoratorContextManager
 
 from ._build.project import Project
@@ -47,9 +48,13 @@ class _Uninterruptible:
         self._name = name
 
     def __get__(self, instance: object, owner: type) -> Any:
-        if instance is None:  # as ExitStack asks for it
-            return lambda instance, *arguments: self.__get__(instance, owner)(*arguments)
-        return getattr(interface.binding().module, self._name)
+        if instance is not None and not is_compiling():
+            return getattr(interface.binding().module, self._name)
+
+        def method(instance: object, *arguments: object) -> None:
+            getattr(interface.binding().module, self._name)(*arguments)
+
+        return method.__get__(instance, owner)  # ExitStack and torch.compile want a function
 
 
 class accelerate(_DecoratorContextManager):

@@ -1,23 +1,22 @@
 #include "engine/blocks.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace typedcopy {
 
-void Blocks::for_each_region(const Map& map, const std::function<void(Map&)>& visit) const {
-  std::vector<int64_t> by_dim;  // a map has no dimensions of size 1
+void Blocks::for_each_region(Map& region, const std::function<void(Map&)>& visit) const {
+  int64_t by_dim[kMaxRank];
+  int rank = 0;  // a map has no dimensions of size 1
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (sizes[i] == 1) continue;
-    by_dim.push_back(lengths[i] == kWholeDimension ? sizes[i] : std::min(lengths[i], sizes[i]));
+    by_dim[rank++] = lengths[i] == kWholeDimension ? sizes[i] : std::min(lengths[i], sizes[i]);
   }
 
   // Each with the dimension at which its cutting goes on.
-  std::vector<std::pair<Map, size_t>> pending;
-  pending.emplace_back(map, 0);
-  while (!pending.empty()) {
-    auto [region, dim] = std::move(pending.back());
-    pending.pop_back();
-    for (; dim < by_dim.size(); ++dim) {
+  std::vector<std::pair<Map, int>> edges;
+  for (int dim = 0;; edges.pop_back()) {
+    for (; dim < rank; ++dim) {
       const int64_t length = by_dim[dim];
       if (length == 1) continue;
       MapDim &within = region.dims[dim], across = within;
@@ -28,7 +27,7 @@ void Blocks::for_each_region(const Map& map, const std::function<void(Map&)>& vi
         region.operands[k].is_per_block ? within.strides[k] = 0 : across.strides[k] *= length;
       }
       if (ragged > 0) {
-        Map& edge = pending.emplace_back(region, dim + 1).first;
+        Map& edge = edges.emplace_back(region, dim + 1).first;
         edge.dims[dim].size = ragged;
         for (int k = 0; k < edge.count; ++k)
           edge.operands[k].advance(across.size * across.strides[k]);
@@ -36,6 +35,8 @@ void Blocks::for_each_region(const Map& map, const std::function<void(Map&)>& vi
       if (across.size > 1) region.dims.push_back(across);
     }
     visit(region);
+    if (edges.empty()) return;
+    std::tie(region, dim) = std::move(edges.back());
   }
 }
 

@@ -14,8 +14,8 @@ struct Blocks {
 
   // For a map over the array, whose operands that are `per block` have one element for each.
   // Cuts it into maps in which those broadcast: one for the whole blocks, and one for each
-  // combination of ragged edges.
-  void for_each_region(const Map& map, const std::function<void(Map&)>& visit) const;
+  // combination of ragged edges. The map is used up.
+  void for_each_region(Map& map, const std::function<void(Map&)>& visit) const;
 };
 
 }  // namespace typedcopy

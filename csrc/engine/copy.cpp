@@ -18,10 +18,10 @@ void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh) 
                 });
 }
 
-void copy(const Runtime& runtime, const Array& dst, const Array& src) {
+void copy(const Runtime& runtime, const Array& dst, const Array& src, bool fresh) {
   if (dst.is_empty()) return;
   if (!runtime.trusts(dst.scalar(), src.scalar())) return runtime.copy_elsewhere(dst, src);
-  run_transfer(runtime, transfer_between(dst, src, runtime.habits(dst.scalar())));
+  run_transfer(runtime, transfer_between(dst, src, runtime.habits(dst.scalar())), fresh);
 }
 
 void fill(const Runtime& runtime, const Array& dst, const Term& src) {

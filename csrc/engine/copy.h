@@ -11,7 +11,7 @@ namespace typedcopy {
 void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh = false);
 
 // The same for a src that broadcasts to dst, which may be empty.
-void copy(const Runtime& runtime, const Array& dst, const Array& src);
+void copy(const Runtime& runtime, const Array& dst, const Array& src, bool fresh = false);
 
 // The same for an array or a number. A number is rounded to float32 on the way.
 void fill(const Runtime& runtime, const Array& dst, const Term& src);

@@ -54,7 +54,7 @@ void cut_into_parts(const Map& map, int dim, int64_t length, Agenda& agenda) {
   agenda.maps.push_back(std::move(first));
 }
 
-void accumulate(Fold fold, Map map, Agenda& agenda) {
+void accumulate(Fold fold, Map& map, Agenda& agenda) {
   map.simplify(kSrc);
   int64_t folded = 1;
   int outermost_folded = 0, shared = -1;
@@ -72,14 +72,15 @@ void accumulate(Fold fold, Map map, Agenda& agenda) {
   }
 
   const cpu::Machine& machine = agenda.runtime.machine();
+  const int64_t tasks = shared < 0 ? 1 : map.dims[shared].size;
   const auto run = [&](int64_t first, int64_t last) {
-    Map part = map;
-    if (shared >= 0) part.narrow(shared, first, last - first);
+    std::optional<Map> own;
+    if (last - first < tasks) own.emplace(map).narrow(shared, first, last - first);
+    Map& part = own ? *own : map;
     const cpu::MapPlan plan(machine, part, cpu::choose_fold(machine, fold, part));
     plan.run(0, plan.tiles());
   };
-  agenda.runtime.share(shared < 0 ? 1 : map.dims[shared].size,
-                       {map.numel(), map.operands[kSrc].element.width()}, run);
+  agenda.runtime.share(tasks, {map.numel(), map.operands[kSrc].element.width()}, run);
 }
 
 void clear_dst(const Runtime& runtime, const Map& map) {
@@ -94,14 +95,14 @@ void clear_dst(const Runtime& runtime, const Map& map) {
 
 }  // namespace
 
-void fold_on_host(const Runtime& runtime, Fold fold, const Map& map) {
+void fold_on_host(const Runtime& runtime, Fold fold, Map& map) {
   clear_dst(runtime, map);
   Agenda agenda{runtime};
   accumulate(fold, map, agenda);
   while (!agenda.maps.empty()) {
     Map next = std::move(agenda.maps.back());
     agenda.maps.pop_back();
-    accumulate(fold, std::move(next), agenda);
+    accumulate(fold, next, agenda);
   }
 }
 

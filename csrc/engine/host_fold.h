@@ -6,6 +6,6 @@
 
 namespace typedcopy {
 
-void fold_on_host(const Runtime& runtime, Fold fold, const Map& map);
+void fold_on_host(const Runtime& runtime, Fold fold, Map& map);
 
 }  // namespace typedcopy

@@ -44,7 +44,7 @@ class MapPlan::Buffer {
       list_offsets(transfer.layout, &Dim::src, reinterpret_cast<int64_t*>(data));
       held_ = 0;
     } else {
-      copy_.emplace(make_plan(plan.machine_, transfer));
+      new (&copy_) Plan(make_plan(plan.machine_, transfer));  // in place, as a plan is large
     }
   }
 
@@ -52,23 +52,24 @@ class MapPlan::Buffer {
     if (operand.source == Source::Position) offset += operand.constant.get<int64_t>();
     if (held_ == offset) return;
     if (operand.source == Source::Position) {
-      const int64_t step = offset - *held_;
-      for (int64_t& position : std::span(reinterpret_cast<int64_t*>(data), count_))
-        position += step;
+      const uint64_t step = offset - *held_;
+      using Line [[gnu::vector_size(kCacheLine)]] = uint64_t;  // a buffer is whole lines
+      const int64_t lines = ceil_div(count_ * sizeof step, sizeof(Line));
+      for (Line& positions : std::span(reinterpret_cast<Line*>(data), lines)) positions += step;
     } else {
       const char* const src =
           operand.source == Source::Memory ? operand.data : operand.constant.bytes;
-      cpu::run(machine, *copy_, data, src + offset, 0, copy_->tiling.tiles);
+      cpu::run(machine, copy_, data, src + offset, 0, copy_.tiling.tiles);
     }
     held_ = offset;
   }
 
   void store(const Machine& machine, char* dst) const {
-    cpu::run(machine, *copy_, dst, data, 0, copy_->tiling.tiles);
+    cpu::run(machine, copy_, dst, data, 0, copy_.tiling.tiles);
   }
 
  private:
-  std::optional<Plan> copy_;
+  Plan copy_;
   std::optional<int64_t> held_;  // the offset of the input that is in it
   int64_t count_;
 };

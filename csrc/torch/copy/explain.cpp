@@ -18,7 +18,7 @@ std::string describe_on_device(const Transfer& transfer, bool /*fresh*/ = false)
 std::string describe_in_one_place(const Transfer& transfer, const Tensor& dst) {
   const auto describe = dst.is_cpu() ? describe_on_host : describe_on_device;
   const Overlap shared = overlap(transfer);
-  if (shared == Overlap::None) return describe(transfer, dst.is_cpu() && is_fresh(dst));
+  if (shared == Overlap::None) return describe(transfer, is_fresh(dst));
   if (shared == Overlap::Identical) return "none: dst and src are the same elements";
   const Staging staging = stage_overlap(transfer);
   return c10::str("overlap, through a temporary of ", staging.bytes,

@@ -38,7 +38,7 @@ bool copy_short_run(View dst, View src) {
 
 // Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
 bool is_fresh(const Tensor& dst) {
-  return dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
+  return dst.is_cpu() && dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
          dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
          cpu::is_untouched(static_cast<const char*>(dst.const_data_ptr()), dst.nbytes());
 }

@@ -16,7 +16,7 @@ struct Batch {
 
   Batch(const std::vector<IValue>& wrapped, int64_t level) : values(wrapped) {
     for (size_t i = 0; i < values.size(); ++i) {
-      if (!values[i].isTensor() || !values[i].toTensor().defined()) continue;
+      if (!is_tensor(values[i])) continue;
       const auto* wrapper = at::functorch::maybeGetBatchedImpl(wrapped[i].toTensor());
       const bool is_batched = wrapper && wrapper->level() == level;
       (is_batched ? batched : shared).push_back(i);

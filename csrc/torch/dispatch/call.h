@@ -17,6 +17,10 @@ using c10::IValue;
 using Values = c10::ArrayRef<IValue>;
 using Tensors = c10::SmallVector<Tensor, 2>;
 
+inline bool is_tensor(const IValue& value) {
+  return value.isTensor() && value.toTensor().defined();
+}
+
 // False for an undefined tensor, and where autograd is off.
 bool needs_gradient(const Tensor& tensor);
 

@@ -42,8 +42,6 @@ Tensors tensors_in(std::vector<IValue>& stack) {
   return tensors;
 }
 
-bool is_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
-
 bool any_needs_gradient(Values values) {
   return std::ranges::any_of(values, [](const IValue& value) {
     return value.isTensor() && needs_gradient(value.toTensor());
@@ -113,7 +111,7 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   op.handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "");
   add(name, DispatchKey::CompositeExplicitAutograd,
-      [&op](auto, auto values) { return op.compute(values); });
+      [&op](auto, auto values) { return op.compute(values, *op.bind(values)); });
   add(name, DispatchKey::Meta, [&op](auto, auto values) { return op.fake(values); });
   add(name, DispatchKey::FuncTorchBatched,
       [&op](auto, auto values) { return run_batched(op, values); });
@@ -125,7 +123,7 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
       op.handle_->redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
       return tensors_in(stack);
     };
-    return any_needs_gradient(values) ? record(op, values, below) : below();
+    return any_needs_gradient(values) ? record(op, values, *op.bind(values), below) : below();
   });
   if (!has_out) return op;
 
@@ -133,7 +131,8 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
   library.def((name + ".out" + arguments + ", Tensor(a!) out) -> ()").c_str(),
               {at::Tag::pt2_compliant_tag});
   op.out_handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "out");
-  for (const auto key : {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatched}) {
+  for (const auto key : {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatched,
+                         DispatchKey::Functionalize}) {
     add(name + ".out", key,
         [&op](auto, auto values) { return op.into_out(std::move(values)), Tensors(); });
   }
@@ -157,8 +156,9 @@ Tensors Operator::through_dispatcher(std::vector<IValue> values) const {
 
 Tensors Operator::directly(Values values) const {
   const Profiled event(schema().name().c_str(), [&] { return values; });
-  const auto forward = [&] { return compute(values); };
-  return any_needs_gradient(values) ? record(*this, values, forward) : forward();
+  const auto call = bind(values);
+  const auto forward = [&] { return compute(values, *call); };
+  return any_needs_gradient(values) ? record(*this, values, *call, forward) : forward();
 }
 
 void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
@@ -175,7 +175,7 @@ void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
   out.mutable_data_ptr();  // ahead of the inputs: this may move storage that they share
   const Place place(anchor);
   if (takes_result(out, {schema(), inputs})) {
-    if (out.is_cpu()) prepare_if_fresh(out);
+    prepare_if_fresh(out);
     call->run(place, {out});
   } else {
     const Tensors results = allocate(shapes, out.device());
@@ -185,12 +185,11 @@ void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
   finish_copy(out);
 }
 
-Tensors Operator::compute(Values values) const {
+Tensors Operator::compute(Values values, const Call& call) const {
   const Tensor& anchor = check_tensors(values);
-  const auto call = bind(values);
-  Tensors results = allocate(call->meta(), anchor.device());
+  Tensors results = allocate(call.meta(), anchor.device());
   const c10::NoGradGuard no_grad;  // for the views that it may take
-  call->run(Place(anchor), results);
+  call.run(Place(anchor), results);
   stats.count_native();
   return results;
 }

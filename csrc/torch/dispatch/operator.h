@@ -36,7 +36,7 @@ class Operator {
   explicit Operator(Maker make) : make_(std::move(make)) {}
 
   // The kernels of the dispatcher.
-  Tensors compute(Values values) const;
+  Tensors compute(Values values, const Call& call) const;
   Tensors fake(Values values) const;
   void into_out(std::vector<IValue> values) const;
 

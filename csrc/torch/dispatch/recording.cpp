@@ -9,31 +9,59 @@ namespace {
 using c10::ivalue::Tuple;
 using torch::autograd::AutogradContext, torch::autograd::variable_list;
 
-enum Tag : int64_t { kTensor, kSizes };
+// A call is kept as one flat tuple, which compiled autograd can hash and pass through Python. Each
+// argument and each result starts with its tag.
+enum Tag : int64_t {
+  kValue,        // then the value
+  kSizes,        // then a list, as its length and its items
+  kTensor,       // then its dtype, and its sizes as a list
+  kSavedTensor,  // the same; the tensor is the next of the saved ones
+};
 
-// An argument in a form that compiled autograd can hash and pass through Python: a tensor as its
-// dtype and sizes, and a list as a tuple.
-IValue outline(const IValue& value) {
-  std::vector<IValue> items;
-  if (value.isTensor()) {
-    const Tensor& tensor = value.toTensor();
-    if (!tensor.defined()) return {};
-    items = {int64_t{kTensor}, tensor.scalar_type()};
-    items.insert(items.end(), tensor.sym_sizes().begin(), tensor.sym_sizes().end());
-  } else if (value.isList()) {
-    items = {int64_t{kSizes}};
-    items.insert(items.end(), value.toListRef().begin(), value.toListRef().end());
-  } else {
-    return value;
+struct Record {
+  std::vector<IValue> outline;
+  variable_list saved, results;
+
+  template <class List>
+  void add_list(const List& items) {
+    outline.emplace_back(int64_t(items.size()));
+    outline.insert(outline.end(), items.begin(), items.end());
   }
-  return Tuple::create(std::move(items));
-}
 
-SymSizes sizes_from(Values items) {
-  SymSizes sizes;
-  for (const IValue& item : items) sizes.push_back(item.toSymInt());
-  return sizes;
-}
+  void add(const Tensor& tensor, bool is_saved) {
+    outline.emplace_back(int64_t{is_saved ? kSavedTensor : kTensor});
+    outline.emplace_back(tensor.scalar_type());
+    add_list(tensor.sym_sizes());
+    if (is_saved) saved.push_back(tensor);
+  }
+
+  void add(const IValue& value) {
+    outline.emplace_back(int64_t{value.isList() ? kSizes : kValue});
+    value.isList() ? add_list(value.toListRef())
+                   : outline.push_back(value.isTensor() ? IValue() : value);
+  }
+};
+
+class Replay {
+ public:
+  explicit Replay(AutogradContext* context)
+      : at_(context->saved_data["call"].toTupleRef().elements().begin()),
+        saved_(context->get_saved_variables()) {}
+
+  const IValue& next() { return *at_++; }
+  Tensor tensor(int64_t tag) { return tag == kSavedTensor ? saved_[used_++] : Tensor(); }
+
+  SymSizes sizes() {
+    SymSizes sizes(next().toInt());
+    for (c10::SymInt& size : sizes) size = next().toSymInt();
+    return sizes;
+  }
+
+ private:
+  const IValue* at_;
+  const variable_list saved_;
+  size_t used_ = 0;
+};
 
 // torch refuses C++ nodes under functorch, since those of users run ahead of its interpreters. Ours
 // is made within the dispatcher, for one level, just as the nodes of ATen's operators are.
@@ -46,57 +74,46 @@ struct HiddenTransforms {
   }
 };
 
-struct Record {
-  const Operator& op;
-  Values values;
-  variable_list results;
-  variable_list saved;  // an entry for each argument and each result
-};
-
 }  // namespace
 
 struct OperatorNode : torch::autograd::Function<OperatorNode> {
   static constexpr bool is_traceable = true;
 
   static variable_list forward(AutogradContext* context, at::TensorList, Record* record) {
-    std::vector<IValue> call{int64_t(&record->op)};
-    for (const IValue& value : record->values) call.push_back(outline(value));
-    for (const Tensor& result : record->results) call.push_back(outline(result));
-    context->saved_data["call"] = Tuple::create(std::move(call));
+    context->saved_data["call"] = Tuple::create(std::move(record->outline));
     context->save_for_backward(std::move(record->saved));
     context->set_materialize_grads(false);
     return std::move(record->results);
   }
 
   static variable_list backward(AutogradContext* context, variable_list grads) {
-    const auto outlines = Values(context->saved_data["call"].toTupleRef().elements());
-    const auto& op = *reinterpret_cast<const Operator*>(outlines[0].toInt());
-    const variable_list saved = context->get_saved_variables();
     for (Tensor& grad : grads) {
       // torch's own formulas give such gradients: that of sgn, and that of a sparse embedding.
       if (grad.defined() && grad._is_zerotensor()) grad.reset();
       if (grad.defined() && grad.is_sparse()) grad = grad.to_dense();
     }
 
-    Gradients gradients{grads, Tensors(saved.end() - grads.size(), saved.end()), {}, {}};
-    for (const IValue& outline : outlines.slice(outlines.size() - grads.size())) {
-      gradients.result_sizes.push_back(
-          sizes_from(Values(outline.toTupleRef().elements()).slice(2)));
-    }
-    c10::SmallVector<IValue, 12> values;
+    Replay replay(context);
+    const auto& op = *reinterpret_cast<const Operator*>(replay.next().toInt());
+    c10::SmallVector<IValue, 12> values(op.schema().arguments().size());
+    Gradients gradients{grads, {}, {}, {}};
     int edges = 0;
-    for (const IValue& outline : outlines.slice(1, outlines.size() - 1 - grads.size())) {
+    for (IValue& value : values) {
       auto& source = gradients.sources.emplace_back();
-      const Values items = outline.isTuple() ? Values(outline.toTupleRef().elements()) : Values();
-      if (items.empty()) {
-        values.push_back(outline);
-      } else if (items[0].toInt() == kSizes) {
-        values.emplace_back(c10::SymIntArrayRef(sizes_from(items.slice(1))));
+      if (const int64_t tag = replay.next().toInt(); tag == kValue) {
+        value = replay.next();
+      } else if (tag == kSizes) {
+        value = c10::SymIntArrayRef(replay.sizes());
       } else {
-        source = {sizes_from(items.slice(2)), items[1].toScalarType(),
-                  context->needs_input_grad(edges++)};
-        values.emplace_back(saved[values.size()]);
+        const c10::ScalarType dtype = replay.next().toScalarType();
+        source = {replay.sizes(), dtype, context->needs_input_grad(edges++)};
+        value = replay.tensor(tag);
       }
+    }
+    while (gradients.results.size() < grads.size()) {
+      gradients.results.push_back(replay.tensor(replay.next().toInt()));
+      replay.next();  // its dtype
+      gradients.result_sizes.push_back(replay.sizes());
     }
     if (std::ranges::any_of(grads, &Tensor::defined)) op.bind(values)->backward(gradients);
 
@@ -109,43 +126,48 @@ struct OperatorNode : torch::autograd::Function<OperatorNode> {
   }
 };
 
-Tensors record(const Operator& op, Values values, c10::function_ref<Tensors()> forward) {
-  const Saved kept = op.bind(values)->save();
+Tensors record(const Operator& op, Values values, const Call& call,
+               c10::function_ref<Tensors()> forward) {
+  const Saved kept = call.save();
   Tensors results = forward();
 
-  variable_list inputs;
-  const auto is_differentiable = [](const Tensor& t) {
-    return t.is_floating_point() || t.is_complex();
-  };
+  const bool has_gradient = std::ranges::any_of(results, [](const Tensor& result) {
+    return result.is_floating_point() || result.is_complex();
+  });
+
+  Record record;
+  record.outline.reserve(8 * values.size());
+  record.outline.emplace_back(int64_t(&op));
+  c10::SmallVector<Tensor, 4> inputs;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!values[i].isTensor() || !values[i].toTensor().defined()) continue;
-    if (needs_gradient(inputs.emplace_back(values[i].toTensor())) &&
-        std::ranges::none_of(results, is_differentiable)) {
+    if (!is_tensor(values[i])) {
+      record.add(values[i]);
+      continue;
+    }
+    record.add(inputs.emplace_back(values[i].toTensor()),
+               std::ranges::count(kept.inputs, int(i)) > 0);
+    if (!has_gradient && needs_gradient(inputs.back())) {
       throw_no_gradient(op.schema().arguments()[i].name(),
                         "a result of " + dtype_name(results[0].scalar_type()) + " has no gradient");
     }
   }
-  Record record{
-      op, values, {results.begin(), results.end()}, variable_list(values.size() + results.size())};
-  for (const int i : kept.inputs) {
-    if (values[i].isTensor()) record.saved[i] = values[i].toTensor();
+  for (Tensor& result : results) {
+    record.add(result, std::ranges::count(kept.results, int(record.results.size())) > 0);
+    record.results.push_back(std::move(result));
   }
-  for (const int i : kept.results) record.saved[values.size() + i] = results[i];
-  results.clear();
 
   const HiddenTransforms hidden;
-  const variable_list recorded = OperatorNode::apply(at::TensorList(inputs), &record);
-  return {recorded.begin(), recorded.end()};
+  variable_list recorded = OperatorNode::apply(at::TensorList(inputs), &record);
+  return {std::move_iterator(recorded.begin()), std::move_iterator(recorded.end())};
 }
 
 void refuse_forward_gradients(Arguments arguments) {
   for (size_t i = 0; i < arguments.values.size(); ++i) {
     const IValue& value = arguments.values[i];
-    TORCH_CHECK_NOT_IMPLEMENTED(!value.isTensor() || !value.toTensor().defined() ||
-                                    !value.toTensor()._fw_grad(/*level=*/0).defined(),
-                                "typedcopy's kernels cannot take ",
-                                arguments.schema.arguments()[i].name(),
-                                " (a dual tensor of forward AD)");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !is_tensor(value) || !value.toTensor()._fw_grad(/*level=*/0).defined(),
+        "typedcopy's kernels cannot take ", arguments.schema.arguments()[i].name(),
+        " (a dual tensor of forward AD)");
   }
 }
 

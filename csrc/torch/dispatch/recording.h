@@ -6,7 +6,8 @@
 namespace typedcopy::ops {
 
 // Runs `forward`, and makes the operator's `backward` the history of its results.
-Tensors record(const Operator& op, Values values, c10::function_ref<Tensors()> forward);
+Tensors record(const Operator& op, Values values, const Call& call,
+               c10::function_ref<Tensors()> forward);
 
 // Throws for a dual tensor of forward AD, whose tangent would be dropped without a word.
 void refuse_forward_gradients(Arguments arguments);

@@ -32,7 +32,7 @@ Order row_major(int64_t rank) {
 // dimension with stride 0 compares with no other, and so stays where it is.
 Order order_of(const Tensor& model) {
   const auto sizes = model.sym_sizes(), strides = model.sym_strides();
-  const auto repeats = [&](int64_t dim) { return TORCH_GUARD_OR_FALSE(strides[dim].sym_eq(0)); };
+  const auto repeats = [&](int64_t dim) { return is_equal(strides[dim], 0); };
   Order order = row_major(model.dim());
   for (int64_t i = 1; i < model.dim(); ++i) {
     for (int64_t at = i, before = i - 1; before >= 0; --before) {

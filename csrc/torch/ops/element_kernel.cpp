@@ -65,7 +65,7 @@ struct ElementForward : Expression {
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
-    const c10::ScalarType declared = check_dtypes(inputs);
+    const c10::ScalarType declared = declared_dtype(inputs);
     if (c10::isComplexType(declared)) warn_if_real(results[0].scalar_type());
     evaluate(runtime, kernel.describe_for(results[0]).forward, declared, results[0]);
   }
@@ -92,6 +92,7 @@ struct ElementForward : Expression {
       const Gradients::Source& source = gradients[inputs[i]];
       const bool is_summed = !are_same(grad.sym_sizes(), source.sizes);
       std::vector<IValue> values;
+      values.reserve(kernel.gradient->schema().arguments().size());
       for (const Input& input : inputs) {
         values.insert(values.end(),
                       {input.tensor.defined() ? input.tensor : IValue(), input.number});

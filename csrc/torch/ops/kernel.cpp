@@ -80,6 +80,12 @@ c10::ScalarType KernelCall::declared_dtype(const Inputs& inputs, const Gradients
   return gradients[inputs[i]].dtype;
 }
 
+c10::ScalarType KernelCall::declared_dtype(const Inputs& inputs) const {
+  size_t i = 0;
+  while (description.inputs[i].dtype || !inputs[i].tensor.defined()) ++i;
+  return inputs[i].tensor.scalar_type();
+}
+
 c10::ScalarType KernelCall::stored(const kernels::Argument& input, c10::ScalarType declared) {
   if (!input.dtype) return declared;
   const auto& dtypes = c10::getStringToDtypeMap();

@@ -36,7 +36,8 @@ class KernelCall : public Call {
 
   // The dtype that the inputs without a type of their own share. Checks all the tensors' dtypes.
   c10::ScalarType check_dtypes(const Inputs& inputs) const;
-  // The same, from what the gradients know of them.
+  // The same without the checks, and from what the gradients know of the inputs.
+  c10::ScalarType declared_dtype(const Inputs& inputs) const;
   c10::ScalarType declared_dtype(const Inputs& inputs, const Gradients& gradients) const;
 
   // How an input is stored, and what the code sees it as, if the kernel runs for `declared`.

@@ -1,6 +1,6 @@
 // Kernels that are copies between views. Each returns a new, contiguous tensor.
-#include "engine/copy.h"
-#include "torch/copy/copy.h"
+#include "engine/rearrange.h"
+#include "torch/copy/host.h"
 #include "torch/ops/gradients.h"
 
 namespace typedcopy::ops {
@@ -35,10 +35,9 @@ struct Transpose : Call {
     return {Shape::contiguous(sizes, x.tensor.scalar_type())};
   }
 
-  void run(const Runtime&, const Tensors& results) const override {
-    x.array();  // checks its storage
-    const Tensor dst = results[0].permute(inverse());
-    copy_values(conjugate ? dst.conj() : dst, x.tensor, /*non_blocking=*/false);
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    transpose(runtime, result_array(results[0]), x.array(), inverse(), conjugate,
+              is_fresh(results[0]));
   }
 
   void backward(Gradients& gradients) const override {
@@ -64,7 +63,7 @@ struct Stepping : Call {
     }
   }
 
-  static bool is_empty(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(0)); }
+  static bool is_empty(const c10::SymInt& size) { return is_equal(size, 0); }
 
   SymSizes picked(c10::SymIntArrayRef whole) const {
     SymSizes sizes(whole);
@@ -72,15 +71,6 @@ struct Stepping : Call {
       if (!is_empty(sizes[i])) sizes[i] = (sizes[i] - 1) / steps[i] + 1;
     }
     return sizes;
-  }
-
-  Tensor stepped(const Tensor& whole) const {
-    const SymSizes sizes = picked(whole.sym_sizes());
-    SymSizes strides(whole.sym_strides());
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      if (sizes[i] > 1) strides[i] *= steps[i];
-    }
-    return whole.as_strided_symint(sizes, strides);
   }
 };
 
@@ -93,9 +83,8 @@ struct Stride : Stepping {
     return {Shape::contiguous(picked(x.tensor.sym_sizes()), x.tensor.scalar_type())};
   }
 
-  void run(const Runtime&, const Tensors& results) const override {
-    x.array();  // checks its storage
-    copy_values(results[0], stepped(x.tensor), /*non_blocking=*/false);
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    stride(runtime, result_array(results[0]), x.array(), steps, is_fresh(results[0]));
   }
 
   void backward(Gradients& gradients) const override {
@@ -125,9 +114,7 @@ struct Inflate : Stepping {
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
-    x.array();  // checks its storage
-    clear(runtime, result_array(results[0]));
-    copy_values(stepped(results[0]), x.tensor, /*non_blocking=*/false);
+    inflate(runtime, result_array(results[0]), x.array(), steps);
   }
 
   void backward(Gradients& gradients) const override {

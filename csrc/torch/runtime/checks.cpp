@@ -53,17 +53,6 @@ void warn_if_real(c10::ScalarType dtype) {
   }
 }
 
-bool is_one(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
-
-bool are_same(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
-  return std::ranges::equal(a, b,
-                            [](auto& x, auto& y) { return TORCH_GUARD_OR_FALSE(x.sym_eq(y)); });
-}
-
-bool can_be_equal(const c10::SymInt& a, const c10::SymInt& b) {
-  return a.sym_eq(b).expect_true(__FILE__, __LINE__);
-}
-
 bool broadcasts(const Tensor& dst, const Tensor& src) {
   const auto to = dst.sizes(), from = src.sizes();
   bool fits = from.size() <= to.size();
@@ -80,16 +69,20 @@ void check_shapes(const Tensor& dst, const Tensor& src) {
 
 void Broadcast::add(const Tensor& tensor, const char* name) {
   const auto own = tensor.sym_sizes();
-  SymSizes sizes = sizes_;
-  if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
-  for (size_t i = 0, at = sizes.size() - own.size(); i < own.size(); ++i, ++at) {
-    if (is_one(own[i])) continue;
-    TORCH_CHECK(is_one(sizes[at]) || can_be_equal(sizes[at], own[i]), name, " has the shape ", own,
-                ", which does not broadcast with ", c10::SymIntArrayRef(sizes_), ", that of ",
-                c10::Join(" and ", names_));
-    sizes[at] = own[i];
+  if (tensors_.empty()) {
+    sizes_.assign(own.begin(), own.end());
+  } else if (!are_same(own, sizes_)) {
+    SymSizes sizes = sizes_;
+    if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
+    for (size_t i = 0, at = sizes.size() - own.size(); i < own.size(); ++i, ++at) {
+      if (is_one(own[i])) continue;
+      TORCH_CHECK(is_one(sizes[at]) || can_be_equal(sizes[at], own[i]), name, " has the shape ",
+                  own, ", which does not broadcast with ", c10::SymIntArrayRef(sizes_),
+                  ", that of ", c10::Join(" and ", names_));
+      sizes[at] = own[i];
+    }
+    sizes_ = std::move(sizes);
   }
-  sizes_ = std::move(sizes);
   tensors_.push_back(&tensor);
   names_.push_back(name);
 }
@@ -130,10 +123,10 @@ bool is_plain_run(const c10::TensorImpl& tensor, int width) {
 void check_not_expanded(const Tensor& dst, const char* name) {
   const auto sizes = dst.sym_sizes(), strides = dst.sym_strides();
   for (size_t i = 0; i < sizes.size(); ++i) {
-    TORCH_CHECK(
-        TORCH_GUARD_OR_TRUE(strides[i].sym_ne(0)) || is_one(sizes[i]) || dst.sym_numel() == 0,
-        "more than one element of ", name, " refers to a single memory location (dimension ", i,
-        " has stride 0); clone() it first");
+    TORCH_CHECK(!is_equal(strides[i], 0) || is_one(sizes[i]) || dst.sym_numel() == 0,
+                "more than one element of ", name,
+                " refers to a single memory location (dimension ", i,
+                " has stride 0); clone() it first");
   }
 }
 

@@ -26,10 +26,22 @@ const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name);
 void warn_if_real(c10::ScalarType dtype);
 
 // False where it cannot be known.
-bool is_one(const c10::SymInt& size);
-bool are_same(c10::SymIntArrayRef a, c10::SymIntArrayRef b);
-// Whether two sizes are equal. Where it cannot be known, the compiled program will assert it.
-bool can_be_equal(const c10::SymInt& a, const c10::SymInt& b);
+inline bool is_equal(const c10::SymInt& a, const c10::SymInt& b) {
+  if (!a.is_heap_allocated() && !b.is_heap_allocated())
+    return a.as_int_unchecked() == b.as_int_unchecked();
+  return TORCH_GUARD_OR_FALSE(a.sym_eq(b));
+}
+
+inline bool is_one(const c10::SymInt& size) { return is_equal(size, 1); }
+
+inline bool are_same(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
+  return std::ranges::equal(a, b, is_equal);
+}
+
+// True where it cannot be known, and then the compiled program will assert it.
+inline bool can_be_equal(const c10::SymInt& a, const c10::SymInt& b) {
+  return is_equal(a, b) || a.sym_eq(b).expect_true(__FILE__, __LINE__);
+}
 
 bool broadcasts(const Tensor& dst, const Tensor& src);
 // Throws unless it does.

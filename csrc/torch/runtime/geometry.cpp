@@ -21,13 +21,14 @@ Array array_of(View view, const char* name) {
           sizes_of(tensor.strides())};
 }
 
-Transfer inspect(View dst, View src) {
+[[gnu::flatten]] Transfer inspect(View dst, View src) {
   const Array to = array_of(dst, "dst"), from = array_of(src, "src");
   // torch lets even an expanded tensor be copied onto itself.
-  const bool is_itself = to.data == from.data && to.element == from.element &&
-                         std::ranges::equal(to.sizes, from.sizes) &&
-                         std::ranges::equal(to.strides, from.strides);
-  if (!is_itself && std::ranges::count(to.strides, 0) > 0) check_not_expanded(dst.tensor, "dst");
+  const auto is_itself = [&] {
+    return to.data == from.data && to.element == from.element &&
+           std::ranges::equal(to.sizes, from.sizes) && std::ranges::equal(to.strides, from.strides);
+  };
+  if (std::ranges::count(to.strides, 0) > 0 && !is_itself()) check_not_expanded(dst.tensor, "dst");
   return transfer_between(to, from, habits_of(to.scalar()));
 }
 
