@@ -117,8 +117,12 @@ void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const A
                 const Term& scales, bool widen) {
   if (dst.is_empty()) return;
   const ScalarInfo& seen = widen ? runtime.scalar<double>() : runtime.scalar<float>();
+  // On its way to float32 through a double, a 64-bit integer would be rounded twice.
+  std::optional<Temporary> as_floats;
+  if (widen && codes.scalar().kind == Kind::Integer && codes.scalar().width == 8)
+    copy(runtime, as_floats.emplace(runtime, codes.sizes, runtime.scalar<float>()), codes);
   Mapping map(runtime, dst, seen);
-  map.add(codes, seen);
+  map.add(as_floats ? *as_floats : codes, seen);
   map.add(scales, seen, 1).is_per_block = true;
   map.add(Term{}, seen, -0.0);
   fused::Rule rule = rounding_rule(dst.scalar(), /*saturates=*/false);
