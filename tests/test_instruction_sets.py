@@ -33,7 +33,8 @@ def test_an_unknown_set():
 
 def test_every_set_has_the_bits_of_the_scalar_reference(tmp_path):
     report = run(TESTS.parent / "tools/check_kernels.py", tmp_path).stdout
-    assert re.search(r"baseline: 535 pairs, .* (\d+) of \1 kinds of stage, 0 failures", report)
+    complete = r"(\d+) of \1 fused functions, (\d+) of \2 kinds of stage, 0 failures"
+    assert re.search(f"baseline: 535 pairs, .* {complete}", report)
 
 
 def test_wide_code_shares_no_symbol_with_baseline_code():

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Builds tests/native/check_kernels.cpp with the torch-free kernels, and runs it.
+"""Builds the checks in tests/native with the torch-free engine and kernels, and runs them.
 
 CXX and CXXFLAGS choose the compiler, the target and any sanitizers.
 """
@@ -19,16 +19,18 @@ from typedcopy.codegen.document import DeclarationError  # noqa: E402
 from typedcopy._build import host, ninja, recipes  # noqa: E402
 from typedcopy._build.project import Project, report  # noqa: E402
 
+CHECKS = ROOT / "tests/native"
+
 
 def build(declarations: Path, folder: Path) -> Path:
     """The kernels of the installed package serve if they were built the same way."""
     project = Project(load.SHIPPED, folder, folder, load.load(declarations), exact=True)
     archives = project.engine(), project.kernels()
     output.write(emit.emit(project.declarations), folder / "generated")
-    main = ninja.Object(
-        ROOT / "tests/native/check_kernels.cpp", recipes.compile(folder / "generated")
-    )
-    program = ninja.Library("check_kernels", [main], recipes.link_program(), archives)
+    command = recipes.compile(folder / "generated")
+    sources = sorted(set(CHECKS.glob("*.cpp")) - {CHECKS / "outside_extension.cpp"})
+    objects = [ninja.Object(source, command) for source in sources]
+    program = ninja.Library("check_kernels", objects, recipes.link_program(), archives)
     return ninja.run(program, folder / "check", report, host.identity())
 
 
@@ -36,7 +38,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where to build")
     parser.add_argument("--declarations", type=Path, default=load.SHIPPED)
-    parser.add_argument("--layouts", default="2000", help="how many random layouts to copy")
+    parser.add_argument("--layouts", default="2000", help="random copies; other cases follow suit")
     parser.add_argument("--isa", help="check only this instruction set")
     parser.add_argument("--under", default="", help="a command to run it with, such as an emulator")
     args = parser.parse_args()

@@ -1,0 +1,82 @@
+// Planned copies, against formats/cast.h and a plain loop. Even a NaN must have the same bits.
+#include <set>
+
+#include "checks.h"
+#include "engine/cpu/run.h"
+#include "samples.h"
+
+namespace typedcopy::checks {
+namespace {
+
+// The buffers are exactly as long as the views, so a sanitizer sees any access past either end.
+cpu::Plan check_copy(const cpu::Machine& machine, const Layout& layout, const Cast& cast,
+                     const Bytes& src) {
+  const int64_t skew = one_in(3) ? below(64) : 0;
+  Bytes got(skew + layout.extent(&Dim::dst, cast.dst.width()), 0x5a), want = got;
+  const Reference reference = reference_for(*cast.dst.scalar, *cast.src.scalar);
+  for (int64_t i = 0; i < layout.numel(); ++i) {
+    int64_t rest = i, to = skew, from = 0;
+    for (const Dim& dim : layout) {
+      to += rest % dim.size * dim.dst;
+      from += rest % dim.size * dim.src;
+      rest /= dim.size;
+    }
+    reference(&want[to], &src[from], cast);
+  }
+
+  const Transfer transfer{got.data() + skew, src.data(), layout, cast};
+  const cpu::Plan plan = cpu::make_plan(machine, transfer);
+  const int64_t split = below(plan.tiling.tiles);  // as two threads would
+  cpu::run(machine, plan, transfer.dst, transfer.src, split, plan.tiling.tiles);
+  if (split > 0) cpu::run(machine, plan, transfer.dst, transfer.src, 0, split);
+
+  if (got != want) {
+    fail("copy: %s from %s differs at byte %td; %s", cast.dst.scalar->name, cast.src.scalar->name,
+         std::ranges::mismatch(got, want).in1 - got.begin() - skew, cpu::describe(plan).c_str());
+  }
+  return plan;
+}
+
+cpu::Plan check_random_copy(cpu::Machine machine) {
+  const Shape sizes = random_sizes(150'000);
+  const ScalarInfo &src = random_scalar(), &other = random_scalar();
+  const ScalarInfo& dst = !one_in(3) && reference_for(other, src) ? other : src;
+  const Shape to = random_strides(sizes, dst.width, /*repeats=*/false),
+              from = random_strides(sizes, src.width, /*repeats=*/true);
+  Layout layout;
+  for (size_t i = 0; i < sizes.size(); ++i) layout.push({sizes[i], to[i], from[i]});
+  if (one_in(2)) machine.cache_bytes = 0;  // plan as for a large copy
+  const Cast cast{random_element(dst), random_element(src), random_habits()};
+  return check_copy(machine, layout, cast,
+                    values(src, layout.extent(&Dim::src, src.width) / src.width));
+}
+
+}  // namespace
+
+int check_casts(const cpu::Machine& machine) {
+  int pairs = 0;
+  for (const ScalarInfo& src : scalars()) {
+    const int64_t count = src.width == 1 ? 300 : 65536;
+    const Bytes input = values(src, count);
+    for (const ScalarInfo& dst : scalars()) {
+      if (!reference_for(dst, src)) continue;
+      Layout run;
+      run.push({count, dst.width, src.width});
+      for (const bool on : {false, true})
+        check_copy(machine, run, {{&dst}, {&src}, {on, on, on}}, input);
+      ++pairs;
+    }
+  }
+  return pairs;
+}
+
+Coverage check_layouts(const cpu::Machine& machine, int cases) {
+  std::set<cpu::Step> steps;
+  for (int i = 0; i < cases; ++i) {
+    const cpu::Plan plan = check_random_copy(machine);
+    for (int stage = 0; stage < plan.length; ++stage) steps.insert(plan.stages[stage].step);
+  }
+  return {int(steps.size()), int(cpu::Step::Scatter) + 1};
+}
+
+}  // namespace typedcopy::checks

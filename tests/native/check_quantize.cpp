@@ -1,0 +1,122 @@
+// quantize and dequantize, against loops that know nothing of regions or slabs.
+#include "checks.h"
+#include "contract.h"
+#include "engine/quantize.h"
+#include "test_runtime.h"
+
+namespace typedcopy::checks {
+namespace {
+
+bool is_code(const ScalarInfo& scalar) { return scalar.width == 1 && scalar.range.is_signed; }
+
+float scale_of(double peak, const ScalarInfo& code, bool is_wide) {
+  if (!std::isfinite(float(peak))) return peak;
+  const float largest = Limits(code).high;
+  float scale = is_wide ? peak / largest : float(peak) / largest;
+  while (std::isinf(scale * largest)) scale = std::nextafter(scale, 0.f);
+  return scale;
+}
+
+void expect_scales(const Tensor& scales, const Tensor& src, const ScalarInfo& code, Grid& grid) {
+  std::vector<double> peaks(numel(grid.sizes()));
+  for_each_index(src.sizes(), [&](const Index& index) {
+    double& peak = peaks[grid.block_of(index).position];
+    const double magnitude = std::abs(src[index].as<double>());
+    if (magnitude > peak || std::isnan(magnitude)) peak = magnitude;
+  });
+  scales.expect(std::string("the scales of ") + src.scalar().name, [&](const Index& block) {
+    return Value::of(scale_of(peaks[block.position], code, src.scalar().width == 8));
+  });
+}
+
+template <class T>
+Value quotient(const Value& x, float scale) {
+  return Value::of(x.as<T>() / (scale == 0 ? INFINITY : scale));
+}
+
+void check_codes(const TestRuntime& runtime, const ScalarInfo& code, const Tensor& src,
+                 const Shape& lengths, Rounding rounding,
+                 const std::optional<Tensor>& given_scales = {}) {
+  Grid grid(src.sizes(), lengths);
+  const Tensor codes = Tensor::output(code, src.sizes());
+  const Tensor scales = given_scales.value_or(Tensor::plain(scalar_for<float>(), grid.sizes()));
+  Quantization how{lengths, /*finds_scales=*/!given_scales};
+  if (rounding == Rounding::Stochastic) how.seed = random_word();
+  quantize(runtime, how, codes, scales, src);
+
+  if (how.finds_scales) expect_scales(scales, src, code, grid);
+  const auto divide = src.scalar().width == 8 ? quotient<double> : quotient<float>;
+  const auto formula = [&](const Index& index) {
+    const Value x = divide(src[index], scales[grid.block_of(index)].as<float>());
+    return settled(x, code, Overflow::Saturate, rounding, how.seed.value_or(0), index.position);
+  };
+  codes.expect(std::string("quantize ") + src.scalar().name + (how.seed ? " at random" : ""),
+               formula, runtime.habits(code));
+}
+
+// One hard value decides its whole block, so in most cases they are rare.
+void check_blocks(const TestRuntime& runtime, Rounding rounding) {
+  const Shape sizes = random_shape(5000), lengths = random_lengths(sizes);
+  const ScalarInfo& from = random_scalar(is_real);
+  const Tensor src = Tensor::input(from, sizes, one_in(4) ? 2 : 500);
+  std::optional<Tensor> scales;
+  if (one_in(4)) scales = Tensor::input(scalar_for<float>(), Grid(sizes, lengths).sizes(), 8);
+  check_codes(runtime, random_scalar(is_code), src, lengths, rounding, scales);
+}
+
+// Any other scale than 1 would move the values off their ties.
+void check_ties(const TestRuntime& runtime, const ScalarInfo& code, Rounding rounding) {
+  Tensor one = Tensor::plain(scalar_for<float>(), {1});
+  one.set({{0}}, Value::of(1.f));
+  for (const ScalarInfo* from : {&scalar_for<float>(), &scalar_for<double>()})
+    check_codes(runtime, code, Tensor::hard_for(code, *from), {kWholeDimension}, rounding, one);
+}
+
+// Enough for two slabs for each thread, whichever dimension is outermost.
+void check_slabs(const TestRuntime& runtime, const Shape& lengths, Rounding rounding) {
+  const ScalarInfo& from = one_in(2) ? scalar_for<float>() : scalar_for<double>();
+  const Shape sizes{400 + below(50), (900 + below(100)) * runtime.threads() / from.width + 30};
+  const Tensor src = Tensor::input(from, sizes, 100'000);
+  check_codes(runtime, random_scalar(is_code), src, lengths, rounding);
+}
+
+void check_dequantize(const TestRuntime& runtime) {
+  const Shape sizes = random_shape(5000), lengths = random_lengths(sizes);
+  Grid grid(sizes, lengths);
+  const Tensor codes = Tensor::input(random_scalar(is_real), sizes, 2);
+  const Tensor scales = Tensor::input(random_scalar(is_real), grid.sizes(), 8);
+  const Tensor dst = Tensor::output(random_scalar(is_real), sizes);
+  const bool widens = &scales.scalar() == &scalar_for<double>() && !one_in(4);
+  const bool has_one_scale = !widens && one_in(8);
+  const double number = ordinary_number();
+  dequantize(runtime, lengths, dst, codes,
+             has_one_scale ? Term{.number = std::complex(number)} : Term{.array = scales}, widens);
+
+  const auto formula = [&](const Index& index) {
+    const float code = codes[index].as<float>();
+    const Value scale = has_one_scale ? Value::of(number) : scales[grid.block_of(index)];
+    return widens ? Value::of(code * scale.as<double>()) : Value::of(code * scale.as<float>());
+  };
+  dst.expect(std::string("dequantize ") + codes.scalar().name + " by " + scales.scalar().name,
+             formula, runtime.habits(dst.scalar()));
+}
+
+}  // namespace
+
+void check_quantize(const cpu::Machine& machine, int cases) {
+  for (const Rounding rounding : {Rounding::Nearest, Rounding::Stochastic}) {
+    for (int i = 0; i < cases / 8; ++i) check_blocks(TestRuntime(machine), rounding);
+    for (const ScalarInfo& code : scalars()) {
+      if (is_code(code)) check_ties(TestRuntime(machine), code, rounding);
+    }
+    for (int i = 0; i <= cases / 1000; ++i) {
+      check_slabs(TestRuntime(machine), {1 + below(8), 1 + below(40)}, rounding);
+      check_slabs(TestRuntime(machine), {1, kWholeDimension}, rounding);
+      // No slab could hold this block.
+      check_slabs(TestRuntime(machine), {kWholeDimension, kWholeDimension}, rounding);
+    }
+  }
+  for (int i = 0; i < cases / 4; ++i) check_dequantize(TestRuntime(machine));
+}
+
+}  // namespace typedcopy::checks

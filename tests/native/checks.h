@@ -1,0 +1,31 @@
+// The checks, each for one instruction set. `cases` is how many random ones the cheapest may run.
+#pragma once
+
+#include "engine/cpu/machine.h"
+
+namespace typedcopy::checks {
+
+// Prints and counts a failure. Returns false.
+[[gnu::format(printf, 1, 2)]] bool fail(const char* format, ...);
+
+struct Coverage {
+  int reached, all;
+};
+
+// Returns how many pairs of types there are.
+int check_casts(const cpu::Machine& machine);
+// Returns the kinds of stage that the plans had.
+Coverage check_layouts(const cpu::Machine& machine, int cases);
+// Returns the functions that agree with their definitions.
+Coverage check_fused(const cpu::Machine& machine, int cases);
+
+void check_convert(const cpu::Machine& machine, int cases);
+void check_quantize(const cpu::Machine& machine, int cases);
+void check_folds(const cpu::Machine& machine, int cases);
+void check_fill(const cpu::Machine& machine, int cases);
+void check_user_code(const cpu::Machine& machine, int cases);
+
+// It runs no kernel.
+void check_overlap(int cases);
+
+}  // namespace typedcopy::checks

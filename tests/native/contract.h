@@ -1,0 +1,41 @@
+// Rounding, saturation and blocks as the documentation words them. This is slow, exact arithmetic
+// that shares nothing with the engine's rules, so that it can contradict them.
+#pragma once
+
+#include "formats/rules.h"
+#include "tensor.h"
+
+namespace typedcopy::checks {
+
+// The finite values of a type.
+struct Limits {
+  long double low, high;
+
+  explicit Limits(const ScalarInfo& scalar);
+};
+
+// To a value of that type, as if its range had no end. `Torch` truncates to an integer, and is
+// `Nearest` otherwise.
+long double rounded(long double x, const ScalarInfo& to, Rounding rounding, uint64_t seed = 0,
+                    int64_t position = 0);
+
+// What the plain cast to that type is given in the end.
+Value settled(const Value& value, const ScalarInfo& to, Overflow overflow, Rounding rounding,
+              uint64_t seed, int64_t position);
+
+// An array cut into blocks.
+class Grid {
+ public:
+  Grid(const Shape& sizes, const Shape& lengths);
+
+  // How many blocks there are along each dimension.
+  const Shape& sizes() const { return sizes_; }
+  // Valid until the next call.
+  const Index& block_of(const Index& element);
+
+ private:
+  Shape sizes_, lengths_;
+  Index block_;
+};
+
+}  // namespace typedcopy::checks

@@ -1,0 +1,117 @@
+#include "tensor.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "checks.h"
+#include "formats/hard_values.h"
+
+namespace typedcopy::checks {
+namespace {
+
+constexpr char kUntouched = 0x5a;
+
+Tensor in_random_layout(const ScalarInfo& scalar, const Shape& sizes, bool repeats) {
+  return Tensor{random_element(scalar), sizes, random_strides(sizes, 1, repeats), one_in(8)};
+}
+
+bool differ_only_in_nan(const Value& a, const Value& b) {
+  const auto x = a.as<math::Complex<double>>(), y = b.as<math::Complex<double>>();
+  return std::isnan(x.re) && std::isnan(y.re) && x.im == y.im;
+}
+
+std::string spelled(Sizes sizes) {
+  std::string text;
+  for (const int64_t size : sizes) text.append(text.empty() ? "" : ", ") += std::to_string(size);
+  return text;
+}
+
+}  // namespace
+
+void for_each_index(Sizes sizes, const std::function<void(const Index&)>& visit) {
+  const int64_t count = numel(sizes);
+  for (Index index{Shape(sizes.size())}; index.position < count; ++index.position) {
+    visit(index);
+    for (int i = int(sizes.size()) - 1; i >= 0 && ++index.along[i] == sizes[i]; --i)
+      index.along[i] = 0;
+  }
+}
+
+char* address(const Array& array, const Index& index) {
+  const size_t missing = index.along.size() - array.sizes.size();
+  int64_t offset = 0;
+  for (size_t i = 0; i < array.sizes.size(); ++i) {
+    if (array.sizes[i] > 1) offset += index.along[missing + i] * array.strides[i];
+  }
+  return array.data + offset * array.element.width();
+}
+
+Tensor::Tensor(Element element, Shape sizes, Shape strides, int skew)
+    : element_(element), sizes_(std::move(sizes)), strides_(std::move(strides)), skew_(skew) {
+  int64_t count = 1;
+  for (size_t i = 0; i < sizes_.size(); ++i) count += (sizes_[i] - 1) * strides_[i];
+  memory_.assign(skew + (numel(sizes_) > 0 ? count * element.width() : 0), kUntouched);
+}
+
+Tensor Tensor::plain(const ScalarInfo& scalar, const Shape& sizes) {
+  return {{&scalar}, sizes, random_strides(sizes, 1, /*repeats=*/false)};
+}
+
+Tensor Tensor::output(const ScalarInfo& scalar, const Shape& sizes) {
+  return in_random_layout(scalar, sizes, /*repeats=*/false);
+}
+
+Tensor Tensor::input(const ScalarInfo& scalar, const Shape& sizes) {
+  return in_random_layout(scalar, sizes, /*repeats=*/true);
+}
+
+Tensor Tensor::input(const ScalarInfo& scalar, const Shape& sizes, int64_t hard_one_in) {
+  Tensor tensor = input(scalar, sizes);
+  tensor.assign([&](const Index&) {
+    return one_in(hard_one_in) ? hard_value(scalar) : Value::of(ordinary_number());
+  });
+  return tensor;
+}
+
+Tensor Tensor::hard_for(const ScalarInfo& to, const ScalarInfo& scalar) {
+  const Bytes bits = hard_values(scalar, std::array{to, scalar});
+  Tensor tensor({&scalar}, {std::ssize(bits) / scalar.width}, {1});
+  tensor.memory_ = bits;
+  return tensor;
+}
+
+Tensor::operator Array() const { return {memory_.data() + skew_, element_, sizes_, strides_}; }
+
+Value Tensor::operator[](const Index& index) const {
+  return Value::load(address(*this, index), element_);
+}
+
+void Tensor::set(const Index& index, const Value& value, Habits habits) {
+  value.store(address(*this, index), element_, habits);
+}
+
+void Tensor::assign(const Formula& formula, Habits habits) {
+  for_each_index(sizes_, [&](const Index& index) { set(index, formula(index), habits); });
+}
+
+bool Tensor::expect(const std::string& what, const Formula& formula, Habits habits) const {
+  Tensor wanted(element_, sizes_, strides_, skew_);
+  const Array got = *this, want = wanted;
+  bool agrees = true;
+  for_each_index(sizes_, [&](const Index& index) {
+    char *const is = address(got, index), *const should_be = want.data + (is - got.data);
+    formula(index).store(should_be, element_, habits);
+    if (!agrees || std::memcmp(is, should_be, element_.width()) == 0) return;
+    if (differ_only_in_nan((*this)[index], wanted[index])) {
+      std::memcpy(should_be, is, element_.width());
+    } else {
+      agrees = fail("%s: %s(%s) has %La at (%s), not %La", what.c_str(), scalar().name,
+                    spelled(sizes_).c_str(), (*this)[index].exact(), spelled(index.along).c_str(),
+                    wanted[index].exact());
+    }
+  });
+  return agrees && (memory_ == wanted.memory_ || fail("%s: a gap was written", what.c_str()));
+}
+
+}  // namespace typedcopy::checks

@@ -1,0 +1,59 @@
+// Arrays that own their memory, and plain loops over their elements.
+#pragma once
+
+#include "samples.h"
+
+namespace typedcopy::checks {
+
+struct Index {
+  Shape along;           // each dimension
+  int64_t position = 0;  // in row-major order
+};
+
+void for_each_index(Sizes sizes, const std::function<void(const Index&)>& visit);
+
+// The array broadcasts.
+char* address(const Array& array, const Index& index);
+
+using Formula = std::function<Value(const Index&)>;
+
+// Its memory ends with its last element, so a sanitizer sees any access past that.
+class Tensor {
+ public:
+  // It starts `skew` bytes into its memory, and holds no particular values.
+  Tensor(Element element, Shape sizes, Shape strides, int skew = 0);
+
+  // In a random layout. The results of folds are like this, since callers allocate those
+  // themselves.
+  static Tensor plain(const ScalarInfo& scalar, const Shape& sizes);
+
+  // These have a random layout too, and now and then are lazy views or not aligned.
+  static Tensor output(const ScalarInfo& scalar, const Shape& sizes);
+  // Its elements may share memory.
+  static Tensor input(const ScalarInfo& scalar, const Shape& sizes);
+  // One value in `hard_one_in` is hard, and the others are ordinary.
+  static Tensor input(const ScalarInfo& scalar, const Shape& sizes, int64_t hard_one_in);
+
+  // All of formats/hard_values.h for a cast to that type, in a row.
+  static Tensor hard_for(const ScalarInfo& to, const ScalarInfo& scalar);
+
+  operator Array() const;
+  const ScalarInfo& scalar() const { return *element_.scalar; }
+  const Shape& sizes() const { return sizes_; }
+
+  Value operator[](const Index& index) const;
+  void set(const Index& index, const Value& value, Habits habits = {});
+  void assign(const Formula& formula, Habits habits = {});
+
+  // Whether each element has the bits that the formula's value is cast to, and the gaps between
+  // them are untouched. Any NaN will do for another. If not, it reports a failure of `what`.
+  bool expect(const std::string& what, const Formula& formula, Habits habits = {}) const;
+
+ private:
+  Element element_;
+  Shape sizes_, strides_;
+  int skew_;
+  mutable Bytes memory_;  // an Array does not tell reading from writing
+};
+
+}  // namespace typedcopy::checks

@@ -1,0 +1,55 @@
+#include "test_runtime.h"
+
+#include <cstring>
+#include <stdexcept>
+
+#include "tensor.h"
+
+namespace typedcopy::checks {
+
+TestRuntime::TestRuntime(const cpu::Machine& machine, bool trusts_all)
+    : machine_(machine),
+      distrusted_(trusts_all ? nullptr : &random_scalar()),
+      habits_(scalars().size()) {
+  std::ranges::generate(habits_, random_habits);
+}
+
+const ScalarInfo& TestRuntime::find_scalar(Kind kind, int width, bool is_signed) const {
+  return checks::find_scalar(kind, width, is_signed);
+}
+
+bool TestRuntime::trusts(const ScalarInfo& dst, const ScalarInfo& src) const {
+  return &dst != distrusted_ && &src != distrusted_;
+}
+
+void TestRuntime::copy_elsewhere(const Array& dst, const Array& src) const {
+  has_copied_elsewhere_ = true;
+  for_each_index(dst.sizes, [&](const Index& index) {
+    Value::load(address(src, index), src.element)
+        .store(address(dst, index), dst.element, habits(dst.scalar()));
+  });
+}
+
+// No byte to spare, so that a sanitizer sees an overrun; and not zeros, which would hide a missing
+// `clear`.
+Memory TestRuntime::allocate(int64_t bytes) const {
+  Memory memory(new char[bytes], std::default_delete<char[]>());
+  std::memset(memory.get(), 0x4b, bytes);
+  return memory;
+}
+
+void TestRuntime::download(void*, const char*, int64_t) const {
+  throw std::logic_error("the host has nothing to download");
+}
+
+// Random ranges in a random order. Unlike real threads, that fails the same way every time.
+void TestRuntime::in_parallel(int64_t tasks, int64_t least, const Tasks& run) const {
+  Shape cuts{0};
+  while (tasks - cuts.back() >= 2 * least) {
+    cuts.push_back(cuts.back() + least + below(tasks - cuts.back() - 2 * least + 1));
+  }
+  cuts.push_back(tasks);
+  for (const int64_t i : random_order(cuts.size() - 1)) run(cuts[i], cuts[i + 1]);
+}
+
+}  // namespace typedcopy::checks

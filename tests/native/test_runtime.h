@@ -1,0 +1,35 @@
+// A host that takes every liberty that engine/runtime.h allows, and is seeded all the same.
+#pragma once
+
+#include "engine/runtime.h"
+#include "samples.h"
+
+namespace typedcopy::checks {
+
+class TestRuntime final : public Runtime {
+ public:
+  // By default, now and then there is a type with which it trusts no cast.
+  explicit TestRuntime(const cpu::Machine& machine, bool trusts_all = !one_in(3));
+
+  const cpu::Machine& machine() const override { return machine_; }
+  const Device* device() const override { return nullptr; }
+  const ScalarInfo& find_scalar(Kind kind, int width, bool is_signed) const override;
+  Habits habits(const ScalarInfo& dst) const override { return habits_[dst.id]; }
+  bool trusts(const ScalarInfo& dst, const ScalarInfo& src) const override;
+  void copy_elsewhere(const Array& dst, const Array& src) const override;
+  Memory allocate(int64_t bytes) const override;
+  void download(void* dst, const char* src, int64_t bytes) const override;
+  int threads() const override { return threads_; }
+  void in_parallel(int64_t tasks, int64_t least, const Tasks& run) const override;
+
+  bool has_copied_elsewhere() const { return has_copied_elsewhere_; }
+
+ private:
+  const cpu::Machine& machine_;
+  const ScalarInfo* const distrusted_;
+  const int threads_ = 1 + below(2);
+  std::vector<Habits> habits_;
+  mutable bool has_copied_elsewhere_ = false;
+};
+
+}  // namespace typedcopy::checks
