@@ -381,6 +381,12 @@ def test_an_edit_reaches_graphs_and_leaves_pickles_alone(tmp_path):
     assert [pickle.loads(data)(x)[0] for data in pickles] == [2, 3]
 
 
+def test_a_pickle_names_no_file_of_the_installation():
+    for function in kernels.mul, kernels.reduce, convert, typedcopy.load(OWN).take:
+        assert b"csrc" not in pickle.dumps(function)
+    assert len(pickle.dumps(kernels.mul)) < 300
+
+
 def test_kernels_go_to_a_spawned_worker():
     run(TESTS / "scripts/spawned_worker.py", EXAMPLES)
 

@@ -96,6 +96,8 @@ def on_shards(operator: "Operator", out: Any, arguments: Sequence[Any]) -> Tenso
         shards.append(value)
     if out is not None:
         operator.call(out.to_local(), *shards)
+        if not torch.compiler.is_compiling():
+            torch.autograd.graph.increment_version(out)  # it has a counter of its own
         return out  # type: ignore[no-any-return]
     result = operator.call(None, *shards)
     return DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())

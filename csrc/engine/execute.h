@@ -20,7 +20,8 @@ void run_fused(const Runtime& runtime, Map& map, const fused::Rule& rule) {
   run_fused(runtime, fused::kIndexOf<Function>, map, rule);
 }
 
-// dst must be stored as it is seen.
+// dst must be stored as it is seen, which for a src of floats must be the type that they compute
+// in.
 void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch = {});
 
 }  // namespace typedcopy

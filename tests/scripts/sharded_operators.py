@@ -41,7 +41,15 @@ def check_partial_sums_and_mistakes(mesh):
     assert kernels.mul(half, half).full_tensor().tolist() == [36] * 4
     sharded = distribute_tensor(torch.ones(4), mesh, [Shard(0)])
     assert convert(half, scale=torch.tensor(2.0), out=sharded) is sharded
-    assert sharded.full_tensor().tolist() == [12] * 4
+    assert sharded.full_tensor().tolist() == [12] * 4 and sharded._version > 0
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def update(weight):
+        convert(weight, scale=2, bias=weight, out=weight)
+
+    with torch.no_grad():
+        update(weight := torch.nn.Parameter(sharded))
+    assert weight.full_tensor().tolist() == [36] * 4
     with pytest.raises(TypeError, match="y must be a DTensor"):
         kernels.add(sharded, torch.ones(4))
     with pytest.raises(ValueError, match="out holds partial"):

@@ -68,6 +68,7 @@ CALLS = [
     lambda: kernels.fma(x.t(), x.t().contiguous(), x[:, 0], dtype=torch.half),
     lambda: kernels.reduce(x.t().to(torch.float8_e5m2)).float(),
     lambda: gradient(lambda w: kernels.mul(scattered, w), torch.ones([1, 2] * 10)),
+    lambda: torch.vmap(torch.func.grad(lambda w: kernels.reduce(convert(w, scale=w))))(x.t()),
     lambda: gradient(examples.laplacian, x.t()),
 ]
 

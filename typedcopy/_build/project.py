@@ -201,7 +201,9 @@ class Project:
 
     def __reduce__(self) -> tuple[object, ...]:
         """With the declarations, since their files may change or be missing where it arrives."""
-        return _restored, (self.path, self.declarations)
+        if self.path == load.SHIPPED:
+            return Project.cached, ()
+        return _restored, (self.path, _with_headers(self.declarations, _unanchored))
 
     def _declared_key(self, isa: str) -> str:
         return _key(_ENGINE_SOURCES, repr(self.declarations.kernels), isa)
@@ -265,5 +267,17 @@ class Project:
         return ninja.run(library, folder, report, toolchain)
 
 
+def _with_headers(declarations: Declarations, move: Callable[[Path], Path]) -> Declarations:
+    backends = (replace(b, header=b.header and move(b.header)) for b in declarations.backends)
+    return replace(declarations, backends=tuple(backends))
+
+
+def _unanchored(header: Path) -> Path:
+    """A shipped one lies elsewhere in another installation."""
+    sources = load.SOURCES.resolve()
+    return header.relative_to(sources) if header.is_relative_to(sources) else header
+
+
 def _restored(path: Path, declarations: Declarations) -> Project:
-    return replace(Project.cached(path), given=declarations)
+    given = _with_headers(declarations, load.SOURCES.resolve().joinpath)
+    return replace(Project.cached(path), given=given)

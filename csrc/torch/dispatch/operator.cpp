@@ -1,5 +1,6 @@
 #include "torch/dispatch/operator.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/library.h>
 
 #include <map>
@@ -100,10 +101,12 @@ std::map<std::string_view, Pending>& builtins() {
 
 const Operator& Operator::define(const std::string& space, const std::string& schema, Maker make,
                                  bool has_out) {
-  auto& op = *new Operator(std::move(make));
+  const std::string name = schema.substr(0, schema.find('(')), qualified = space + "::" + name;
+  static auto& defined = *new std::map<std::string, Operator*>;
+  if (defined.contains(qualified)) return *defined[qualified];
+  auto& op = *(defined[qualified] = new Operator(std::move(make)));
   auto& library =
       *new torch::Library(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
-  const std::string name = schema.substr(0, schema.find('(')), qualified = space + "::" + name;
   const auto add = [&](const std::string& overload, DispatchKey key, Steps body) {
     library.impl(overload.c_str(), torch::dispatch(key, boxed(std::move(body))));
   };

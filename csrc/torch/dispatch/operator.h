@@ -14,8 +14,9 @@ class Operator {
  public:
   using Maker = std::function<std::unique_ptr<Call>(Arguments)>;
 
-  // Registers it with torch, for good. An operator with one result and an argument `dtype` can have
-  // the overload `out`, which takes that tensor last.
+  // Registers it with torch, for good, unless a load that was interrupted has done so. An operator
+  // with one result and an argument `dtype` can have the overload `out`, which takes that tensor
+  // last.
   static const Operator& define(const std::string& space, const std::string& schema, Maker make,
                                 bool has_out = false);
 

@@ -168,6 +168,8 @@ struct BodyGradient : KernelCall {
   }
 
   Shapes meta() const override {
+    check_numeric(tensors);
+    check_numeric(grads);
     for (const int read : description.backward[0].reads) {
       TORCH_CHECK(tensors[read].is_given(), "the gradient of ", description.name, " reads ",
                   tensors[read].name);

@@ -116,6 +116,8 @@ struct ElementGradient : Expression {
   Shapes meta() const override {
     TORCH_CHECK(input < inputs.size() && description.backward[input].by_type, description.name,
                 " declares no backward for its input ", input);
+    numeric_scalar(dtype, "dtype");
+    check_numeric(inputs);
     numeric_scalar(grad.tensor, grad.name);
     Broadcast shape;
     shape.add(grad.tensor, grad.name);

@@ -5,6 +5,8 @@
 namespace typedcopy::ops {
 
 void define_functor_operators(std::map<std::string, const Operator*, std::less<>> element_kernels) {
+  static bool are_defined = false;
+  if (std::exchange(are_defined, true)) return;
   auto& m =
       *new torch::Library(torch::Library::FRAGMENT, "typedcopy", std::nullopt, __FILE__, __LINE__);
   m.def("_element(str name, Tensor[] inputs, Scalar[] scalars) -> Tensor",

@@ -51,6 +51,12 @@ KernelCall::Inputs KernelCall::next_inputs(size_t count) {
 
 Values KernelCall::next_parameters() { return next_several(description.parameters.size()); }
 
+void KernelCall::check_numeric(const Inputs& inputs) {
+  for (const Input& input : inputs) {
+    if (input.tensor.defined()) numeric_scalar(input.tensor, input.name);
+  }
+}
+
 c10::ScalarType KernelCall::check_dtypes(const Inputs& inputs) const {
   const Input* first = nullptr;
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -34,6 +34,7 @@ class KernelCall : public Call {
   Inputs next_inputs(size_t count);
   Values next_parameters();
 
+  static void check_numeric(const Inputs& inputs);
   // The dtype that the inputs without a type of their own share. Checks all the tensors' dtypes.
   c10::ScalarType check_dtypes(const Inputs& inputs) const;
   // The same without the checks, and from what the gradients know of the inputs.
