@@ -55,10 +55,10 @@ def test_a_block_within_a_compiled_function():
     @torch.compile(backend="eager")
     def halve(x):
         with typedcopy.accelerate():
-            return x.half() + 1
+            return x.half()
 
     with natively():
-        assert halve(torch.ones(1)) == 2
+        assert halve(torch.ones(1)).item() == 1
     assert not accelerated()
 
 

@@ -30,6 +30,10 @@ def _plain(value: object) -> object:
     return float(value) if isinstance(value, numbers.Real) else complex(value)
 
 
+def _is_dtensor(value: object) -> bool:
+    return isinstance(value, Tensor) and hasattr(value, "placements")
+
+
 class Operator:
     """Nothing is built or loaded until it is first called."""
 
@@ -63,7 +67,7 @@ class Operator:
             return result
         else:
             arguments = tuple(map(_plain, arguments))
-        if self._is_elementwise and any(hasattr(type(x), "placements") for x in (out, *arguments)):
+        if self._is_elementwise and any(_is_dtensor(x) for x in (out, *arguments)):
             from ._sharding import on_shards  # it imports DTensor, which is slow
 
             return on_shards(self, out, arguments)

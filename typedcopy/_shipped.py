@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
-from torch.compiler import is_compiling
 from torch.utils._contextlib import _DecoratorContextManager
 
 from ._build.project import Project
@@ -45,16 +45,17 @@ class _Uninterruptible:
     """
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        def method(instance: object, *arguments: object) -> None:
+            getattr(interface.binding().module, name)(*arguments)
+
+        self._name, self._in_python = name, method
 
     def __get__(self, instance: object, owner: type) -> Any:
-        if instance is not None and not is_compiling():
-            return getattr(interface.binding().module, self._name)
-
-        def method(instance: object, *arguments: object) -> None:
-            getattr(interface.binding().module, self._name)(*arguments)
-
-        return method.__get__(instance, owner)  # ExitStack and torch.compile want a function
+        if instance is None:  # as ExitStack asks for it
+            return self._in_python
+        native = partial(getattr(interface.binding().module, self._name))
+        vars(native)["__func__"] = self._in_python  # what torch.compile traces
+        return native
 
 
 class accelerate(_DecoratorContextManager):

@@ -72,6 +72,7 @@ CALLS = [
     lambda: gradient(examples.laplacian, x.t()),
 ]
 
+torch.func.grad(torch.sum)(x)  # its first call imports more than a small stack can
 threading.stack_size(64 << 10)
 with ThreadPoolExecutor(1) as small:
     for number, call in enumerate(CALLS):
