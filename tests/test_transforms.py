@@ -87,6 +87,18 @@ def test_forward_ad():
         assert forward_ad.unpack_dual(dual).tangent.tolist() == [2] * 3
 
 
+def test_a_view_keeps_the_tangent_that_its_base_gets_later():
+    base = torch.zeros(4)
+    view = base[1:]
+    with forward_ad.dual_level():
+        base.copy_(forward_ad.make_dual(torch.ones(4), torch.arange(4.0)))
+        with delegated():
+            result = typedcopy.to(view, f64)
+        assert forward_ad.unpack_dual(result).tangent.tolist() == [1, 2, 3]
+    with natively():
+        typedcopy.to(view, f64)
+
+
 def test_functorch():
     x = torch.randn(4, 3)
     with delegated(3):

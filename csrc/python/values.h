@@ -14,12 +14,14 @@ inline bool is_numpy_array(PyObject* object) {
   return !numpy.is_none() && py::isinstance(object, numpy.attr("ndarray"));
 }
 
+[[noreturn, gnu::cold]] inline void refuse(PyObject* object, const char* name, const char* what) {
+  const bool can_wrap = std::strstr(what, "Tensor") && is_numpy_array(object);
+  C10_THROW_ERROR(TypeError, c10::str(name, " must be ", what, ", not ", Py_TYPE(object)->tp_name,
+                                      can_wrap ? "; wrap it with torch.from_numpy" : ""));
+}
+
 inline void expect(bool holds, PyObject* object, const char* name, const char* what) {
-  const char* const type = Py_TYPE(object)->tp_name;
-  TORCH_CHECK_TYPE(holds, name, " must be ", what, ", not ", type,
-                   std::strstr(what, "Tensor") && is_numpy_array(object)
-                       ? "; wrap it with torch.from_numpy"
-                       : "");
+  if (!holds) refuse(object, name, what);
 }
 
 inline const Tensor& tensor_argument(PyObject* object, const char* name) {

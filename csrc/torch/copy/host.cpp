@@ -16,7 +16,7 @@ namespace typedcopy {
 namespace {
 
 // Most copies are one short run, and planning would take them longer than copying does.
-bool copy_short_run(View dst, View src) {
+[[gnu::flatten]] bool copy_short_run(View dst, View src) {
   c10::TensorImpl &to = *dst.tensor.unsafeGetTensorImpl(),
                   &from = *src.tensor.unsafeGetTensorImpl();
   const ScalarInfo &dst_scalar = kTable.scalars[dst.scalar],

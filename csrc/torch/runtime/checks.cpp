@@ -112,7 +112,7 @@ void check_storage(const Tensor& tensor, int width, const char* name) {
               " bytes, but its storage has ", held, "; was it freed or resized?");
 }
 
-bool is_plain_run(const c10::TensorImpl& tensor, int width) {
+[[gnu::flatten]] bool is_plain_run(const c10::TensorImpl& tensor, int width) {
   uint64_t needed;
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
          !c10::mul_overflows(uint64_t(tensor.storage_offset()) + tensor.numel(), uint64_t(width),

@@ -1,6 +1,7 @@
 #include "torch/runtime/ownership.h"
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "torch/runtime/audit.h"
 #include "torch/runtime/devices.h"
@@ -24,10 +25,21 @@ bool understood(DispatchKeySet keys) {
   return (keys.raw_repr() & ~(kUnderstood.raw_repr() | c10::full_backend_mask)) == 0;
 }
 
+// Whether the tensor, or the one that it is a view of, ever had a tangent of forward AD. Asking
+// torch for the tangent takes a lock on each, which is a tenth of a small copy.
+bool may_be_dual(const Tensor& tensor) {
+  using torch::autograd::AutogradMeta, torch::autograd::DifferentiableViewMeta;
+  const auto* meta = static_cast<AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
+  if (!meta) return false;
+  if (meta->fw_grad_) return true;
+  const auto* view = meta->is_view_ ? static_cast<const DifferentiableViewMeta*>(meta) : nullptr;
+  return view && view->has_fw_view() && may_be_dual(view->get_forward_view().base_);
+}
+
 // Nearly every tensor, told by a few bits.
 bool is_ordinary(const Tensor& tensor) {
   return understood(tensor.key_set()) && is_dense(tensor) && tensor.is_cpu() &&
-         !tensor.unsafeGetTensorImpl()->autograd_meta() && type_id(tensor) != kUndeclared;
+         !may_be_dual(tensor) && type_id(tensor) != kUndeclared;
 }
 
 }  // namespace
@@ -50,7 +62,7 @@ const char* why_foreign(const Tensor& tensor) {
     if (tensor._is_zerotensor()) return "a zero tensor, which has no memory";
     return "a tensor that torch wraps or dispatches specially";
   }
-  if (tensor.unsafeGetTensorImpl()->autograd_meta() && tensor._fw_grad(/*level=*/0).defined()) {
+  if (may_be_dual(tensor) && tensor._fw_grad(/*level=*/0).defined()) {
     return "a dual tensor of forward AD";
   }
   return tensor.is_meta() ? "a meta tensor" : nullptr;
@@ -68,7 +80,7 @@ const char* why_foreign(c10::ScalarType dst, c10::ScalarType src) {
                                       : nullptr;
 }
 
-const char* why_delegated(const Tensor& dst, const Tensor& src) {
+[[gnu::flatten]] const char* why_delegated(const Tensor& dst, const Tensor& src) {
   if (const char* reason = why_foreign_thread()) return reason;
   const char* const otherwise = why_foreign(dst.scalar_type(), src.scalar_type());
   if (is_ordinary(dst) && is_ordinary(src)) [[likely]]
