@@ -80,7 +80,9 @@ def test_only_overlap_allocates():
         activities = [torch.profiler.ProfilerActivity.CPU]
         with torch.profiler.profile(activities=activities, profile_memory=True) as seen, natively():
             typedcopy.copy_(dst, src)
-        return sum(max(event.cpu_memory_usage, 0) for event in seen.events())
+        # An operator's own event nets what it allocates against what it frees.
+        events = seen.profiler.kineto_results.events()
+        return sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
 
     assert allocated(a, b.mH) == allocated(a[:, ::2], a[:, 1::2]) == 0
     assert allocated(a[1:], a[:-1]) == a[1:].nbytes

@@ -38,7 +38,7 @@ def test_an_element_kernels_names_are_case_sensitive(read):
           F: {<<: *f, Forward: Y}
     """)
     f, F = declared.kernels
-    assert [(s.name, s.default) for s in f.scalars] == [("n", 1), ("m", 3), ("N", 2)]
+    assert [(s.name, s.default) for s in f.parameters] == [("n", 1), ("m", 3), ("N", 2)]
     assert [input.fallback for input in f.inputs] == [None, 1, 2]
     assert [code.text for code in f.backward] == ["n", "m", "N"]
     assert (F.name, F.forward.text) == ("F", "Y")
@@ -89,7 +89,7 @@ def kernels_with(name):
 
 def check_kernels(folder, declared):
     output.write(emit.emit(declared), folder)
-    header = load.SOURCES / "cpu/simd/declared.h"
+    header = load.SOURCES / "engine/cpu/simd/user_kernel.h"
     check_syntax(folder, sorted(folder.glob("kernel_*.cpp")), "-include", str(header))
 
 

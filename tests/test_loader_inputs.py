@@ -20,7 +20,7 @@ def read(folder, text):
 
 def default(folder, text):
     (kernel,) = read(folder, f"{KERNEL}    forward: x\n    scalars:\n      a: {text}").kernels
-    return kernel.scalars[0].default
+    return kernel.parameters[0].default
 
 
 NUMBERS = {
