@@ -10,8 +10,9 @@ void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh) 
   if (const auto* device = runtime.device())
     return device->primitives.copy(transfer, device->queue);
   const cpu::Machine& machine = runtime.machine();
-  const cpu::Plan plan = cpu::make_plan(machine, transfer, fresh);
   const Work work{transfer.layout.numel(), transfer.cast.dst.width() + transfer.cast.src.width()};
+  const int threads = work.shares() < 2 ? 1 : runtime.threads();
+  const cpu::Plan plan = cpu::make_plan(machine, transfer, {threads, fresh});
   runtime.share(plan.tiling.tiles, plan.tiling.ordered ? Work{} : work,
                 [&](int64_t first, int64_t last) {
                   cpu::run(machine, plan, transfer.dst, transfer.src, first, last);

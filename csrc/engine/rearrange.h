@@ -1,4 +1,4 @@
-// Copies between views. dst shares no memory with src. For `fresh`, see cpu::make_plan.
+// Copies between views. dst shares no memory with src. For `fresh`, see cpu::Circumstances.
 #pragma once
 
 #include "engine/runtime.h"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/cpu/cache.h"
+
 namespace typedcopy::cpu {
 namespace {
 
@@ -153,20 +155,22 @@ bool starts_on_lines(const Tiling& tiling, const char* dst) {
 
 }  // namespace
 
-Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh) {
+Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances circumstances) {
   const Layout& layout = transfer.layout;
   const auto& [dst, src, habits] = transfer.cast;
   const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
                      dst.conjugated != src.conjugated;
-  const int64_t numel = layout.numel();
+  const int64_t numel = layout.numel(), written = numel * dst.width();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
 
   Plan plan;
   plan.length = 0;
   plan.habits = habits;
-  plan.large = numel * dst.width() + read > machine.cache_bytes;
+  plan.large = written + read > machine.cache_bytes;
   choose_tiling(layout, {dst.width(), src.width(), casts, plan.large}, plan.tiling);
-  plan.streams = plan.large && !fresh && can_stream(plan.tiling, dst.width());
+  plan.streams = !circumstances.fresh &&
+                 should_stream(machine, written, read, circumstances.threads) &&
+                 can_stream(plan.tiling, dst.width());
   const bool aligned = !plan.streams || starts_on_lines(plan.tiling, transfer.dst);
   const Axis& cols = plan.tiling.cols();
   plan.overhang = !aligned && cols.tile < cols.size ? kCacheLine / dst.width() : 0;

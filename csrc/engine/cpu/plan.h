@@ -46,9 +46,14 @@ struct Plan {
   Habits habits;
 };
 
-// `fresh` says that dst has not been touched yet. The system clears each new page on first use,
-// which leaves it in cache, so streaming to it would only add work.
-Plan make_plan(const Machine& machine, const Transfer& transfer, bool fresh = false);
+struct Circumstances {
+  int threads = 1;
+  // dst has not been touched yet. The system clears each new page on first use, which leaves it in
+  // cache, so streaming to it would only add work.
+  bool fresh = false;
+};
+
+Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances circumstances = {});
 
 // Such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
 std::string describe(const Plan& plan);

@@ -66,7 +66,7 @@ void copy_cpu(View dst, View src) {
 }
 
 std::string describe_on_host(const Transfer& transfer, bool fresh) {
-  return cpu::describe(cpu::make_plan(machine(), transfer, fresh));
+  return cpu::describe(cpu::make_plan(machine(), transfer, {Place().threads(), fresh}));
 }
 
 }  // namespace typedcopy
