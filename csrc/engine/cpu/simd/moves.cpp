@@ -1,5 +1,5 @@
 // The kernels that only move bits go by element width, so they do not multiply with the types.
-#include "engine/cpu/simd/transpose.h"
+#include "engine/cpu/simd/groups.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
