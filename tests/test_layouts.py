@@ -12,16 +12,17 @@ from layouts import View, broadcast_views, check_copy, meta, shapes, view_of, vi
 from oracle import DTYPES, OPAQUE, assert_same, expected, name, natively, ordinary
 
 import typedcopy
+from typedcopy._shipped import interface
 
 u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
 BY_WIDTH = [u8, bf16, f32, f64, torch.complex128]
 PATTERNS = {
     *("contiguous", "rows", "broadcast", "transpose"),
-    *("interleave", "deinterleave", "indexed", "strided"),
+    *("interleave", "deinterleave", "cells", "indexed", "strided"),
 }
 STAGES = {
     *("cast", "rows", "fill", "transpose", "interleave"),
-    *("deinterleave", "pick", "strided", "gather", "scatter"),
+    *("deinterleave", "pick", "cells", "strided", "gather", "scatter"),
 }
 
 pairs = st.one_of(
@@ -88,10 +89,30 @@ def test_narrow_dimensions(group, pair):
         (meta(999)[::2], "strided", ["pick", "cast"]),
         (meta(9999)[::50], "strided", ["strided", "cast"]),
         (meta(999, 3, 3).mT, "indexed", ["gather", "cast"]),
+        (meta(3, 14, 16, 14, 16).permute(1, 3, 0, 2, 4), "cells", ["cells", "cast"]),
+        (meta(*[5] * 6).permute(5, 4, 3, 2, 1, 0), "transpose", ["cast", "transpose"]),
+        (meta(7, 1, 128).expand(7, 300, 128).permute(2, 1, 0), "transpose", ["cast", "transpose"]),
     ],
 )
 def test_the_plan_fits_the_layout(src, pattern, stages):
     assert parts(check_dense(src, bf16, f32)) == (pattern, stages)
+
+
+@pytest.mark.parametrize(
+    "pair", [*((dtype, dtype) for dtype in BY_WIDTH), (bf16, f32), (f32, u8)], ids=str
+)
+@pytest.mark.parametrize("shape", [(3, 14, 5, 12, 7), (16, 2, 33, 4, 8)], ids=str)
+def test_every_permutation_of_short_dimensions(shape, pair):
+    for order in itertools.permutations(range(len(shape))):
+        check_dense(meta(*shape).permute(order), *pair)
+
+
+@pytest.mark.parametrize("pair", [(u8, u8), (f32, f32), (bf16, f32)], ids=str)
+def test_every_length_of_a_short_run(pair):
+    for length in [*range(2, 70), 127, 128, 129, 255, 256, 257]:
+        check_dense(meta(5, length + 3)[:, :length], *pair)
+        check_dense(meta(37, 19, length).transpose(0, 1), *pair)
+        check_dense(meta(70, 1).expand(70, length), *pair)
 
 
 @pytest.mark.parametrize("pair", [(f32, f32), (bf16, f32), (f64, u8)], ids=str)
@@ -105,14 +126,29 @@ def test_the_plan_fits_the_layout(src, pattern, stages):
         meta(9000, 515).t(),
         meta(3, 1_500_001).t(),
         meta(1_500_001, 3).t(),
-        meta(3001, 1).expand(3001, 3003),
+        meta(4001, 1).expand(4001, 3003),
+        meta(14, 12, 32, 28, 32).permute(4, 3, 2, 1, 0),
+        meta(13, 15, 31, 29, 27).permute(4, 3, 2, 1, 0),
+        meta(800, 31, 14, 14).permute(1, 0, 3, 2),
+        meta(600, 601, 13).transpose(0, 1),
     ],
     ids=lambda src: f"{tuple(src.shape)}{src.stride()}",
 )
-@pytest.mark.parametrize(("offset", "threads"), [(0, 1), (3, 3)], indirect=["threads"])
+@pytest.mark.parametrize(("offset", "threads"), [(0, 1), (3, 1)], indirect=["threads"])
 def test_streamed_copies(src, pair, offset, threads):
     dst = View(tuple(src.shape), meta(*src.shape).stride(), offset)
     assert parts(check_copy(dst, pair[0], view_of(src), pair[1]))[1][-1] == "stream"
+
+
+@pytest.mark.parametrize(
+    ("threads", "caches", "streams"),
+    [(1, 1.25, False), (1, 2, True), (3, 2, False), (3, 3, True)],
+    indirect=["threads"],
+)
+def test_a_result_that_would_stay_in_the_cache_is_not_streamed(threads, caches, streams):
+    rows = int(caches * interface.binding().cache_bytes) // 6 // 1001
+    for src in meta(rows, 1001), meta(1001, rows).t():
+        assert ("stream" in parts(check_dense(src, bf16, f32))[1]) == streams
 
 
 def test_any_rank():

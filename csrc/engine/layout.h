@@ -37,6 +37,8 @@ class Layout {
     dims_[rank_++] = dim;
   }
 
+  void clear() { rank_ = 0; }
+
   // The same elements in the order that dst stores them, merged again.
   Layout in_dst_order() const {
     Dim sorted[kMaxRank];
@@ -73,13 +75,25 @@ class Layout {
   Dim dims_[kMaxRank];
 };
 
-// Where one side keeps each element, in order.
-inline void list_offsets(const Layout& layout, int64_t Dim::* side, int64_t* offsets) {
-  int64_t count = 1;
-  offsets[0] = 0;
-  for (const Dim& dim : layout) {
-    for (int64_t i = count; i < count * dim.size; ++i) offsets[i] = offsets[i - count] + dim.*side;
-    count *= dim.size;
+// Where one side keeps `count` elements, from the one numbered `first`.
+inline void list_offsets(const Layout& layout, int64_t Dim::* side, int64_t first, int64_t count,
+                         int64_t* offsets) {
+  int64_t at[kMaxRank], offset = 0;
+  for (int64_t i = 0, rest = first; i < layout.rank(); rest /= layout[i++].size) {
+    at[i] = rest % layout[i].size;
+    offset += at[i] * layout[i].*side;
+  }
+  const Dim inner = layout.rank() > 0 ? layout[0] : Dim{1, 0, 0};
+  const int64_t size = inner.size, stride = inner.*side;
+  for (int64_t done = 0, along = first % size; done < count; along = 0) {
+    for (; along < size && done < count; ++along, offset += stride) offsets[done++] = offset;
+    offset -= size * stride;
+    for (int i = 1; i < layout.rank(); ++i) {
+      offset += layout[i].*side;
+      if (++at[i] < layout[i].size) break;
+      offset -= layout[i].size * layout[i].*side;
+      at[i] = 0;
+    }
   }
 }
 

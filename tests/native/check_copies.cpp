@@ -37,15 +37,37 @@ cpu::Plan check_copy(const cpu::Machine& machine, const Layout& layout, const Ca
   return plan;
 }
 
+// Several of them make a tile's rows or columns.
+Shape short_sizes() {
+  constexpr int64_t kSizes[] = {2, 3, 4, 5, 7, 8, 12, 14, 16, 24, 32, 64};
+  Shape sizes;
+  for (int64_t tries = 3 + below(4), numel = 1; tries > 0; --tries) {
+    const int64_t size = kSizes[below(std::size(kSizes))];
+    if (numel * size <= 100'000) numel *= sizes.emplace_back(size);
+  }
+  return sizes;
+}
+
+Shape permuted_strides(Sizes sizes, int64_t stride) {
+  Shape strides(sizes.size());
+  for (const int64_t i : random_order(sizes.size())) stride = (strides[i] = stride) * sizes[i];
+  return strides;
+}
+
 cpu::Plan check_random_copy(cpu::Machine machine) {
-  const Shape sizes = random_sizes(150'000);
+  const bool permutes = one_in(3);
+  const Shape sizes = permutes ? short_sizes() : random_sizes(150'000);
   const ScalarInfo &src = random_scalar(), &other = random_scalar();
   const ScalarInfo& dst = !one_in(3) && reference_for(other, src) ? other : src;
-  const Shape to = random_strides(sizes, dst.width, /*repeats=*/false),
-              from = random_strides(sizes, src.width, /*repeats=*/true);
+  const auto strides = [&](int width, bool repeats) {
+    return permutes ? permuted_strides(sizes, width) : random_strides(sizes, width, repeats);
+  };
+  const Shape to = strides(dst.width, /*repeats=*/false),
+              from = strides(src.width, /*repeats=*/true);
   Layout layout;
   for (size_t i = 0; i < sizes.size(); ++i) layout.push({sizes[i], to[i], from[i]});
   if (one_in(2)) machine.cache_bytes = 0;  // plan as for a large copy
+  machine.needs_prompting = one_in(2);
   const Cast cast{random_element(dst), random_element(src), random_habits()};
   return check_copy(machine, layout, cast,
                     values(src, layout.extent(&Dim::src, src.width) / src.width));

@@ -10,7 +10,7 @@ namespace typedcopy::cpu {
 // Several threads read the cache far faster than memory, so they have more to lose than one has,
 // and on chiplet processors every eight cores bring another slice of it.
 inline int64_t most_bytes_kept(const Machine& machine, int threads) {
-  const int64_t for_one = machine.cache_bytes + machine.cache_bytes / 4;
+  const int64_t for_one = machine.cache_bytes * 11 / 8;
   return threads == 1 ? for_one : 2 * for_one * ceil_div(threads, 8);
 }
 

@@ -13,12 +13,22 @@ struct Strides {
   int64_t col;
 };
 
-// The source of the next tile, for a kernel to prefetch while it works on this one.
+// In place of a stride, where a table lists the offsets. At most one of a side's two strides is.
+inline constexpr int64_t kListed = -1;
+
+[[gnu::always_inline]] inline int64_t offset_of(int64_t i, int64_t stride, const int64_t* table) {
+  return stride == kListed ? table[i] : i * stride;
+}
+
+// The source of a later tile, which kernels prefetch while they work on this one.
 struct Ahead {
   uintptr_t at;
-  int64_t runs;  // 0 for nothing
+  int64_t runs;
   int64_t run_bytes;
   int64_t stride;
+  const int64_t* offsets;
+  int kernels;       // how many are yet to take a share
+  int64_t done = 0;  // runs
 };
 
 // A rectangle of elements, never empty. Its two sides share no byte, so a kernel may finish a
@@ -35,15 +45,17 @@ struct Tile {
 
 // What only some kernels read.
 struct Extras {
-  Habits habits;               // casts: dst's
-  bool streams;                // casts: bypass the cache wherever dst is aligned
-  const int64_t* dst_offsets;  // scatter: where each column is, in place of a stride
-  const int64_t* src_offsets;  // gather: likewise
-  Ahead ahead;
+  Habits habits;                         // casts: dst's
+  bool streams = false;                  // casts: bypass the cache wherever dst is aligned
+  const int64_t* dst_offsets = nullptr;  // see kListed
+  const int64_t* src_offsets = nullptr;
+  Ahead* ahead = nullptr;
+  bool prompts = false;  // fill: see Machine::needs_prompting
+  int64_t cell = 1;      // cells: see Tiling
   // stream: a cache line belongs to the tile in which it starts. So a tile that `continues` a row
   // skips to its first line, and has `overhang` columns of the next tile to finish its last.
-  bool continues;
-  int64_t overhang;
+  bool continues = false;
+  int64_t overhang = 0;
 };
 
 // The same elements with rows and columns exchanged.
@@ -80,12 +92,12 @@ constexpr int max_group(int width) {
 struct MoveKernels {
   Kernel rows;                       // adjacent columns on both sides
   Kernel stream;                     // the same, with stores that bypass the cache
+  Kernel cells;                      // the same as `rows`, but src's cells are listed
   Kernel fill;                       // one source element for each row
   Kernel transpose;                  // adjacent columns in dst, adjacent rows in src
   Kernel transpose_out;              // the same, faster from a src that is in the first-level cache
+  Kernel transpose_streaming;        // the same, to rows of dst that are whole cache lines
   Kernel strided;                    // anything
-  Kernel gather;                     // src by `offsets`
-  Kernel scatter;                    // dst by `offsets`
   Kernel interleave[kMaxGroup + 1];  // a transpose to a dense dst of [n] columns
   Kernel deinterleave[kMaxGroup + 1];  // a transpose from src columns [n] elements apart
 };

@@ -41,7 +41,7 @@ class MapPlan::Buffer {
     }
     held_.reset();
     if (operand.source == Source::Position) {
-      list_offsets(transfer.layout, &Dim::src, reinterpret_cast<int64_t*>(data));
+      list_offsets(transfer.layout, &Dim::src, 0, count_, reinterpret_cast<int64_t*>(data));
       held_ = 0;
     } else {
       new (&copy_) Plan(make_plan(plan.machine_, transfer));  // in place, as a plan is large

@@ -23,9 +23,7 @@ class Pipeline {
         width_(cast.src.width()) {}
 
   void build(bool casts, bool aligned) {
-    if (plan_.tiling.detours) {
-      add(Step::Rows, machine_.moves_of(width_).rows, flipped_buffer(width_), /*flipped=*/true);
-    }
+    if (plan_.tiling.detours) add_detour();
     bool done = false;
     if (casts && casts_first()) {
       add_cast(/*flipped=*/true);
@@ -37,28 +35,37 @@ class Pipeline {
     }
     if (done) return;
 
-    if (plan_.streams) {
+    if (plan_.streams && aligned && transposes_whole_lines()) {
+      add(Step::Transpose, machine_.moves_of(width_).transpose_streaming, dst_);
+    } else if (plan_.streams) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
       add(Step::Stream, machine_.moves_of(width_).stream, dst_);
     } else {
-      if (is_indexed(at_) && dst_.col != width_) add_move(buffer(width_));
+      if (lists_cols(at_) && lists_cols(dst_)) add_move(buffer(width_));
       add_move(dst_);
     }
   }
 
  private:
-  static bool is_indexed(Strides side) { return side.col == kIndexed; }
+  static bool lists_cols(Strides side) { return side.col == kListed; }
 
   bool runs_along_rows(Strides side, int width) const {
     return side.col == width && (rows_ == 1 || cols_ >= kMaxBatch || side.row == cols_ * width);
   }
 
+  bool runs_down(Strides side) const {
+    return side.row == width_ && rows_ > 1 && plan_.tiling.pattern != Pattern::Indexed &&
+           !in_cells(side);
+  }
+
+  bool in_cells(Strides side) const { return lists_cols(side) && plan_.tiling.cell > 1; }
+
   // Casting ahead of a fill casts each value once; ahead of a transpose, it leaves fewer
   // bytes to shuffle.
   bool casts_first() const {
     if (at_.col == 0) return rows_ == 1 || at_.row == width_;
-    const bool runs = at_.row == width_ && (rows_ >= kMaxBatch || at_.col == rows_ * width_);
-    return runs && rows_ > 1 && at_.col > width_ && cast_.dst.width() < width_;
+    const bool runs = runs_down(at_) && (rows_ >= kMaxBatch || at_.col == rows_ * width_);
+    return runs && at_.col != width_ && cast_.dst.width() < width_;
   }
 
   // Rows a power of two apart would compete for a few sets of the cache.
@@ -82,6 +89,11 @@ class Pipeline {
     at_ = to;
   }
 
+  // Copies src's runs to a buffer as they are.
+  void add_detour() {
+    add(Step::Rows, machine_.moves_of(width_).rows, flipped_buffer(width_), /*flipped=*/true);
+  }
+
   // Resolves src's sign bits, casts, and applies dst's.
   void add_cast(bool flipped) {
     const CastTable& table = *machine_.casts;
@@ -103,27 +115,54 @@ class Pipeline {
   void add_move(Strides to) {
     const MoveKernels& kernels = machine_.moves_of(width_);
     const Strides from = at_;
-    if (is_indexed(from)) return add(Step::Gather, kernels.gather, to);
-    if (is_indexed(to)) return add(Step::Scatter, kernels.scatter, to);
+    if (in_cells(from)) return add(Step::Cells, kernels.cells, to);
+    if (lists_cols(from) && !runs_down(from)) return add(Step::Gather, kernels.strided, to);
+    if (lists_cols(to)) return add(Step::Scatter, kernels.strided, to);
     if (to.col != width_) return add(Step::Strided, kernels.strided, to);
     if (from.col == width_) return add(Step::Rows, kernels.rows, to);
 
-    const int64_t limit = max_group(width_), group = from.col / width_;
-    const bool runs_down = from.row == width_ && rows_ > 1;
-    if (runs_down && cols_ > 1 && cols_ <= std::min(limit, rows_) && to.row == cols_ * width_) {
-      return add(Step::Interleave, kernels.interleave[cols_], to);
+    if (from.col == 0 && !interleaves(to)) return add(Step::Fill, kernels.fill, to);
+    if (runs_down(from)) return add_transpose(to);
+    const int64_t step = from.col / width_;
+    if (step <= max_group(width_) && cols_ >= kMaxBatch) {
+      return add(Step::Pick, kernels.deinterleave[step], to);
     }
-    if (from.col == 0) return add(Step::Fill, kernels.fill, to);
-    if (runs_down && rows_ <= group && group <= limit) {
-      return add(Step::Deinterleave, kernels.deinterleave[group], to);
-    }
-    if (runs_down) {
-      const bool from_buffer = plan_.length > 0 && !plan_.large;
-      return add(Step::Transpose, from_buffer ? kernels.transpose_out : kernels.transpose, to);
-    }
-    if (group <= limit && cols_ >= kMaxBatch)
-      return add(Step::Pick, kernels.deinterleave[group], to);
     add(Step::Strided, kernels.strided, to);
+  }
+
+  bool transposes_whole_lines() const {
+    const Axis& cols = plan_.tiling.cols();
+    return plan_.tiling.pattern == Pattern::Transpose && runs_down(at_) &&
+           (cols.size | cols.tile) * width_ % kCacheLine == 0;
+  }
+
+  bool interleaves(Strides to) const {
+    return runs_down(at_) && !lists_cols(at_) && cols_ > 1 &&
+           cols_ <= std::min<int64_t>(max_group(width_), rows_) && to.row == cols_ * width_;
+  }
+
+  bool deinterleaves(Strides to) const {
+    const int64_t group = at_.col / width_;
+    return rows_ <= group && group <= max_group(width_) && to.row != kListed;
+  }
+
+  void add_transpose(Strides to) {
+    const MoveKernels& kernels = machine_.moves_of(width_);
+    // A side of under 16 bytes would go element by element. If it has enough of them, it pays to
+    // make its groups dense in a buffer.
+    const auto [narrow, length] = std::minmax(rows_, cols_);
+    const bool by_groups = narrow >= 4 && narrow * width_ < 16 && length >= kMaxBatch;
+    if (by_groups && !interleaves(buffer(width_)) && !deinterleaves(buffer(width_))) add_detour();
+    const Strides next = by_groups && !interleaves(to) && !deinterleaves(to) ? buffer(width_) : to;
+    if (interleaves(next)) {
+      add(Step::Interleave, kernels.interleave[cols_], next);
+    } else if (deinterleaves(next)) {
+      add(Step::Deinterleave, kernels.deinterleave[at_.col / width_], next);
+    } else {
+      const bool from_buffer = plan_.length > 0 && !plan_.large;
+      add(Step::Transpose, from_buffer ? kernels.transpose_out : kernels.transpose, next);
+    }
+    if (next.row != to.row) add(Step::Rows, kernels.rows, to);
   }
 
   const Machine& machine_;
@@ -137,9 +176,10 @@ class Pipeline {
 
 bool can_stream(const Tiling& tiling, int width) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
-  const bool dense = cols.tile == cols.size && rows.dst == cols.size * width;
+  const Dim& first = tiling.first_of_rows();
+  const bool dense = cols.tile == cols.size && first.dst == cols.size * width;
   return cols.dst == width && !tiling.ordered &&
-         cols.tile * (dense ? rows.tile : 1) * width >= kMinStreamedRun;
+         cols.tile * (dense ? std::min(first.size, rows.tile) : 1) * width >= kMinStreamedRun;
 }
 
 // Whether every row of every tile starts a cache line. One run can be made to.
@@ -148,9 +188,21 @@ bool starts_on_lines(const Tiling& tiling, const char* dst) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   const bool dense = cols.tile == cols.size && rows.dst == cols.size * cols.dst;
   uintptr_t offsets = uintptr_t(dst) | (cols.tile < cols.size ? cols.tile * cols.dst : 0);
-  if (rows.size > 1) offsets |= dense && cols.size < kMaxBatch ? rows.tile * rows.dst : rows.dst;
+  for (const Dim& dim : tiling.listed_rows) offsets |= dim.dst;
+  if (rows.size > 1 && rows.dst != kListed)
+    offsets |= dense && cols.size < kMaxBatch ? rows.tile * rows.dst : rows.dst;
   for (int i = 2; i < tiling.rank; ++i) offsets |= tiling.axes[i].dst;
   return offsets % kCacheLine == 0;
+}
+
+// Whether each tile's source goes on where the last one's ended, with no more than small gaps.
+bool reads_one_run(const Tiling& tiling, int width) {
+  if (tiling.depth == 0) return true;
+  const Axis& inner = tiling.axes[tiling.loops[0]];
+  const int64_t step = inner.src * inner.tile,
+                read = tiling.cols().tile * tiling.rows().tile * width;
+  return tiling.loops[0] < 2 && read <= step && step <= 4 * read &&
+         std::max(tiling.cols().src, tiling.rows().src * (tiling.rows().tile > 1)) == inner.src;
 }
 
 }  // namespace
@@ -160,6 +212,7 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances c
   const auto& [dst, src, habits] = transfer.cast;
   const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
                      dst.conjugated != src.conjugated;
+  const bool has_signs = dst.negated || src.negated || dst.conjugated || src.conjugated;
   const int64_t numel = layout.numel(), written = numel * dst.width();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
 
@@ -167,23 +220,28 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances c
   plan.length = 0;
   plan.habits = habits;
   plan.large = written + read > machine.cache_bytes;
-  choose_tiling(layout, {dst.width(), src.width(), casts, plan.large}, plan.tiling);
-  plan.streams = !circumstances.fresh &&
-                 should_stream(machine, written, read, circumstances.threads) &&
-                 can_stream(plan.tiling, dst.width());
-  const bool aligned = !plan.streams || starts_on_lines(plan.tiling, transfer.dst);
-  const Axis& cols = plan.tiling.cols();
-  plan.overhang = !aligned && cols.tile < cols.size ? kCacheLine / dst.width() : 0;
+  const bool may_stream =
+      !circumstances.fresh && should_stream(machine, written, read, circumstances.threads);
+  Tiling& tiling = plan.tiling;
+  choose_tiling(layout, {dst.width(), src.width(), casts, has_signs, plan.large, may_stream},
+                tiling);
+  plan.prompts = machine.needs_prompting;
+  plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));
+  plan.streams = may_stream && can_stream(tiling, dst.width());
+  const bool aligned = !plan.streams || starts_on_lines(tiling, transfer.dst);
+  const bool shares_lines = !aligned && tiling.cols().tile < tiling.cols().size;
+  plan.overhang = shares_lines ? ceil_div(kCacheLine / dst.width(), tiling.cell) * tiling.cell : 0;
   Pipeline(machine, transfer.cast, plan).build(casts, aligned);
   return plan;
 }
 
 std::string describe(const Plan& plan) {
-  constexpr const char* kPatterns[] = {"contiguous", "rows",         "broadcast", "transpose",
-                                       "interleave", "deinterleave", "indexed",   "strided"};
-  constexpr const char* kSteps[] = {"cast",    "negate",    "conjugate",  "rows",         "stream",
-                                    "fill",    "transpose", "interleave", "deinterleave", "pick",
-                                    "strided", "gather",    "scatter"};
+  constexpr const char* kPatterns[] = {"contiguous", "rows",       "broadcast",
+                                       "transpose",  "interleave", "deinterleave",
+                                       "cells",      "indexed",    "strided"};
+  constexpr const char* kSteps[] = {"cast",  "negate",    "conjugate",  "rows",         "stream",
+                                    "fill",  "transpose", "interleave", "deinterleave", "pick",
+                                    "cells", "strided",   "gather",     "scatter"};
   const Tiling& tiling = plan.tiling;
   std::string text = kPatterns[int(tiling.pattern)];
   text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");

@@ -23,6 +23,7 @@ enum class Step : uint8_t {
   Interleave,
   Deinterleave,
   Pick,  // every n-th element: the first plane of a deinterleave, row by row
+  Cells,
   Strided,
   Gather,
   Scatter,
@@ -38,11 +39,13 @@ struct Stage {
 
 struct Plan {
   Tiling tiling;
-  Stage stages[8];
+  Stage stages[12];
   int length;
   int64_t overhang;  // columns that a tile shares with the next: see Extras
   bool large;        // it does not fit the cache
   bool streams;
+  bool prefetches;  // the source of later tiles
+  bool prompts;     // see Machine::needs_prompting
   Habits habits;
 };
 

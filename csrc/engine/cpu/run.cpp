@@ -1,70 +1,42 @@
 #include "engine/cpu/run.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "engine/cpu/cursor.h"
 #include "engine/cpu/scratch.h"
 
 namespace typedcopy::cpu {
 namespace {
 
+constexpr int64_t kLeadElements = 4096;
+
 struct TileMemory {
   alignas(kCacheLine) char buffers[2][kBufferBytes];
-  int64_t dst_offsets[kMaxListed], src_offsets[kMaxListed];
-};
-
-// The position of one tile in the nest of loops.
-class Cursor {
- public:
-  Cursor(const Tiling& tiling, int64_t index) : tiling_(tiling) {
-    at_[0] = at_[1] = 0;
-    for (int level = 0; level < tiling.depth; ++level) {
-      const int i = tiling.loops[level];
-      const int64_t count = ceil_div(tiling.axes[i].size, tiling.axes[i].tile);
-      at_[i] = 0;
-      move(i, index % count * tiling.axes[i].tile);
-      index /= count;
-    }
-  }
-
-  // After the last tile comes the first.
-  void advance() {
-    for (int level = 0; level < tiling_.depth; ++level) {
-      const int i = tiling_.loops[level];
-      const Axis& axis = tiling_.axes[i];
-      if (at_[i] + axis.tile < axis.size) return move(i, axis.tile);
-      move(i, -at_[i]);
-    }
-  }
-
-  int64_t rows() const { return std::min(tiling_.rows().tile, tiling_.rows().size - at_[1]); }
-  int64_t cols(int64_t overhang) const {
-    return std::min(tiling_.cols().tile + overhang, tiling_.cols().size - at_[0]);
-  }
-  bool continues_row() const { return at_[0] > 0; }
-
-  int64_t dst = 0;
-  int64_t src = 0;
-
- private:
-  void move(int i, int64_t by) {
-    at_[i] += by;
-    dst += by * tiling_.axes[i].dst;
-    src += by * tiling_.axes[i].src;
-  }
-
-  const Tiling& tiling_;
-  int64_t at_[kMaxRank];
+  int64_t dst_offsets[kMaxListed];
+  int64_t src_offsets[kMaxListed + kCacheLine],
+      ahead_offsets[kMaxListed + kCacheLine];  // with overhang
 };
 
 // A tile's source as runs along its shorter stride.
-Ahead source_of(const Tiling& tiling, const char* src, int64_t rows, int64_t cols) {
-  Dim inner{cols, 0, tiling.cols().src}, outer{rows, 0, tiling.rows().src};
-  if (rows > 1 && outer.src < inner.src) std::swap(inner, outer);
+Ahead source_of(const Tiling& tiling, const Tile& tile, const int64_t* offsets, int kernels) {
+  const uintptr_t at = uintptr_t(tile.src);
+  Dim inner{tile.cols, 0, tile.src_stride.col}, outer{tile.rows, 0, tile.src_stride.row};
+  if (inner.src == kListed) {
+    if (outer.src > tiling.cell * kCacheLine) return {};
+    return {at, inner.size / tiling.cell, outer.size * outer.src, kListed, offsets, kernels};
+  }
+  if (tile.rows > 1 && outer.src < inner.src) std::swap(inner, outer);
   if (inner.src <= 0 || inner.src > kCacheLine) return {};
   const int64_t run = inner.size * inner.src;
-  if (outer.src <= run) return {uintptr_t(src), 1, run + (outer.size - 1) * outer.src, 0};
-  return {uintptr_t(src), outer.size, run, outer.src};
+  if (outer.src > run) return {at, outer.size, run, outer.src, nullptr, kernels};
+  const int64_t share = ceil_div(run + (outer.size - 1) * outer.src, kernels);
+  return {at, kernels, share, share, nullptr, kernels};
+}
+
+bool prefetches(const Stage& stage) {
+  return stage.step == Step::Transpose || stage.step == Step::Cells || stage.step == Step::Stream;
 }
 
 void run_stage(const Stage& stage, const Tile& whole) {
@@ -84,35 +56,56 @@ void run_stage(const Stage& stage, const Tile& whole) {
 
 void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Tiling& tiling = plan.tiling;
-  auto& [buffers, dst_offsets, src_offsets] = scratch<TileMemory>();
-  if (tiling.pattern == Pattern::Indexed) {
-    list_offsets(tiling.listed, &Dim::dst, dst_offsets);
-    list_offsets(tiling.listed, &Dim::src, src_offsets);
-  }
-  Extras extras{plan.habits, false, dst_offsets, src_offsets, {}, false, 0};
+  TileMemory& memory = scratch<TileMemory>();
   const Strides dst_stride{tiling.rows().dst, tiling.cols().dst};
   const Strides src_stride{tiling.rows().src, tiling.cols().src};
+  Extras extras{.habits = plan.habits,
+                .dst_offsets = memory.dst_offsets,
+                .src_offsets = memory.src_offsets,
+                .prompts = plan.prompts,
+                .cell = tiling.cell};
+  OffsetTable dst_rows(tiling.listed_rows, &Dim::dst, memory.dst_offsets);
+  OffsetTable src_cols(tiling.listed_cols, &Dim::src, memory.src_offsets);
+  OffsetTable ahead_cols(tiling.listed_cols, &Dim::src, memory.ahead_offsets);
+  if (dst_stride.col == kListed)
+    list_offsets(tiling.listed_cols, &Dim::dst, 0, tiling.cols().size, memory.dst_offsets);
+
+  const auto tile_at = [&](const Cursor& at, OffsetTable& cols) {
+    const Tile tile{dst + at.dst, src + at.src, at.rows(), at.cols(plan.overhang),
+                    dst_stride,   src_stride,   &extras};
+    if (src_stride.col == kListed) cols.list(at.col(), tile.cols, tiling.cell);
+    return tile;
+  };
+
+  // What is prefetched lies far enough ahead to arrive in time, however small a tile is.
+  const int fetchers =
+      plan.prefetches ? std::count_if(plan.stages, plan.stages + plan.length, prefetches) : 0;
+  std::optional<Cursor> later;
+  if (fetchers > 0)
+    later.emplace(tiling, first + ceil_div(kLeadElements, tiling.cols().tile * tiling.rows().tile));
+  Ahead ahead;
 
   Cursor cursor(tiling, first);
-  for (int64_t index = first; index < last; ++index) {
-    char* const tile_dst = dst + cursor.dst;
-    Tile tile{nullptr, src + cursor.src, cursor.rows(), cursor.cols(plan.overhang),
-              {},      src_stride,       &extras};
-    extras.continues = plan.overhang > 0 && cursor.continues_row();
-    extras.overhang = tile.cols - cursor.cols(0);
-    cursor.advance();
-    if (plan.large) {
-      extras.ahead = source_of(tiling, src + cursor.src, cursor.rows(), cursor.cols(plan.overhang));
+  for (int64_t index = first; index < last; ++index, cursor.advance()) {
+    Tile tile = tile_at(cursor, src_cols);
+    if (dst_stride.row == kListed) dst_rows.list(cursor.row(), tile.rows);
+    if (plan.overhang > 0) {
+      extras.continues = cursor.col() > 0;
+      extras.overhang = tile.cols - cursor.cols(0);
+    }
+    if (later) {
+      ahead = source_of(tiling, tile_at(*later, ahead_cols), memory.ahead_offsets, fetchers);
+      extras.ahead = &ahead;
+      later->advance();
     }
 
     for (int i = 0; i < plan.length; ++i) {
       const Stage& stage = plan.stages[i];
       const bool is_last = i == plan.length - 1;
-      tile.dst = is_last ? tile_dst : buffers[i % 2];
+      tile.dst = is_last ? dst + cursor.dst : memory.buffers[i % 2];
       tile.dst_stride = is_last ? dst_stride : stage.stride;
       extras.streams = is_last && plan.streams;
       run_stage(stage, tile);
-      if (stage.step == Step::Transpose) extras.ahead = {};  // it has been fetched
       tile.src = tile.dst;
       tile.src_stride = tile.dst_stride;
     }
@@ -122,7 +115,7 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
 // With no buffer to fit, the tiles of a contiguous copy are one run.
 void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Axis& axis = plan.tiling.cols();
-  const Extras extras{plan.habits, plan.streams, nullptr, nullptr, {}, false, 0};
+  const Extras extras{plan.habits, plan.streams};
   const auto run_rows = [&](int64_t at, int64_t rows, int64_t cols, int64_t pitch) {
     plan.stages[0].kernel({dst + at * axis.dst,
                            src + at * axis.src,
@@ -134,10 +127,9 @@ void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first,
   };
   int64_t at = first * axis.tile;
   const int64_t end = std::min(last * axis.tile, axis.size);
-  if (plan.large) {
-    // One core cannot keep memory busy from one place, since the prefetcher runs only so far
-    // ahead of each stream. So it works on several in turn, an odd number of pieces apart to keep
-    // them in different cache sets.
+  if (plan.large && plan.prompts) {
+    // The prefetcher runs only so far ahead of each stream. So this works on several in turn, an
+    // odd number of pieces apart to keep them in different cache sets.
     constexpr int64_t kStreams = 8;
     const int64_t piece = std::max<int64_t>(kMaxBatch, 256 / axis.dst);
     const int64_t head = -uintptr_t(dst + at * axis.dst) % kCacheLine / axis.dst;

@@ -14,7 +14,7 @@ void run(const Machine& machine, const Plan& plan, char* dst, const char* src, i
 inline void run_short(const Machine& machine, char* dst, const char* src, int64_t count,
                       const Cast& cast) {
   const Kernel kernel = machine.kernel_for(cast);
-  const Extras extras{cast.habits, false, nullptr, nullptr, {}, false, 0};
+  const Extras extras{cast.habits};
   (kernel ? kernel
           : machine.moves_of(cast.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
 }

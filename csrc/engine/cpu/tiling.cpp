@@ -1,88 +1,18 @@
+// How far a tile reaches along its axes, and in what order the tiles come.
 #include "engine/cpu/tiling.h"
 
 #include <algorithm>
 
-#include "engine/cpu/kernels.h"
-#include "engine/overlap.h"
-
 namespace typedcopy::cpu {
 namespace {
-
-constexpr int64_t kMinTileElements = 64;  // below this, starting a tile costs more than moving it
-
-// A dimension along which src repeats is the last that reads should follow.
-int64_t read_cost(const Dim& dim) { return dim.src == 0 ? INT64_MAX : dim.src; }
-
-// The dimension for a tile's rows: the one that src runs along, unless the columns are that.
-int pick_rows(const Layout& layout) {
-  int best = 0;
-  if (layout[0].src != 0) {
-    for (int i = 1; i < layout.rank(); ++i) {
-      if (read_cost(layout[i]) < read_cost(layout[best])) best = i;
-    }
-  }
-  return std::max(best, 1);
-}
-
-void take_axes(const Layout& layout, int rows, const TilingRequest& request, Tiling& tiling) {
-  const Dim unit{1, request.dst_width, request.src_width};
-  tiling.axes[0] = {layout.rank() > 0 ? layout[0] : unit, 1};
-  tiling.axes[1] = {layout.rank() > 1 ? layout[rows] : Dim{1, 0, 0}, 1};
-  tiling.rank = 2;
-  for (int i = 1; i < layout.rank(); ++i) {
-    if (i != rows) tiling.axes[tiling.rank++] = {layout[i], 1};
-  }
-}
-
-// Lists the innermost dimensions of dst and of src in turn, so that both sides use whole cache
-// lines. The first that does not fit, or else the last, becomes the rows.
-void list_axes(const Layout& layout, const TilingRequest& request, Tiling& tiling) {
-  bool taken[kMaxRank] = {};
-  int64_t count = 1;
-  int next;
-  for (int turn = 0;; ++turn) {
-    next = std::find(taken, taken + layout.rank(), false) - taken;
-    for (int i = next; turn % 2 && i < layout.rank(); ++i) {
-      if (!taken[i] && read_cost(layout[i]) < read_cost(layout[next])) next = i;
-    }
-    if (turn == layout.rank() - 1 || layout[next].size > kMaxListed / count) break;
-    taken[next] = true;
-    count *= layout[next].size;
-  }
-  tiling.axes[1] = {layout[next], 1};
-  tiling.rank = 2;
-  for (int i = 0; i < layout.rank(); ++i) {
-    if (taken[i]) {
-      tiling.listed.push(layout[i]);
-    } else if (i != next) {
-      tiling.axes[tiling.rank++] = {layout[i], 1};
-    }
-  }
-  // A side on which the listed elements are one run needs no table.
-  const auto stride = [&](int64_t Dim::* side, int64_t width) {
-    int64_t run = width;
-    for (const Dim& dim : tiling.listed) run = dim.*side == run ? run * dim.size : -1;
-    return run > 0 ? width : kIndexed;
-  };
-  tiling.axes[0] = {
-      {count, stride(&Dim::dst, request.dst_width), stride(&Dim::src, request.src_width)}, 1};
-}
-
-Pattern classify(const Axis& cols, const Axis& rows, const TilingRequest& request) {
-  const int dst_width = request.dst_width, src_width = request.src_width;
-  if (cols.dst != dst_width) return Pattern::Strided;
-  if (cols.src == src_width) return rows.size == 1 ? Pattern::Contiguous : Pattern::Rows;
-  if (cols.src == 0) return Pattern::Broadcast;
-  if (rows.src != src_width || rows.size == 1) return Pattern::Strided;
-  const int group = max_group(std::min(dst_width, src_width));
-  if (cols.size <= group && cols.size <= rows.size) return Pattern::Interleave;
-  return rows.size <= group ? Pattern::Deinterleave : Pattern::Transpose;
-}
 
 // The largest tile of at most `elements` that is at most `max_cols` wide and `max_rows` high.
 void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = INT64_MAX) {
   Axis &cols = tiling.axes[0], &rows = tiling.axes[1];
+  if (cols.src == kListed) max_cols = std::min(max_cols, kMaxListed * tiling.cell);
+  if (rows.dst == kListed) max_rows = std::min(max_rows, kMaxListed);
   cols.tile = std::min({cols.size, max_cols, elements});
+  if (tiling.cell > 1) cols.tile -= cols.tile % tiling.cell;
   rows.tile = rows.size;
   if (rows.size > 1) rows.tile = std::min({rows.size, max_rows, elements / cols.tile});
   // Whole cache lines, whatever the width.
@@ -92,8 +22,8 @@ void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = 
 void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   const auto [narrow, wide] = std::minmax(request.dst_width, request.src_width);
   // Runs that are a multiple of this apart fall in at most four sets of the first-level cache.
-  const bool src_conflicts = tiling.cols().src % 1024 == 0,
-             dst_conflicts = tiling.rows().dst % 1024 == 0;
+  const bool src_conflicts = tiling.first_of_cols().src % 1024 == 0,
+             dst_conflicts = tiling.first_of_rows().dst % 1024 == 0;
   const bool narrows = request.dst_width < request.src_width;
   if (narrows) {
     tiling.detours = false;  // the cast is the detour
@@ -113,52 +43,79 @@ void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
       std::clamp<int64_t>(small ? 256 / narrow : 512 / request.src_width, least_rows, 128);
   const int64_t cols =
       std::max(least_cols, small ? (16 << 10) / narrow / rows : 512 / request.dst_width);
-  const int64_t elements = (64 << 10) / wide;
-  fit(tiling, elements, std::min(cols, elements / rows), rows);
+  const int64_t elements = std::min(rows * cols, int64_t{64 << 10} / wide);
+  // What a short side leaves goes to the other.
+  const int64_t room = elements / std::min(rows, tiling.rows().size);
+  fit(tiling, elements, room > least_cols ? room - room % least_cols : room);
+}
+
+// src is read in runs of 1 KiB, and dst has the rest of the first-level cache.
+void size_tile_of_cells(Tiling& tiling, const TilingRequest& request) {
+  const int64_t elements = (16 << 10) / std::max(request.dst_width, request.src_width);
+  const int64_t rows = std::min<int64_t>(1024 / (tiling.cell * request.src_width), 32);
+  fit(tiling, elements, elements / std::min(rows, tiling.rows().size));
+}
+
+// Whether the tile will pass through a buffer.
+bool is_buffered(const Tiling& tiling, const TilingRequest& request) {
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  if (request.may_stream || tiling.pattern == Pattern::Indexed) return true;
+  if (!request.casts) return false;
+  switch (tiling.pattern) {
+    case Pattern::Broadcast:  // its one column is cast, and needs no more room
+      return rows.size > 1 && rows.src != request.src_width;
+    case Pattern::Contiguous:
+    case Pattern::Rows:
+      return request.has_signs || cols.size < kMaxBatch || (rows.size > 1 && rows.src == 0);
+    default: return true;
+  }
 }
 
 void size_tile(Tiling& tiling, const TilingRequest& request) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   const int wide = std::max(request.dst_width, request.src_width);
-  // A fill casts its one column and needs no more room.
-  const bool fills =
-      tiling.pattern == Pattern::Broadcast && (rows.size == 1 || rows.src == request.src_width);
-  const bool buffered =
-      request.large || (request.casts && !fills) || tiling.pattern == Pattern::Indexed;
   // Buffers stay in the first-level cache. Where memory sets the pace, smaller tiles keep reads
   // and writes in flight together.
   const int64_t buffer_bytes = request.large ? 4 << 10 : 8 << 10;
-  const int64_t elements = (buffered ? buffer_bytes : 64 << 10) / wide;
+  const int64_t elements = (is_buffered(tiling, request) ? buffer_bytes : 64 << 10) / wide;
+  const int64_t most_buffered = (16 << 10) / wide;
 
-  if (tiling.pattern == Pattern::Indexed) {
+  if (tiling.ordered) {
+    fit(tiling, kMaxListed, kMaxListed, 1);
+  } else if (tiling.pattern == Pattern::Transpose) {
+    size_transposed_tile(tiling, request);
+  } else if (tiling.pattern == Pattern::Cells) {
+    size_tile_of_cells(tiling, request);
+  } else if (tiling.pattern == Pattern::Indexed) {
     fit(tiling, std::max(elements, cols.size), cols.size);
-  } else if (rows.size > 1 && rows.src == 0 && cols.size >= kMaxBatch &&
-             cols.src == request.src_width) {
-    fit(tiling, 64 * elements, elements, 64);  // the buffers hold one row for all
-  } else if (rows.size == 1 || read_cost(rows) >= cols.src) {
+  } else if (tiling.pattern == Pattern::Rows && rows.src == 0 && cols.size >= kMaxBatch) {
+    const int64_t row = std::max(elements, most_buffered);  // the buffers hold one for all
+    fit(tiling, 64 * row, row, 64);
+  } else if (!transposes(tiling.pattern) && (rows.size == 1 || read_cost(rows) >= cols.src)) {
     // If src continues along an outer axis, come back to it while its lines are still near.
     bool revisits = false;
     for (int i = 2; i < tiling.rank; ++i) revisits |= read_cost(tiling.axes[i]) < rows.src;
     fit(tiling, elements, elements, !revisits ? INT64_MAX : cols.size * wide >= 32 ? 32 : 256);
   } else if (cols.size <= kMaxGroup) {
-    fit(tiling, std::min<int64_t>(2 * elements, (16 << 10) / wide), cols.size);
+    fit(tiling, std::min(2 * elements, most_buffered), cols.size);
   } else if (rows.size <= kMaxGroup) {
-    const int64_t lines =
-        std::min<int64_t>(2 * elements, (16 << 10) / wide) / rows.size / kCacheLine;
+    const int64_t lines = std::min(2 * elements, most_buffered) / rows.size / kCacheLine;
     fit(tiling, kBufferBytes, std::max<int64_t>(1, lines) * kCacheLine);
-  } else if (tiling.pattern == Pattern::Transpose) {
-    size_transposed_tile(tiling, request);
   } else {
     fit(tiling, (8 << 10) / wide, 64);
   }
 }
 
-// Inner loops take the shortest steps, on whichever side.
+// Inner loops take the shortest steps, on whichever side. A transpose goes on along src's runs
+// before dst's, since reads gain more from following each other than writes do.
 void order_loops(Tiling& tiling) {
   const auto step = [&](int i) {
     const Axis& axis = tiling.axes[i];
     if (tiling.ordered) return int64_t{i};
-    if (tiling.pattern == Pattern::Transpose && i < 2) return axis.src * axis.tile;
+    if (tiling.pattern == Pattern::Transpose && i == 0)
+      return tiling.first_of_cols().src * axis.tile;
+    if (axis.dst == kListed) return axis.src * axis.tile;
+    if (axis.src == kListed) return axis.dst * axis.tile;
     return std::min(axis.dst, read_cost(axis)) * axis.tile;
   };
   tiling.depth = 0;
@@ -177,26 +134,9 @@ void order_loops(Tiling& tiling) {
 
 }  // namespace
 
-void choose_tiling(const Layout& logical, const TilingRequest& request, Tiling& tiling) {
-  const Layout layout = logical.in_dst_order();
-  tiling.detours = false;
-  tiling.ordered = may_write_twice(layout, request.dst_width);
-  if (tiling.ordered) {
-    take_axes(logical, 1, request, tiling);
-    tiling.pattern = Pattern::Strided;
-    fit(tiling, kMaxListed, kMaxListed, 1);
-  } else {
-    take_axes(layout, layout.rank() > 1 ? pick_rows(layout) : 1, request, tiling);
-    const int64_t least = std::min(request.dst_width, request.src_width) == 1 ? 2 * kMinTileElements
-                                                                              : kMinTileElements;
-    if (tiling.rank > 2 && tiling.cols().size * tiling.rows().size < least) {
-      list_axes(layout, request, tiling);
-      tiling.pattern = Pattern::Indexed;
-    } else {
-      tiling.pattern = classify(tiling.cols(), tiling.rows(), request);
-    }
-    size_tile(tiling, request);
-  }
+void choose_tiling(const Layout& layout, const TilingRequest& request, Tiling& tiling) {
+  choose_axes(layout, request, tiling);
+  size_tile(tiling, request);
   order_loops(tiling);
 }
 

@@ -25,13 +25,14 @@ inline constexpr int kBatchElements = [] {
                                          int dst_width, int src_width) {
   alignas(kCacheLine) char dst[16 * kMaxBatch], src[16 * kMaxBatch];
   __builtin_memset(src, 0, elements * src_width);
-  Extras extras{};
-  extras.habits = tile.extras->habits;
+  const Extras extras{tile.extras->habits};
   const Tile padded{dst, src, 1, elements, {}, {}, &extras};
   for (int64_t r = 0; r < tile.rows; ++r) {
-    __builtin_memcpy(src, tile.src + r * tile.src_stride.row, tile.cols * src_width);
+    __builtin_memcpy(src, tile.src + offset_of(r, tile.src_stride.row, tile.extras->src_offsets),
+                     tile.cols * src_width);
     kernel(padded);
-    __builtin_memcpy(tile.dst + r * tile.dst_stride.row, dst, tile.cols * dst_width);
+    __builtin_memcpy(tile.dst + offset_of(r, tile.dst_stride.row, tile.extras->dst_offsets), dst,
+                     tile.cols * dst_width);
   }
 }
 
@@ -47,8 +48,8 @@ template <class To, class From, class Op>
   const uintptr_t unstreamed = t.extras->streams ? kVectorBytes - 1 : ~uintptr_t{0};
   const int64_t last = t.cols - kElements;
   for (int64_t r = 0; r < t.rows; ++r) {
-    char* const dst = t.dst + r * t.dst_stride.row;
-    const char* const src = t.src + r * t.src_stride.row;
+    char* const dst = t.dst + offset_of(r, t.dst_stride.row, t.extras->dst_offsets);
+    const char* const src = t.src + offset_of(r, t.src_stride.row, t.extras->src_offsets);
     for (int64_t at = 0;;) {
       const auto y = Op::template of<To, From, kElements>(src + at * From::bytes, habits);
       char* const to = dst + at * To::bytes;

@@ -9,12 +9,12 @@ constexpr MoveKernels move_kernels() {
     MoveKernels kernels{};
     kernels.rows = rows<Width>;
     kernels.stream = stream<Width>;
+    kernels.cells = cells<Width>;
     kernels.fill = fill<Width>;
     kernels.transpose = transpose<Width>;
-    kernels.transpose_out = transpose<Width, true>;
+    kernels.transpose_out = transpose<Width, Walk::AlongDst>;
+    kernels.transpose_streaming = transpose<Width, Walk::Streaming>;
     kernels.strided = strided<Width>;
-    kernels.gather = indexed<Width, true>;
-    kernels.scatter = indexed<Width, false>;
     return kernels;
   } else {
     MoveKernels kernels = move_kernels<Width, Size - 1>();

@@ -1,41 +1,29 @@
 // Moves that keep the order of elements: rows, streamed rows, fills, and one element at a time.
 #pragma once
 
-#include "engine/cpu/kernels.h"
-#include "engine/cpu/simd/vector.h"
+#include "engine/cpu/simd/prefetch.h"
+
+#define TYPEDCOPY_LAMBDA __attribute__((always_inline))
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-// Into the second-level cache. The address need not be valid.
-TYPEDCOPY_INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+// Calls f with a function from an index to its offset, so that f's loops need not ask which kind.
+template <class F>
+TYPEDCOPY_INLINE void with_offsets(int64_t stride, const int64_t* table, F f) {
+  if (stride == kListed) return f([=](int64_t i) TYPEDCOPY_LAMBDA { return table[i]; });
+  f([=](int64_t i) TYPEDCOPY_LAMBDA { return i * stride; });
 }
 
-// Spreads the prefetches of a tile evenly over a kernel's steps. In one burst they would fill
-// the queue of misses and stall the kernel.
-class Prefetcher {
- public:
-  TYPEDCOPY_INLINE Prefetcher(const Ahead& ahead, int64_t steps) : ahead_(ahead) {
-    if (ahead.runs == 0) return;
-    const int64_t lines = ahead.runs * ((ahead.run_bytes + kCacheLine - 1) / kCacheLine);
-    per_step_ = (lines + steps - 1) / steps;
-  }
-
-  TYPEDCOPY_INLINE void step() {
-    for (int64_t i = 0; i < per_step_; ++i) {
-      prefetch(ahead_.at + offset_);
-      if ((offset_ += kCacheLine) < ahead_.run_bytes) continue;
-      offset_ = 0;
-      ahead_.at += ahead_.stride;
-      if (--ahead_.runs == 0) per_step_ = 0;
-    }
-  }
-
- private:
-  Ahead ahead_;
-  int64_t offset_ = 0;
-  int64_t per_step_ = 0;
-};
+// Calls f(dst, src) for the start of each row.
+template <class F>
+TYPEDCOPY_INLINE void for_each_row(const Tile t, F f) {
+  const int64_t* const listed_src = t.extras->src_offsets;
+  with_offsets(t.dst_stride.row, t.extras->dst_offsets, [&](auto to) TYPEDCOPY_LAMBDA {
+    with_offsets(t.src_stride.row, listed_src, [&](auto from) TYPEDCOPY_LAMBDA {
+      for (int64_t r = 0; r < t.rows; ++r) f(t.dst + to(r), t.src + from(r));
+    });
+  });
+}
 
 template <int Bytes>
 TYPEDCOPY_INLINE void move(char* dst, const char* src) {
@@ -47,40 +35,80 @@ TYPEDCOPY_INLINE void move(char* dst, const char* src) {
   }
 }
 
-// Rows of at least `Block` bytes; below a cache line, of less than twice that.
-template <int Block>
-TYPEDCOPY_INLINE void move_rows(const Tile t, int64_t bytes) {
+// At least two cache lines. A store that straddles two costs as much as two stores.
+TYPEDCOPY_INLINE void move_long(char* dst, const char* src, int64_t bytes) {
+  move<kCacheLine>(dst, src);
+  int64_t at = kCacheLine - uintptr_t(dst) % kCacheLine;
+  for (; at + 2 * kCacheLine < bytes; at += 2 * kCacheLine)
+    move<2 * kCacheLine>(dst + at, src + at);
+  if (at + kCacheLine < bytes) move<kCacheLine>(dst + at, src + at);
+  move<kCacheLine>(dst + bytes - kCacheLine, src + bytes - kCacheLine);
+}
+
+// Calls f with a function that moves `bytes`. A short run takes no loop: one block, or two that
+// overlap.
+template <int Block = 2 * kCacheLine, class F>
+TYPEDCOPY_INLINE void with_mover(int64_t bytes, F f) {
+  if (bytes == Block)
+    return f([](char* dst, const char* src) TYPEDCOPY_LAMBDA { move<Block>(dst, src); });
   if constexpr (Block > 1) {
-    if (bytes < Block) return move_rows<Block / 2>(t, bytes);
+    if (bytes < Block) return with_mover<Block / 2>(bytes, f);
+    f([=](char* dst, const char* src) TYPEDCOPY_LAMBDA {
+      if constexpr (Block > kCacheLine) return move_long(dst, src, bytes);
+      move<Block>(dst, src);
+      move<Block>(dst + bytes - Block, src + bytes - Block);
+    });
   }
-  for (int64_t r = 0; r < t.rows; ++r) {
-    char* const dst = t.dst + r * t.dst_stride.row;
-    const char* const src = t.src + r * t.src_stride.row;
-    int64_t at = 0;
-    if constexpr (Block == kCacheLine) {
-      for (; at + 2 * Block < bytes; at += 2 * Block) move<2 * Block>(dst + at, src + at);
-    }
-    if (at + Block < bytes) move<Block>(dst + at, src + at);
-    move<Block>(dst + bytes - Block, src + bytes - Block);
-  }
+}
+
+[[gnu::noinline]] inline void move_rows(const Tile& tile, int64_t bytes) {
+  with_mover(bytes, [&](auto move_row) TYPEDCOPY_LAMBDA { for_each_row(tile, move_row); });
 }
 
 template <int Width>
 void rows(const Tile& tile) {
-  move_rows<kCacheLine>(tile, tile.cols * Width);
+  move_rows(tile, tile.cols * Width);
 }
 
-// Only whole cache lines are streamed: a part of one costs memory a read and a write.
-template <int Width>
-void stream(const Tile& tile) {
+[[gnu::noinline]] inline void move_cells(const Tile& tile, int64_t bytes) {
   const Tile t = tile;
-  const int64_t bytes = t.cols * Width, owned = bytes - t.extras->overhang * Width;
-  Prefetcher prefetcher(t.extras->ahead, t.rows * (owned / kCacheLine) + (owned < kCacheLine));
-  for (int64_t r = 0; r < t.rows; ++r) {
-    char* const dst = t.dst + r * t.dst_stride.row;
+  const int64_t count = t.cols / t.extras->cell;
+  const int64_t *const to = t.extras->dst_offsets, *const from = t.extras->src_offsets;
+  Prefetcher prefetcher(t.extras->ahead, t.rows);
+  with_mover(bytes, [&](auto move_cell) TYPEDCOPY_LAMBDA {
+    for (int64_t r = 0; r < t.rows; ++r) {
+      char* const dst = t.dst + offset_of(r, t.dst_stride.row, to);
+      const char* const src = t.src + r * t.src_stride.row;
+      prefetcher.step();
+      for (int64_t c = 0; c < count; ++c) move_cell(dst + c * bytes, src + from[c]);
+    }
+  });
+}
+
+template <int Width>
+void cells(const Tile& tile) {
+  move_cells(tile, tile.extras->cell * Width);
+}
+
+// Only whole cache lines are streamed: a part of one costs memory a read and a write. So rows that
+// follow each other on both sides go as one.
+[[gnu::noinline]] inline void stream_rows(const Tile& tile, int width) {
+  const Tile t = tile;
+  const Extras extras = *t.extras;
+  const auto to = [&](int64_t r) TYPEDCOPY_LAMBDA {
+    return offset_of(r, t.dst_stride.row, extras.dst_offsets);
+  };
+  const int64_t row_bytes = t.cols * width, overhang = extras.overhang * width;
+  Prefetcher prefetcher(extras.ahead, t.rows * (row_bytes - overhang) / kCacheLine + 1);
+  for (int64_t r = 0; r < t.rows;) {
+    char* const dst = t.dst + to(r);
     const char* const src = t.src + r * t.src_stride.row;
+    int64_t bytes = row_bytes;
+    while (++r < t.rows && t.src_stride.row == row_bytes && t.dst + to(r) == dst + bytes)
+      bytes += row_bytes;
+    const int64_t owned = bytes - overhang;
     int64_t at = min<int64_t>(bytes, -uintptr_t(dst) % kCacheLine);
-    if (at > 0 && !t.extras->continues) __builtin_memcpy(dst, src, at);
+    if (at > 0 && !extras.continues) __builtin_memcpy(dst, src, at);
     for (const int64_t end = min(owned, bytes - kCacheLine + 1); at < end; at += kCacheLine) {
       prefetcher.step();
       TYPEDCOPY_UNROLL for (int i = 0; i < kCacheLine; i += kVectorBytes) {
@@ -92,15 +120,31 @@ void stream(const Tile& tile) {
 }
 
 template <int Width>
+void stream(const Tile& tile) {
+  stream_rows(tile, Width);
+}
+
+template <int Width>
 void strided(const Tile& tile) {
   const Tile t = tile.cols < min<int64_t>(tile.rows, 8) ? flipped(tile) : tile;
-  for (int64_t r = 0; r < t.rows; ++r) {
-    char* const dst = t.dst + r * t.dst_stride.row;
-    const char* const src = t.src + r * t.src_stride.row;
-    _Pragma("GCC unroll 4") for (int64_t c = 0; c < t.cols; ++c) {
-      move<Width>(dst + c * t.dst_stride.col, src + c * t.src_stride.col);
-    }
-  }
+  const int64_t *const listed_dst = t.extras->dst_offsets, *const listed_src =
+                                                               t.extras->src_offsets;
+  with_offsets(t.dst_stride.col, listed_dst, [&](auto to) TYPEDCOPY_LAMBDA {
+    with_offsets(t.src_stride.col, listed_src, [&](auto from) TYPEDCOPY_LAMBDA {
+      for (int64_t r = 0; r < t.rows; ++r) {
+        char* const dst = t.dst + offset_of(r, t.dst_stride.row, listed_dst);
+        const char* const src = t.src + offset_of(r, t.src_stride.row, listed_src);
+        int64_t c = 0;
+        for (; c + 4 <= t.cols; c += 4) {
+          Vector<char, Width> values[4];
+          TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) values[i] =
+              load<Vector<char, Width>>(src + from(c + i));
+          TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + to(c + i), values[i]);
+        }
+        for (; c < t.cols; ++c) move<Width>(dst + to(c), src + from(c));
+      }
+    });
+  });
 }
 
 template <int Width, int Block = kVectorBytes>
@@ -109,39 +153,39 @@ void fill(const Tile& tile) {
     if (tile.cols * Width < Block) return fill<Width, Block / 2>(tile);
   }
   const Tile t = tile;
+  const auto fill_rows = [&](auto fill_row) TYPEDCOPY_LAMBDA {
+    for (int64_t r = 0; r < t.rows; ++r) {
+      const char* const src = t.src + r * t.src_stride.row;
+      if constexpr (Width == 16) {
+        fill_row(t.dst + r * t.dst_stride.row, load_slots<Vector<long long, Block>>(src, 0));
+      } else {
+        fill_row(t.dst + r * t.dst_stride.row,
+                 Vector<Word<Width>, Block>{} + load<Word<Width>>(src));
+      }
+    }
+  };
   const int64_t last = t.cols * Width - Block;
-  for (int64_t r = 0; r < t.rows; ++r) {
-    char* const dst = t.dst + r * t.dst_stride.row;
-    const char* const src = t.src + r * t.src_stride.row;
-    Vector<Word<Width>, Block> value;
-    if constexpr (Width == 16) {
-      value = as<uint64_t>(load_slots<Vector<long long, Block>>(src, 0));
-    } else {
-      value = decltype(value){} + load<Word<Width>>(src);
-    }
-    int64_t at = 0;
-    for (; at + 3 * Block < last; at += 4 * Block) {
-      // With no loads to follow, the hardware is late to fetch the lines that stores need.
-      TYPEDCOPY_UNROLL for (int i = 0; i < 4 * Block; i += kCacheLine)
-          prefetch(uintptr_t(dst) + at + i + 2048);
-      TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + at + i * Block, value);
-    }
-    for (; at < last; at += Block) store(dst + at, value);
-    store(dst + last, value);
+  if (last == 0)
+    return fill_rows([](char* dst, auto value) TYPEDCOPY_LAMBDA { store(dst, value); });
+  if (last <= Block) {
+    return fill_rows([=](char* dst, auto value) TYPEDCOPY_LAMBDA {
+      store(dst, value);
+      store(dst + last, value);
+    });
   }
-}
-
-template <int Width, bool Gathers>
-void indexed(const Tile& tile) {
-  const Tile t = tile;
-  const int64_t* const offsets = Gathers ? t.extras->src_offsets : t.extras->dst_offsets;
-  for (int64_t r = 0; r < t.rows; ++r) {
-    char* const dst = t.dst + r * t.dst_stride.row;
-    const char* const src = t.src + r * t.src_stride.row;
-    _Pragma("GCC unroll 4") for (int64_t c = 0; c < t.cols; ++c) {
-      move<Width>(dst + (Gathers ? c * Width : offsets[c]),
-                  src + (Gathers ? offsets[c] : c * Width));
-    }
+  if constexpr (Block == kVectorBytes) {
+    const bool prefetches = t.extras->prompts;
+    fill_rows([=](char* dst, auto value) TYPEDCOPY_LAMBDA {
+      store(dst, value);
+      int64_t at = Block - uintptr_t(dst) % Block / Width * Width;  // so as not to straddle lines
+      for (; at + 3 * Block < last; at += 4 * Block) {
+        TYPEDCOPY_UNROLL for (int i = 0; prefetches && i < 4 * Block; i += kCacheLine)
+            prefetch(uintptr_t(dst) + at + i + 2048);
+        TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + at + i * Block, value);
+      }
+      for (; at < last; at += Block) store(dst + at, value);
+      store(dst + last, value);
+    });
   }
 }
 

@@ -50,42 +50,125 @@ TYPEDCOPY_INLINE void transpose_deck(Register (&deck)[Count]) {
   }
 }
 
-// A block is one slot high and `Bytes` wide. Blocks go along dst's runs or along src's: the side
-// that is not followed is visited in pieces, which only the first-level cache makes cheap.
-template <int Width, bool FollowsDst = false, int Bytes = (Width < 4 ? kVectorBytes : kCacheLine)>
-void transpose(const Tile& tile) {
-  using V = Vector<long long, min(Bytes, kVectorBytes)>;
-  constexpr int kRows = 16 / Width, kCols = Bytes / Width, kDecks = Bytes / sizeof(V);
-  if (tile.rows < kRows || tile.cols < kRows) return strided<Width>(tile);
-  if constexpr (Bytes > 16) {
-    if (tile.cols < kCols) return transpose<Width, FollowsDst, Bytes / 2>(tile);
+// A register whose slot i is at `at(i)`.
+template <class V, class F>
+TYPEDCOPY_INLINE V gather_slots(F at) {
+  using Pair = Vector<long long, min<int>(sizeof(V), 32)>;
+  const auto pair = [&](int i)
+                        TYPEDCOPY_LAMBDA { return load_slots<Pair>(at(i), at(i + 1) - at(i)); };
+  if constexpr (sizeof(V) == 16) {
+    return load<V>(at(0));
+  } else if constexpr (sizeof(V) == 32) {
+    return pair(0);
+  } else {
+    return join(pair(0), pair(2));
   }
-  const Tile t = tile;
-  Prefetcher prefetcher(t.extras->ahead, (t.rows / kRows) * (t.cols / kCols));
-  const int64_t outer = FollowsDst ? t.rows : t.cols, inner = FollowsDst ? t.cols : t.rows;
-  constexpr int kOuter = FollowsDst ? kRows : kCols, kInner = FollowsDst ? kCols : kRows;
-  for (int64_t i = 0; i < outer; i += kOuter) {
-    for (int64_t j = 0; j < inner; j += kInner) {
-      const int64_t a = min(i, outer - kOuter), b = min(j, inner - kInner);
-      const int64_t row = FollowsDst ? a : b, col = FollowsDst ? b : a;
-      const char* src = t.src + col * t.src_stride.col + row * Width;
-      char* const dst = t.dst + row * t.dst_stride.row + col * Width;
-      prefetcher.step();
-      V decks[kDecks][kRows];
-      TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
-        TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
-          const int64_t column = d * int(sizeof(V)) / Width + k;
-          decks[d][k] = load_slots<V>(src + column * t.src_stride.col, kRows * t.src_stride.col);
-        }
-        riffle<Width, kRows>(decks[d]);
-      }
+}
+
+// Where the `Count` rows or columns of a block lie: `from(p, i)(k)` is the address of number i + k.
+template <int Count>
+struct Even {
+  int64_t stride;
+
+  TYPEDCOPY_INLINE Even(int64_t stride, const int64_t*) : stride(stride) {}
+
+  template <class Byte>
+  TYPEDCOPY_INLINE auto from(Byte* start, int64_t first) const {
+    return [at = start + first * stride, this](int k) TYPEDCOPY_LAMBDA { return at + k * stride; };
+  }
+};
+
+// The same by a table, which is made if the spacing is even.
+template <int Count>
+struct Listed {
+  int64_t stride;
+  const int64_t* table;
+  int64_t even[Count];
+
+  TYPEDCOPY_INLINE Listed(int64_t stride, const int64_t* table) : stride(stride), table(table) {
+    TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i) even[i] = i * stride;
+  }
+
+  template <class Byte>
+  TYPEDCOPY_INLINE auto from(Byte* start, int64_t first) const {
+    Byte* const at = stride == kListed ? start : start + first * stride;
+    const int64_t* const offsets = stride == kListed ? table + first : even;
+    return [=](int k) TYPEDCOPY_LAMBDA { return at + offsets[k]; };
+  }
+};
+
+// A block of a transpose, in registers: one slot high and `Bytes` wide.
+template <int Width, int Bytes>
+struct Block {
+  using V = Vector<long long, min(Bytes, kVectorBytes)>;
+  static constexpr int kRows = 16 / Width, kCols = Bytes / Width, kDecks = Bytes / sizeof(V);
+  V decks[kDecks][kRows];
+
+  template <class F>
+  TYPEDCOPY_INLINE explicit Block(F column) {
+    TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
       TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
-        TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
-          store(dst + k * t.dst_stride.row + d * sizeof(V), decks[d][k]);
+        const int first = d * kCols / kDecks + k;
+        decks[d][k] =
+            gather_slots<V>([&](int i) TYPEDCOPY_LAMBDA { return column(first + i * kRows); });
+      }
+      riffle<Width, kRows>(decks[d]);
+    }
+  }
+
+  template <bool Streams, class F>
+  TYPEDCOPY_INLINE void save(F row) const {
+    TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
+      char* const to = row(k);
+      TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
+        if constexpr (Streams) {
+          store_streaming(to + d * sizeof(V), decks[d][k]);
+        } else {
+          store(to + d * sizeof(V), decks[d][k]);
         }
       }
     }
   }
+};
+
+// Blocks go along dst's runs or along src's: the side that is not followed is visited in pieces,
+// which only the first-level cache makes cheap.
+enum class Walk { AlongSrc, AlongDst, Streaming };
+
+template <int Width, int Bytes, Walk How, template <int> class Spacing>
+[[gnu::noinline]] void transpose_blocks(const Tile& tile) {
+  using B = Block<Width, Bytes>;
+  if constexpr (Bytes > 16 && How != Walk::Streaming) {
+    if (tile.cols < B::kCols) return transpose_blocks<Width, Bytes / 2, How, Spacing>(tile);
+  }
+  const Tile t = tile;
+  const Spacing<B::kCols> columns(t.src_stride.col, t.extras->src_offsets);
+  const Spacing<B::kRows> rows(t.dst_stride.row, t.extras->dst_offsets);
+  Prefetcher prefetcher(t.extras->ahead, (t.rows / B::kRows) * (t.cols / B::kCols));
+  constexpr bool kAlongDst = How == Walk::AlongDst;
+  const int64_t outer = kAlongDst ? t.rows : t.cols, inner = kAlongDst ? t.cols : t.rows;
+  constexpr int kOuter = kAlongDst ? B::kRows : B::kCols, kInner = kAlongDst ? B::kCols : B::kRows;
+  for (int64_t i = 0; i < outer; i += kOuter) {
+    for (int64_t j = 0; j < inner; j += kInner) {
+      const int64_t a = min(i, outer - kOuter), b = min(j, inner - kInner);
+      const int64_t row = kAlongDst ? a : b, col = kAlongDst ? b : a;
+      prefetcher.step();
+      const B block(columns.from(t.src + row * Width, col));
+      block.template save<How == Walk::Streaming>(rows.from(t.dst + col * Width, row));
+    }
+  }
+}
+
+template <int Width, Walk How = Walk::AlongSrc>
+void transpose(const Tile& tile) {
+  if (min(tile.rows, tile.cols) * Width < 16) return strided<Width>(tile);
+  // Of narrow elements, a whole cache line takes more registers than there are.
+  constexpr int kBytes = Width < 4 && How != Walk::Streaming ? kVectorBytes : kCacheLine;
+  if constexpr (How != Walk::Streaming) {
+    if (tile.src_stride.col != kListed && tile.dst_stride.row != kListed)
+      return transpose_blocks<Width, kBytes, How, Even>(tile);
+  }
+  transpose_blocks<Width, kBytes, How, Listed>(tile);
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
