@@ -147,7 +147,7 @@ def test_streamed_copies(src, pair, offset, threads):
 )
 def test_a_result_that_would_stay_in_the_cache_is_not_streamed(threads, caches, streams):
     rows = int(caches * interface.binding().cache_bytes) // 6 // 1001
-    for src in meta(rows, 1001), meta(1001, rows).t():
+    for src in meta(rows, 1001), meta(rows, 1024)[:, :1001]:
         assert ("stream" in parts(check_dense(src, bf16, f32))[1]) == streams
 
 

@@ -45,15 +45,20 @@ Pattern classify(const Axis& cols, const Axis& rows, const TilingRequest& reques
   return rows.size <= group ? Pattern::Deinterleave : Pattern::Transpose;
 }
 
-// Whether both sides have the same short runs, which dst keeps side by side, and either src
-// continues along another dimension than dst or the next one is too short to fill a tile.
+// Whether both sides have the same short runs, which dst keeps side by side, and one dimension
+// more does not make a good tile of them.
 bool has_cells(const Layout& layout, const TilingRequest& request) {
   if (layout.rank() < 3) return false;
   const Dim &cell = layout[0], &next = layout[1];
   const int64_t bytes = cell.size * std::max(cell.dst, cell.src);
-  return cell.dst == request.dst_width && cell.src == request.src_width && bytes <= kMaxCellBytes &&
-         next.dst == cell.size * cell.dst &&
-         (nearest_in_src(layout, 1) > 1 || bytes * next.size < 1024);
+  if (cell.dst != request.dst_width || cell.src != request.src_width || bytes > kMaxCellBytes ||
+      next.dst != cell.size * cell.dst) {
+    return false;
+  }
+  // The cache delivers whole lines in any order. Memory wants more than that.
+  const bool reads_poorly = request.large || cell.size * cell.src <= kCacheLine;
+  return bytes * next.size < 1024 ||
+         (reads_poorly && next.src > 0 && nearest_in_src(layout, 1) > 1);
 }
 
 void take_cells(const Layout& layout, const TilingRequest& request, Tiling& tiling) {
@@ -86,18 +91,23 @@ bool extend(Tiling& tiling, Axis& axis, Layout& listed, int64_t Dim::* along,
 void extend_axes(Tiling& tiling, const TilingRequest& request) {
   Axis &cols = tiling.axes[0], &rows = tiling.axes[1];
   // Runs that follow each other are as good as one, and the kernels for groups need them so.
-  const int64_t area = cols.size * rows.size, enough_groups = request.large ? 1024 : 256;
-  bool cols_grow = tiling.pattern != Pattern::Deinterleave || cols.src != rows.src * rows.size ||
-                   area * rows.src < enough_groups;
-  bool rows_grow = rows.dst != cols.dst * cols.size ||
-                   area * cols.dst < (tiling.pattern == Pattern::Interleave ? enough_groups : 4096);
+  const int64_t area = cols.size * rows.size * cols.dst;
+  const int64_t length = std::max(cols.size, rows.size) * std::min(cols.dst, rows.src);
+  const bool has_groups = length >= 2 * kCacheLine && area >= (request.large ? 1024 : 256);
+  bool cols_grow =
+      !(tiling.pattern == Pattern::Deinterleave && has_groups && cols.src == rows.src * rows.size);
+  bool rows_grow =
+      rows.dst != cols.dst * cols.size ||
+      (tiling.pattern == Pattern::Interleave ? !has_groups
+                                             : area < 4096 || cols.size * cols.dst >= 512);
 
   const int64_t wanted = request.large ? 2048 : 256;
   while (cols_grow || rows_grow) {
     const int64_t written = cols.size * cols.dst, read = rows.size * rows.src;
     // A dimension may continue both. Short writes cost more than short reads, so dst has the first
     // claim, unless src's runs do not even fill a slot of a register.
-    const bool cols_first = read < 16 ? written <= read : written < std::max<int64_t>(read, 256);
+    const int64_t claim = written % kCacheLine == 0 ? 128 : 256;
+    const bool cols_first = read < 16 ? written <= read : written < std::max(read, claim);
     if (cols_grow && (cols_first || !rows_grow)) {
       cols_grow =
           written < wanted && extend(tiling, cols, tiling.listed_cols, &Dim::dst, &Dim::src);
@@ -109,7 +119,8 @@ void extend_axes(Tiling& tiling, const TilingRequest& request) {
 
 // Starting a tile would cost more than moving it. That cost is paid for each stage.
 bool is_too_small(const Tiling& tiling, const TilingRequest& request) {
-  const bool is_quick = request.dst_width > 1 && !request.casts && !request.may_stream;
+  const bool is_quick =
+      request.dst_width > 1 && !request.casts && !request.large && tiling.cols().src != kListed;
   return tiling.rank > 2 && tiling.cols().size * tiling.rows().size < (is_quick ? 64 : 128);
 }
 

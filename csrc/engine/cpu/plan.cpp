@@ -7,8 +7,6 @@
 namespace typedcopy::cpu {
 namespace {
 
-constexpr int64_t kMinStreamedRun = 256;  // bytes
-
 // Appends stages, tracking where the tile's elements stand after each.
 class Pipeline {
  public:
@@ -174,12 +172,13 @@ class Pipeline {
   int width_;
 };
 
-bool can_stream(const Tiling& tiling, int width) {
+// Whether dst's runs are long enough. Lines that one only partly covers go through the cache.
+bool can_stream(const Tiling& tiling, int width, bool aligned) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   const Dim& first = tiling.first_of_rows();
   const bool dense = cols.tile == cols.size && first.dst == cols.size * width;
   return cols.dst == width && !tiling.ordered &&
-         cols.tile * (dense ? std::min(first.size, rows.tile) : 1) * width >= kMinStreamedRun;
+         cols.tile * (dense ? std::min(first.size, rows.tile) : 1) * width >= (aligned ? 128 : 256);
 }
 
 // Whether every row of every tile starts a cache line. One run can be made to.
@@ -195,14 +194,13 @@ bool starts_on_lines(const Tiling& tiling, const char* dst) {
   return offsets % kCacheLine == 0;
 }
 
-// Whether each tile's source goes on where the last one's ended, with no more than small gaps.
-bool reads_one_run(const Tiling& tiling, int width) {
-  if (tiling.depth == 0) return true;
-  const Axis& inner = tiling.axes[tiling.loops[0]];
-  const int64_t step = inner.src * inner.tile,
-                read = tiling.cols().tile * tiling.rows().tile * width;
-  return tiling.loops[0] < 2 && read <= step && step <= 4 * read &&
-         std::max(tiling.cols().src, tiling.rows().src * (tiling.rows().tile > 1)) == inner.src;
+// Whether src is read from front to back, with no more than small gaps.
+bool reads_one_run(const Tiling& tiling, int64_t width) {
+  if (tiling.pattern == Pattern::Transpose || tiling.depth == 0 || tiling.loops[0] > 1)
+    return false;
+  const Axis &inner = tiling.axes[tiling.loops[0]], &other = tiling.axes[1 - tiling.loops[0]];
+  const int64_t gap = inner.src - (other.tile > 1 ? other.tile * std::max(other.src, width) : 0);
+  return 0 <= gap && gap < kCacheLine;
 }
 
 }  // namespace
@@ -220,16 +218,22 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances c
   plan.length = 0;
   plan.habits = habits;
   plan.large = written + read > machine.cache_bytes;
-  const bool may_stream =
-      !circumstances.fresh && should_stream(machine, written, read, circumstances.threads);
   Tiling& tiling = plan.tiling;
-  choose_tiling(layout, {dst.width(), src.width(), casts, has_signs, plan.large, may_stream},
-                tiling);
+  const TilingRequest request{dst.width(), src.width(), casts,
+                              has_signs,   plan.large,  circumstances.threads};
+  choose_axes(layout, request, tiling);
+  // A transpose writes short runs far apart. Fetching those lines costs more than the next operator
+  // could gain from them.
+  const bool may_stream =
+      !circumstances.fresh && (tiling.pattern == Pattern::Transpose
+                                   ? plan.large
+                                   : should_stream(machine, written, read, circumstances.threads));
+  cut_into_tiles(request, may_stream, tiling);
   plan.prompts = machine.needs_prompting;
   plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));
-  plan.streams = may_stream && can_stream(tiling, dst.width());
-  const bool aligned = !plan.streams || starts_on_lines(tiling, transfer.dst);
-  const bool shares_lines = !aligned && tiling.cols().tile < tiling.cols().size;
+  const bool aligned = may_stream && starts_on_lines(tiling, transfer.dst);
+  plan.streams = may_stream && can_stream(tiling, dst.width(), aligned);
+  const bool shares_lines = plan.streams && !aligned && tiling.cols().tile < tiling.cols().size;
   plan.overhang = shares_lines ? ceil_div(kCacheLine / dst.width(), tiling.cell) * tiling.cell : 0;
   Pipeline(machine, transfer.cast, plan).build(casts, aligned);
   return plan;

@@ -6,6 +6,13 @@
 namespace typedcopy::cpu {
 namespace {
 
+// Whether it matters little in what order src is read, since it is small or its runs are long.
+bool follows_dst(const Tiling& tiling) {
+  const Axis& cols = tiling.cols();
+  return tiling.pattern == Pattern::Broadcast ||
+         (tiling.pattern == Pattern::Rows && cols.size * cols.src > kCacheLine);
+}
+
 // The largest tile of at most `elements` that is at most `max_cols` wide and `max_rows` high.
 void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = INT64_MAX) {
   Axis &cols = tiling.axes[0], &rows = tiling.axes[1];
@@ -15,8 +22,13 @@ void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = 
   if (tiling.cell > 1) cols.tile -= cols.tile % tiling.cell;
   rows.tile = rows.size;
   if (rows.size > 1) rows.tile = std::min({rows.size, max_rows, elements / cols.tile});
-  // Whole cache lines, whatever the width.
-  if (rows.tile < rows.size && rows.tile > kCacheLine) rows.tile -= rows.tile % kCacheLine;
+  if (rows.tile == rows.size) return;
+
+  const int64_t unit = rows.tile >= kCacheLine ? kCacheLine : 1;  // whole lines, whatever the width
+  rows.tile -= rows.tile % unit;
+  // Threads get equal numbers of tiles, so the last should be no smaller than it must.
+  if (!transposes(tiling.pattern))
+    rows.tile = ceil_div(rows.size, ceil_div(rows.size, rows.tile) * unit) * unit;
 }
 
 void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
@@ -56,10 +68,23 @@ void size_tile_of_cells(Tiling& tiling, const TilingRequest& request) {
   fit(tiling, elements, elements / std::min(rows, tiling.rows().size));
 }
 
+// One piece of a row serves many rows: as many as leave each thread two tiles. Cast into a buffer,
+// it should stay in the first-level cache, unless memory wants longer runs.
+void size_tile_of_repeated_rows(Tiling& tiling, const TilingRequest& request) {
+  const int64_t bytes = request.large ? 64 << 10 : 16 << 10;
+  const int64_t piece =
+      std::min(tiling.cols().size, bytes / std::max(request.dst_width, request.src_width));
+  int64_t pieces = 1;
+  for (int i = 0; i < tiling.rank; ++i) pieces *= ceil_div(tiling.axes[i].size, i == 0 ? piece : 1);
+  const int64_t rows =
+      request.threads == 1 ? 64 : std::clamp<int64_t>(pieces / (2 * request.threads), 1, 64);
+  fit(tiling, rows * piece, piece, rows);
+}
+
 // Whether the tile will pass through a buffer.
 bool is_buffered(const Tiling& tiling, const TilingRequest& request) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
-  if (request.may_stream || tiling.pattern == Pattern::Indexed) return true;
+  if (tiling.pattern == Pattern::Indexed) return true;
   if (!request.casts) return false;
   switch (tiling.pattern) {
     case Pattern::Broadcast:  // its one column is cast, and needs no more room
@@ -71,13 +96,18 @@ bool is_buffered(const Tiling& tiling, const TilingRequest& request) {
   }
 }
 
-void size_tile(Tiling& tiling, const TilingRequest& request) {
+// Buffers stay in the first-level cache. Where memory sets the pace, smaller tiles keep reads and
+// writes in flight together.
+int64_t tile_bytes(const Tiling& tiling, const TilingRequest& request, bool may_stream) {
+  if (is_buffered(tiling, request)) return request.large ? 4 << 10 : 8 << 10;
+  if (!may_stream) return 64 << 10;
+  return tiling.pattern == Pattern::Rows && tiling.cols().size >= kMaxBatch ? 16 << 10 : 4 << 10;
+}
+
+void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   const int wide = std::max(request.dst_width, request.src_width);
-  // Buffers stay in the first-level cache. Where memory sets the pace, smaller tiles keep reads
-  // and writes in flight together.
-  const int64_t buffer_bytes = request.large ? 4 << 10 : 8 << 10;
-  const int64_t elements = (is_buffered(tiling, request) ? buffer_bytes : 64 << 10) / wide;
+  const int64_t elements = tile_bytes(tiling, request, may_stream) / wide;
   const int64_t most_buffered = (16 << 10) / wide;
 
   if (tiling.ordered) {
@@ -89,12 +119,12 @@ void size_tile(Tiling& tiling, const TilingRequest& request) {
   } else if (tiling.pattern == Pattern::Indexed) {
     fit(tiling, std::max(elements, cols.size), cols.size);
   } else if (tiling.pattern == Pattern::Rows && rows.src == 0 && cols.size >= kMaxBatch) {
-    const int64_t row = std::max(elements, most_buffered);  // the buffers hold one for all
-    fit(tiling, 64 * row, row, 64);
+    size_tile_of_repeated_rows(tiling, request);
   } else if (!transposes(tiling.pattern) && (rows.size == 1 || read_cost(rows) >= cols.src)) {
     // If src continues along an outer axis, come back to it while its lines are still near.
     bool revisits = false;
-    for (int i = 2; i < tiling.rank; ++i) revisits |= read_cost(tiling.axes[i]) < rows.src;
+    for (int i = 2; i < tiling.rank && !follows_dst(tiling); ++i)
+      revisits |= read_cost(tiling.axes[i]) < rows.src;
     fit(tiling, elements, elements, !revisits ? INT64_MAX : cols.size * wide >= 32 ? 32 : 256);
   } else if (cols.size <= kMaxGroup) {
     fit(tiling, std::min(2 * elements, most_buffered), cols.size);
@@ -112,6 +142,7 @@ void order_loops(Tiling& tiling) {
   const auto step = [&](int i) {
     const Axis& axis = tiling.axes[i];
     if (tiling.ordered) return int64_t{i};
+    if (follows_dst(tiling)) return axis.dst * axis.tile;
     if (tiling.pattern == Pattern::Transpose && i == 0)
       return tiling.first_of_cols().src * axis.tile;
     if (axis.dst == kListed) return axis.src * axis.tile;
@@ -134,9 +165,8 @@ void order_loops(Tiling& tiling) {
 
 }  // namespace
 
-void choose_tiling(const Layout& layout, const TilingRequest& request, Tiling& tiling) {
-  choose_axes(layout, request, tiling);
-  size_tile(tiling, request);
+void cut_into_tiles(const TilingRequest& request, bool may_stream, Tiling& tiling) {
+  size_tile(tiling, request, may_stream);
   order_loops(tiling);
 }
 

@@ -58,17 +58,17 @@ struct TilingRequest {
   int dst_width;
   int src_width;
   bool casts;
-  bool has_signs;   // either side is a lazy negative or conjugate
-  bool large;       // memory sets the pace, not the cache
-  bool may_stream;  // dst will be streamed if its runs are long enough
+  bool has_signs;  // either side is a lazy negative or conjugate
+  bool large;      // memory sets the pace, not the cache
+  int threads;
 };
 
 // A dimension along which src repeats is the last that reads should follow.
 inline int64_t read_cost(const Dim& dim) { return dim.src == 0 ? INT64_MAX : dim.src; }
 
-// These fill in a new Tiling. The second begins with the first, which sets the axes and the
-// pattern.
+// These two fill in a new Tiling: its axes and pattern, and then the rest. `may_stream` says that
+// dst will be streamed if its runs are long enough.
 void choose_axes(const Layout& layout, const TilingRequest& request, Tiling& tiling);
-void choose_tiling(const Layout& layout, const TilingRequest& request, Tiling& tiling);
+void cut_into_tiles(const TilingRequest& request, bool may_stream, Tiling& tiling);
 
 }  // namespace typedcopy::cpu

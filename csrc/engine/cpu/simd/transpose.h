@@ -131,8 +131,9 @@ struct Block {
   }
 };
 
-// Blocks go along dst's runs or along src's: the side that is not followed is visited in pieces,
-// which only the first-level cache makes cheap.
+// Blocks go along src's runs or along dst's: the side that is not followed is visited in pieces,
+// which only the first-level cache makes cheap. Streaming has neither side there, so it takes two
+// lines of each run of src, and then goes on along dst.
 enum class Walk { AlongSrc, AlongDst, Streaming };
 
 template <int Width, int Bytes, Walk How, template <int> class Spacing>
@@ -145,16 +146,17 @@ template <int Width, int Bytes, Walk How, template <int> class Spacing>
   const Spacing<B::kCols> columns(t.src_stride.col, t.extras->src_offsets);
   const Spacing<B::kRows> rows(t.dst_stride.row, t.extras->dst_offsets);
   Prefetcher prefetcher(t.extras->ahead, (t.rows / B::kRows) * (t.cols / B::kCols));
-  constexpr bool kAlongDst = How == Walk::AlongDst;
-  const int64_t outer = kAlongDst ? t.rows : t.cols, inner = kAlongDst ? t.cols : t.rows;
-  constexpr int kOuter = kAlongDst ? B::kRows : B::kCols, kInner = kAlongDst ? B::kCols : B::kRows;
-  for (int64_t i = 0; i < outer; i += kOuter) {
-    for (int64_t j = 0; j < inner; j += kInner) {
-      const int64_t a = min(i, outer - kOuter), b = min(j, inner - kInner);
-      const int64_t row = kAlongDst ? a : b, col = kAlongDst ? b : a;
-      prefetcher.step();
-      const B block(columns.from(t.src + row * Width, col));
-      block.template save<How == Walk::Streaming>(rows.from(t.dst + col * Width, row));
+  const int64_t band = How == Walk::AlongSrc   ? t.rows
+                       : How == Walk::AlongDst ? B::kRows
+                                               : 2 * kCacheLine / Width;
+  for (int64_t top = 0; top < t.rows; top += band) {
+    for (int64_t i = 0; i < t.cols; i += B::kCols) {
+      for (int64_t j = 0; j < band && top + j < t.rows; j += B::kRows) {
+        const int64_t row = min(top + j, t.rows - B::kRows), col = min(i, t.cols - B::kCols);
+        prefetcher.step();
+        const B block(columns.from(t.src + row * Width, col));
+        block.template save<How == Walk::Streaming>(rows.from(t.dst + col * Width, row));
+      }
     }
   }
 }
