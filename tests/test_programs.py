@@ -10,7 +10,7 @@ from processes import TESTS, run, run_python
 from safetensors.torch import save_file
 
 import typedcopy
-from typedcopy._bench import report
+from typedcopy._bench import report, sweep
 from typedcopy._bench.race import Result
 from typedcopy._cli import main
 
@@ -34,6 +34,42 @@ def test_bench_writes_what_it_shows(tmp_path):
         (row,) = (line for line in shown.splitlines() if line.startswith(result["label"]))
         assert f"{seconds['torch'] / seconds['typedcopy']:.2f}x" in row
         assert "memcpy" in seconds
+
+
+def test_the_sweep_times_the_views_of_its_seed(monkeypatch, tmp_path):
+    monkeypatch.setattr(sweep, "CASES", 12)
+    monkeypatch.setattr(sweep, "MOST", 50_000)
+    options = "--threads", str(torch.get_num_threads()), "--json", str(tmp_path / "out.json")
+    assert main(["bench", "sweep", "--seed", "7", *options]) == 0
+    timed = [r["label"] for r in json.loads((tmp_path / "out.json").read_text())["results"]]
+    assert timed == [label for label, _ in sweep.sweep(7)]
+    assert not set(timed) & {label for label, _ in sweep.sweep(8)}
+
+
+def test_the_sweep_has_each_kind_of_view():
+    views = [make.args for _, make in sweep.sweep(0)]
+    assert all(sweep.FEWEST <= src.numel() <= sweep.MOST for _, src in views)
+    kinds = {
+        "permuted": lambda dst, src: 0 < src.stride(0) < src.stride(1),
+        "cropped": lambda dst, src: src.storage_offset() > 0,
+        "stepped": lambda dst, src: min(src.stride()) > 1,
+        "broadcast": lambda dst, src: 0 in src.stride(),
+        "strided dst": lambda dst, src: dst.stride(-1) > 1,
+        "cast": lambda dst, src: dst.dtype != src.dtype,
+    }
+    for name, is_of_kind in kinds.items():
+        assert sum(is_of_kind(*pair) for pair in views) >= 5, name
+
+
+def test_a_long_table_shows_the_worst_cases_and_the_share_behind():
+    speedups = [2.0] * 97 + [0.5, 0.95, 0.25]
+    results = [
+        Result("sweep", f"case {i}", 1, {"typedcopy": 1.0, "torch": speedup})
+        for i, speedup in enumerate(speedups)
+    ]
+    rows = [row.split() for row in report.table(results).splitlines()]
+    assert [row[1] for row in rows[1:4]] == ["99", "97", "98"]
+    assert rows[-2:] == [["geometric", "mean", "1.92x"], ["share", "under", "0.9x", "2.0%"]]
 
 
 @pytest.mark.parametrize(

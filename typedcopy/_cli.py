@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ._binding import Binding
 
 DEFAULT_SUITES = ("pairs", "small", "layouts", "large", "alloc")
-SUITES = ("summary", *DEFAULT_SUITES, "foreach", "scaling", "float8", "kernels", "fused")
+SUITES = ("summary", *DEFAULT_SUITES, "sweep", "foreach", "scaling", "float8", "kernels", "fused")
 
 
 class UsageError(Exception):
@@ -153,7 +153,7 @@ def bench(args: argparse.Namespace) -> None:
 
     from ._bench.command import bench
 
-    bench(suites, args.threads, args.json, args.heat_map)
+    bench(suites, args.threads, args.seed, args.json, args.heat_map)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -183,6 +183,7 @@ def _parser() -> argparse.ArgumentParser:
     choices = f"any of {', '.join(SUITES)} (default: {' '.join(DEFAULT_SUITES)})"
     option("suites", nargs="*", metavar="SUITE", help=choices)
     option("--threads", type=int, default=1, help="(default: 1)")
+    option("--seed", type=int, default=0, help="which views the sweep draws (default: 0)")
     option("--json", type=Path, metavar="FILE", help="write every timing")
     option("--heat-map", type=Path, metavar="FILE", help="draw the pairs; needs matplotlib")
     return parser

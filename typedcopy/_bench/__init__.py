@@ -1,1 +1,1 @@
-"""`typedcopy bench`: `suites` and `arithmetic` make cases, `race` times, `report` shows."""
+"""`typedcopy bench`: `race` times the cases of the suites, and `report` shows the results."""

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from .._shipped import interface
 from . import arithmetic, report, suites
 from .race import Result, race
+from .sweep import sweep
 
 
 def _processor() -> str:
@@ -17,7 +18,16 @@ def _processor() -> str:
     return next((line.split(":")[1].strip() for line in lines if "model name" in line), "unknown")
 
 
-def bench(names: Sequence[str], threads: int, json: Path | None, heat_map: Path | None) -> None:
+def _suite(name: str, seed: int) -> suites.Suite:
+    if name == "sweep":
+        return sweep(seed)
+    listed: Callable[[], suites.Suite] = getattr(suites, name, None) or getattr(arithmetic, name)
+    return listed()
+
+
+def bench(
+    names: Sequence[str], threads: int, seed: int, json: Path | None, heat_map: Path | None
+) -> None:
     warnings.filterwarnings("ignore", "Casting complex values|.*support is experimental")
     torch.set_num_threads(threads)
     isa = interface.binding().isa
@@ -25,6 +35,7 @@ def bench(names: Sequence[str], threads: int, json: Path | None, heat_map: Path 
         "processor": _processor(),
         "isa": isa,
         "threads": threads,
+        "seed": seed,
         "torch": torch.__version__,
     }
     heading = f"{setting['processor']}, {isa}, {threads} thread(s), torch {torch.__version__}"
@@ -32,9 +43,8 @@ def bench(names: Sequence[str], threads: int, json: Path | None, heat_map: Path 
 
     results: list[Result] = []
     for name in dict.fromkeys(names):
-        suite: Callable[[], suites.Suite] = getattr(suites, name, None) or getattr(arithmetic, name)
         done = []
-        for label, make in tqdm(list(suite()), desc=name, leave=False, unit="case"):
+        for label, make in tqdm(list(_suite(name, seed)), desc=name, leave=False, unit="case"):
             case = make()
             done.append(Result(name, label, case.elements, race(case)))
         print("\n" + report.table(done), flush=True)

@@ -9,6 +9,7 @@ from statistics import geometric_mean
 from .race import OURS, Result
 
 MAX_ROWS = 60
+BEHIND = 0.9  # parity, less the noise of a timing
 
 
 def _time(seconds: float) -> str:
@@ -17,7 +18,10 @@ def _time(seconds: float) -> str:
 
 
 def table(results: Sequence[Result]) -> str:
-    """One suite. Each peer's column is how many times as fast as that peer typedcopy was."""
+    """One suite. Each peer's column is how many times as fast as that peer typedcopy was.
+
+    Of a long suite it shows the worst and the best cases, and the share that is behind each peer.
+    """
     peers = list(dict.fromkeys(peer for r in results for peer in r.seconds if peer != OURS))
     rows = [[results[0].suite, "time", "ns/element", *(f"vs {peer}" for peer in peers)]]
     shown: Sequence[Result | None] = results
@@ -32,8 +36,11 @@ def table(results: Sequence[Result]) -> str:
         rows.append(
             [r.label, _time(r.seconds[OURS]), f"{r.seconds[OURS] / r.elements * 1e9:.3f}", *ratios]
         )
-    means = [geometric_mean(r.speedup(p) for r in results if p in r.seconds) for p in peers]
-    rows.append(["geometric mean", "", "", *(f"{mean:.2f}x" for mean in means)])
+    columns = [[r.speedup(peer) for r in results if peer in r.seconds] for peer in peers]
+    rows.append(["geometric mean", "", "", *(f"{geometric_mean(c):.2f}x" for c in columns)])
+    if len(results) > MAX_ROWS:
+        shares = (sum(speedup < BEHIND for speedup in c) / len(c) for c in columns)
+        rows.append([f"share under {BEHIND}x", "", "", *(f"{share:.1%}" for share in shares)])
     width = max(len(row[0]) for row in rows)
     return "\n".join(row[0].ljust(width) + "".join(c.rjust(13) for c in row[1:]) for row in rows)
 

@@ -38,23 +38,26 @@ def sample(shape: Shape, dtype: torch.dtype, signed: bool = True) -> Tensor:
     return values.repeat(-(-count // len(values)))[:count].view(shape)
 
 
-def _copy(shape: Shape, src_dtype: torch.dtype, dtype: torch.dtype, arrange: Arrange) -> Case:
-    src = arrange(sample(shape, src_dtype, dtype.is_signed))
-    dst = torch.zeros(src.shape, dtype=dtype)
-    want = src.to(dtype).contiguous()
-    if not torch.equal(copy_(dst, src).view(u8), want.view(u8)):
-        raise RuntimeError(f"typedcopy and torch disagree on {pair(src_dtype, dtype)}")
+def copy_case(dst: Tensor, src: Tensor) -> Case:
+    want = src.to(dst.dtype).contiguous()
+    if not torch.equal(copy_(dst, src).contiguous().view(u8), want.view(u8)):
+        raise RuntimeError(f"typedcopy and torch disagree on {pair(src.dtype, dst.dtype)}")
     contenders: dict[str, Call] = {
         OURS: lambda: copy_(dst, src),
         "torch": lambda: dst.copy_(src),
         "memcpy": memcpy(src.nbytes + dst.nbytes),
     }
     one_thread = torch.get_num_threads() == 1  # as NumPy has
-    if one_thread and {src_dtype, dtype} <= _NUMPY_HAS and importlib.util.find_spec("numpy"):
+    if one_thread and {src.dtype, dst.dtype} <= _NUMPY_HAS and importlib.util.find_spec("numpy"):
         import numpy
 
         contenders["numpy"] = partial(numpy.copyto, dst.numpy(), src.numpy(), casting="unsafe")
     return Case(dst.numel(), contenders)
+
+
+def _copy(shape: Shape, src_dtype: torch.dtype, dtype: torch.dtype, arrange: Arrange) -> Case:
+    src = arrange(sample(shape, src_dtype, dtype.is_signed))
+    return copy_case(torch.zeros(src.shape, dtype=dtype), src)
 
 
 def copy(
