@@ -1,6 +1,7 @@
 #include "engine/execute.h"
 
 #include "engine/cpu/fused.h"
+#include "engine/cpu/short_map.h"
 #include "engine/host_fold.h"
 
 namespace typedcopy {
@@ -9,6 +10,7 @@ namespace {
 using fused::kDst, fused::kSrc;
 
 void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
+  if (cpu::run_if_short(map, function.kernel)) return;
   int64_t width = 0;
   for (int k = 0; k < map.count; ++k) width += map.operands[k].element.width();
   const cpu::MapPlan plan(runtime.machine(), map, function);

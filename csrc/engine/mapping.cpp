@@ -46,7 +46,7 @@ Operand& Mapping::add_in_place(const Array& array, const ScalarInfo& seen) {
   for (size_t back = 0; back < sizes_.size(); ++back) {
     if (sizes_.rbegin()[back] != 1) dim++->strides[count] = array.stride_from_end(back);
   }
-  return operands[count++] = {Source::Memory, array.data, array.element, &seen, {}};
+  return *new (operands + count++) Operand{Source::Memory, array.data, array.element, &seen, {}};
 }
 
 Operand& Mapping::add(const Array& input, const ScalarInfo& seen) {

@@ -17,7 +17,7 @@ struct Element {
 };
 
 inline bool is_aligned(const char* data, const ScalarInfo& scalar) {
-  return uintptr_t(data) % alignment_of(scalar) == 0;
+  return (uintptr_t(data) & (alignment_of(scalar) - 1)) == 0;
 }
 
 struct Cast {
