@@ -100,11 +100,11 @@ std::map<std::string_view, Pending>& builtins() {
 }  // namespace
 
 const Operator& Operator::define(const std::string& space, const std::string& schema, Maker make,
-                                 bool has_out) {
+                                 bool has_out, ShortPath short_path) {
   const std::string name = schema.substr(0, schema.find('(')), qualified = space + "::" + name;
   static auto& defined = *new std::map<std::string, Operator*>;
   if (defined.contains(qualified)) return *defined[qualified];
-  auto& op = *(defined[qualified] = new Operator(std::move(make)));
+  auto& op = *(defined[qualified] = new Operator(std::move(make), std::move(short_path)));
   auto& library =
       *new torch::Library(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
   const auto add = [&](const std::string& overload, DispatchKey key, Steps body) {
@@ -113,6 +113,7 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
 
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   op.handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "");
+  op.schema_ = &op.handle_->schema();
   add(name, DispatchKey::CompositeExplicitAutograd,
       [&op](auto, auto values) { return op.compute(values, *op.bind(values)); });
   add(name, DispatchKey::Meta, [&op](auto, auto values) { return op.fake(values); });
@@ -159,9 +160,16 @@ Tensors Operator::through_dispatcher(std::vector<IValue> values) const {
 
 Tensors Operator::directly(Values values) const {
   const Profiled event(schema().name().c_str(), [&] { return values; });
-  const auto call = bind(values);
-  const auto forward = [&] { return compute(values, *call); };
-  return any_needs_gradient(values) ? record(*this, values, *call, forward) : forward();
+  if (any_needs_gradient(values)) {
+    const auto call = bind(values);
+    return record(*this, values, *call, [&] { return compute(values, *call); });
+  }
+  Tensor result = short_path_ ? short_path_(values) : Tensor();
+  if (!result.defined()) return compute(values, *bind(values));
+  stats.count_native();
+  Tensors results;
+  results.push_back(std::move(result));
+  return results;
 }
 
 void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
@@ -191,7 +199,8 @@ void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
 Tensors Operator::compute(Values values, const Call& call) const {
   const Tensor& anchor = check_tensors(values);
   Tensors results = allocate(call.meta(), anchor.device());
-  const c10::NoGradGuard no_grad;  // for the views that it may take
+  std::optional<c10::NoGradGuard> no_grad;  // for the views that it may take
+  if (any_needs_gradient(values)) no_grad.emplace();
   call.run(Place(anchor), results);
   stats.count_native();
   return results;
@@ -216,17 +225,20 @@ void Operator::into_out(std::vector<IValue> values) const {
 // As in torch, an optional tensor of rank 0 on the CPU goes with any device.
 const Tensor& Operator::check_tensors(Values values) const {
   const auto& arguments =
-      (values.size() > schema().arguments().size() ? out_handle_ : handle_)->schema().arguments();
+      (values.size() > schema().arguments().size() ? out_handle_->schema() : schema()).arguments();
+  const auto is_optional = [&](size_t i) {
+    return arguments[i].type()->kind() == c10::TypeKind::OptionalType;
+  };
   const Tensor *anchor = nullptr, *any = nullptr;
   const std::string* anchor_name = nullptr;
   for (size_t i = 0; i < values.size(); ++i) {
-    const bool is_optional = arguments[i].type()->kind() == c10::TypeKind::OptionalType;
+    if (!values[i].isTensor()) continue;
+    const Tensor& tensor = values[i].toTensor();
     const std::string& name = arguments[i].name();
-    TORCH_CHECK(!values[i].isTensor() || is_tensor(values[i]) || is_optional, name,
-                " is an undefined tensor");
-    if (!is_tensor(values[i])) continue;
-    const Tensor& tensor = *(any = &values[i].toTensor());
-    if (is_optional && tensor.is_cpu() && tensor.dim() == 0 && is_dense(tensor)) continue;
+    TORCH_CHECK(tensor.defined() || is_optional(i), name, " is an undefined tensor");
+    if (!tensor.defined()) continue;
+    any = &tensor;
+    if (tensor.is_cpu() && is_dense(tensor) && tensor.dim() == 0 && is_optional(i)) continue;
     if (!anchor) anchor = &tensor, anchor_name = &name;
     TORCH_CHECK(tensor.device() == anchor->device(), name, " is on the device ", tensor.device(),
                 ", but ", *anchor_name, " is on ", anchor->device());

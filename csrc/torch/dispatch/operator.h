@@ -13,14 +13,17 @@ namespace typedcopy::ops {
 class Operator {
  public:
   using Maker = std::function<std::unique_ptr<Call>(Arguments)>;
+  // The result of a direct call that needs no gradient, if its arguments are so plain that it can
+  // do without a Call. For any others, also for wrong ones, it gives an undefined tensor.
+  using ShortPath = std::function<Tensor(Values)>;
 
   // Registers it with torch, for good, unless a load that was interrupted has done so. An operator
   // with one result and an argument `dtype` can have the overload `out`, which takes that tensor
   // last.
   static const Operator& define(const std::string& space, const std::string& schema, Maker make,
-                                bool has_out = false);
+                                bool has_out = false, ShortPath short_path = {});
 
-  const c10::FunctionSchema& schema() const { return handle_->schema(); }
+  const c10::FunctionSchema& schema() const { return *schema_; }
   std::unique_ptr<Call> bind(Values values) const { return make_({schema(), values}); }
 
   // In whichever way the arguments need.
@@ -34,7 +37,8 @@ class Operator {
   void directly_into(c10::SmallVectorImpl<IValue>& values) const;
 
  private:
-  explicit Operator(Maker make) : make_(std::move(make)) {}
+  Operator(Maker make, ShortPath short_path)
+      : make_(std::move(make)), short_path_(std::move(short_path)) {}
 
   // The kernels of the dispatcher.
   Tensors compute(Values values, const Call& call) const;
@@ -47,6 +51,8 @@ class Operator {
   void check_out(std::span<IValue> values) const;
 
   const Maker make_;
+  const ShortPath short_path_;
+  const c10::FunctionSchema* schema_ = nullptr;
   std::optional<c10::OperatorHandle> handle_;
   std::optional<c10::OperatorHandle> out_handle_;
 };

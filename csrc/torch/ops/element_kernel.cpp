@@ -1,8 +1,12 @@
 // A kernel that is declared by expressions, and its gradient.
+#include <ATen/EmptyTensor.h>
+
+#include "engine/cpu/short_map.h"
 #include "engine/execute.h"
 #include "engine/mapping.h"
 #include "torch/ops/gradients.h"
 #include "torch/ops/kernel.h"
+#include "torch/runtime/audit.h"
 
 namespace typedcopy::ops {
 namespace {
@@ -26,17 +30,18 @@ struct Expression : KernelCall {
       map.add(inputs[i].term(runtime), seen(input, declared), input.fallback);
     }
     if (grad) map.add(grad->array(), wide);
-    map.parameters = pack_parameters(parameters, declared);
+    pack_numbers(parameters, wide, map.parameters);
     run_expression(runtime, code.by_type[type_index(declared, "an input")],
                    numeric_scalar(declared, "the dtype"), map);
     map.finish();
   }
 
-  Broadcast broadcast(Broadcast shape = {}) const {
+  // Of the inputs and of what `shape` has already.
+  Shape broadcast(Broadcast&& shape, c10::ScalarType dtype) const {
     for (const Input& input : inputs) {
       if (input.tensor.defined()) shape.add(input.tensor, input.name);
     }
-    return shape;
+    return Shape::like(shape.model(), shape.sizes(), dtype);
   }
 
   Batching batching() const override { return Batching::Broadcast; }
@@ -60,8 +65,7 @@ struct ElementForward : Expression {
     }
     check_parameters(parameters, declared);
     numeric_scalar(dtype.value_or(declared), "dtype");
-    const Broadcast shape = broadcast();
-    return {Shape::like(shape.model(), shape.sizes(), dtype.value_or(declared))};
+    return {broadcast({}, dtype.value_or(declared))};
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
@@ -121,8 +125,7 @@ struct ElementGradient : Expression {
     numeric_scalar(grad.tensor, grad.name);
     Broadcast shape;
     shape.add(grad.tensor, grad.name);
-    shape = broadcast(std::move(shape));
-    return {Shape::like(shape.model(), shape.sizes(), dtype)};
+    return {broadcast(std::move(shape), dtype)};
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
@@ -130,13 +133,70 @@ struct ElementGradient : Expression {
   }
 };
 
+bool is_real_number(const IValue& value) { return value.isDouble() || value.isInt(); }
+
+// The code that takes and gives elements of a real float type as they are stored, if there is any.
+cpu::StripKernel find_for_stored(const Kernel& kernel, const ScalarInfo& stored,
+                                 c10::ScalarType dtype) {
+  const int type = kernel.type_index(dtype);
+  if (type < 0 || stored.kind != Kind::Float) return nullptr;
+  const kernels::Function& function = kernel.describe().forward.by_type[type];
+  if (!is_narrow_float(stored)) return function.map_strip;
+  const bool is_trusted =
+      !differs_from_torch(dtype, c10::kFloat) && !differs_from_torch(c10::kFloat, dtype);
+  return is_trusted ? function.map_stored : nullptr;
+}
+
+// Most small calls have CPU tensors of one dtype and one layout, without gaps. Such a call cannot
+// be wrong, and is one run of the kernel's loop. Each input takes two values, and `dtype` is the
+// last.
+Tensor run_if_alike(const Kernel& kernel, Values values) {
+  if (!is_tensor(values[0]) || !values.back().isNone()) return {};
+  const Tensor& first = values[0].toTensor();
+  const c10::ScalarType dtype = first.scalar_type();
+  const ScalarInfo* const stored = scalars_by_dtype[int(dtype)];
+  const int64_t count = first.numel();
+  if (!stored || count == 0 || count > kSerialElements || !is_dense(first) ||
+      !first.is_non_overlapping_and_dense()) {
+    return {};
+  }
+
+  const kernels::Description& description = kernel.describe();
+  char* inputs[kMaxOperands];
+  for (size_t i = 0; i < description.inputs.size(); ++i) {
+    if (!is_tensor(values[2 * i]) || description.inputs[i].dtype) return {};
+    const Tensor& input = values[2 * i].toTensor();
+    if (!input.is_cpu() || !is_dense(input) || input.scalar_type() != dtype ||
+        input.sizes() != first.sizes() || input.strides() != first.strides() ||
+        !is_plainly_stored(*input.unsafeGetTensorImpl(), stored->width)) {
+      return {};
+    }
+    inputs[i] = static_cast<char*>(const_cast<void*>(input.const_data_ptr()));
+    if (!is_aligned(inputs[i], *stored)) return {};
+  }
+  const Values given = values.slice(2 * description.inputs.size(), description.parameters.size());
+  const cpu::StripKernel code = find_for_stored(kernel, *stored, dtype);
+  if (!code || !std::ranges::all_of(given, is_real_number)) return {};
+
+  Parameters parameters;
+  pack_numbers(given, KernelCall::seen({}, dtype), parameters);
+  Tensor result = at::detail::empty_strided_cpu(first.sizes(), first.strides(), dtype);
+  char* operands[kMaxOperands];
+  size_t used = 0;
+  operands[used++] = static_cast<char*>(result.mutable_data_ptr());
+  for (const int i : description.forward.reads) operands[used++] = inputs[i];
+  cpu::run_on_runs(code, {operands, used}, stored->width, count, parameters, habits_of(*stored));
+  return result;
+}
+
 }  // namespace
 
 const Kernel& define_element_kernel(Libraries& libraries, int index, const std::string& space,
                                     const std::string& forward, const std::string& gradient) {
   Kernel& kernel = *new Kernel{libraries, index};
   kernel.forward =
-      &Operator::define(space, forward, calls_of<ElementForward>(kernel), /*has_out=*/true);
+      &Operator::define(space, forward, calls_of<ElementForward>(kernel), /*has_out=*/true,
+                        [&kernel](Values values) { return run_if_alike(kernel, values); });
   if (!gradient.empty())
     kernel.gradient = &Operator::define(space, gradient, calls_of<ElementGradient>(kernel));
   return kernel;

@@ -39,15 +39,25 @@ const kernels::Description& Kernel::describe_for(const Tensor& any) const {
   return describe_in(*this, type_of(any).backend);
 }
 
+int Kernel::type_index(c10::ScalarType dtype) const {
+  std::atomic<uint8_t>& known = known_types[int(dtype)];
+  if (!known) {
+    const auto& dtypes = describe().dtypes;
+    const auto found = std::find(dtypes.begin(), dtypes.end(), c10::getDtypeNames(dtype).first);
+    if (found != dtypes.end()) known = 1 + (found - dtypes.begin());
+  }
+  return known - 1;
+}
+
+void pack_numbers(Values given, const ScalarInfo& seen, Parameters& packed) {
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Constant constant = constant_of(number_of(given[i].toScalar()), seen);
+    std::memcpy(packed.bytes + i * seen.width, constant.bytes, seen.width);
+  }
+}
+
 KernelCall::KernelCall(const Kernel& kernel, Arguments arguments)
     : Call(arguments), kernel(kernel), description(kernel.describe()) {}
-
-KernelCall::Inputs KernelCall::next_inputs(size_t count) {
-  Inputs inputs;
-  inputs.reserve(count);
-  while (inputs.size() < count) inputs.push_back(next_input());
-  return inputs;
-}
 
 Values KernelCall::next_parameters() { return next_several(description.parameters.size()); }
 
@@ -129,20 +139,15 @@ void KernelCall::check_parameters(Values given, c10::ScalarType declared) const 
 
 Parameters KernelCall::pack_parameters(Values given, c10::ScalarType declared) const {
   Parameters parameters{};
-  const ScalarInfo& scalar = seen({}, declared);
-  for (size_t i = 0; i < given.size(); ++i) {
-    const Constant constant = constant_of(number_of(given[i].toScalar()), scalar);
-    std::memcpy(parameters.bytes + i * scalar.width, constant.bytes, scalar.width);
-  }
+  pack_numbers(given, seen({}, declared), parameters);
   return parameters;
 }
 
 int KernelCall::type_index(c10::ScalarType declared, const char* input) const {
-  const auto& dtypes = description.dtypes;
-  const auto found = std::find(dtypes.begin(), dtypes.end(), c10::getDtypeNames(declared).first);
-  TORCH_CHECK(found != dtypes.end(), input, " has the dtype ", dtype_name(declared), ", but ",
-              description.name, " is declared for ", c10::Join(", ", dtypes));
-  return found - dtypes.begin();
+  const int index = kernel.type_index(declared);
+  TORCH_CHECK(index >= 0, input, " has the dtype ", dtype_name(declared), ", but ",
+              description.name, " is declared for ", c10::Join(", ", description.dtypes));
+  return index;
 }
 
 }  // namespace typedcopy::ops

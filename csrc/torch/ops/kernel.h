@@ -13,6 +13,12 @@ struct Kernel {
   const Operator* forward = nullptr;
   const Operator* gradient = nullptr;  // null if it declares none
 
+  // Spares `type_index` the comparing of names: for each dtype, 0 or one more than its answer.
+  mutable std::atomic<uint8_t> known_types[int(c10::ScalarType::NumOptions)] = {};
+
+  // Among the declared types, or -1.
+  int type_index(c10::ScalarType dtype) const;
+
   // Every backend's library has the description, with only its own functions in it.
   const kernels::Description& describe() const;
   const kernels::Description& describe_for(const Tensor& any) const;
@@ -24,14 +30,27 @@ using Definer = const Kernel&(Libraries& libraries, int index, const std::string
                               const std::string& forward, const std::string& gradient);
 Definer define_element_kernel, define_body_kernel;
 
+// Writes the first bytes of `packed`, as the code sees them.
+void pack_numbers(Values given, const ScalarInfo& seen, Parameters& packed);
+
 class KernelCall : public Call {
  public:
   KernelCall(const Kernel& kernel, Arguments arguments);
 
- protected:
-  using Inputs = std::vector<Input>;
+  // How an input is stored, and what the code sees it as, if the kernel runs for `declared`.
+  static c10::ScalarType stored(const kernels::Argument& input, c10::ScalarType declared);
+  static c10::ScalarType computed(c10::ScalarType stored);
+  static const ScalarInfo& seen(const kernels::Argument& input, c10::ScalarType declared);
 
-  Inputs next_inputs(size_t count);
+ protected:
+  // Made in place, since an Input cannot be assigned to.
+  struct Inputs : c10::SmallVector<Input, 4> {
+    Inputs(KernelCall& call, size_t count) {
+      while (size() < count) emplace_back(call.next_input());
+    }
+  };
+
+  Inputs next_inputs(size_t count) { return {*this, count}; }
   Values next_parameters();
 
   static void check_numeric(const Inputs& inputs);
@@ -40,11 +59,6 @@ class KernelCall : public Call {
   // The same without the checks, and from what the gradients know of the inputs.
   c10::ScalarType declared_dtype(const Inputs& inputs) const;
   c10::ScalarType declared_dtype(const Inputs& inputs, const Gradients& gradients) const;
-
-  // How an input is stored, and what the code sees it as, if the kernel runs for `declared`.
-  static c10::ScalarType stored(const kernels::Argument& input, c10::ScalarType declared);
-  static c10::ScalarType computed(c10::ScalarType stored);
-  static const ScalarInfo& seen(const kernels::Argument& input, c10::ScalarType declared);
 
   // Throws for a number that a cast to the dtype would change without a word.
   static void check_number(const char* name, const c10::Scalar& value, c10::ScalarType stored);

@@ -2,19 +2,12 @@
 
 #include <c10/util/safe_numerics.h>
 
-#include "torch/runtime/registry.h"
-
 namespace typedcopy {
 namespace {
 
 size_t bytes_held(const c10::TensorImpl& tensor) {
   const c10::Storage& storage = tensor.unsafe_storage();
   return storage && storage.data() ? storage.nbytes() : 0;
-}
-
-const ScalarInfo* find_declared(c10::ScalarType dtype) {
-  const TypeID id = type_id(c10::kCPU, c10::kStrided, dtype);
-  return id == kUndeclared ? nullptr : &kTable.scalars[kTable.types[int(id)].scalar];
 }
 
 }  // namespace
@@ -24,23 +17,17 @@ std::string dtype_name(c10::ScalarType dtype) {
 }
 
 const ScalarInfo& declared_scalar(c10::ScalarType dtype, const char* name) {
-  const ScalarInfo* const scalar = find_declared(dtype);
+  const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
   TORCH_CHECK_NOT_IMPLEMENTED(scalar, name, " is ", dtype_name(dtype),
                               ", which is not among the declared scalar types");
   return *scalar;
 }
 
-const ScalarInfo& numeric_scalar(c10::ScalarType dtype, const char* name) {
-  const ScalarInfo& scalar = declared_scalar(dtype, name);
-  TORCH_CHECK_NOT_IMPLEMENTED(scalar.kind != Kind::Opaque, name, " is ", dtype_name(dtype),
+void throw_not_numeric(c10::ScalarType dtype, const char* prefix, const char* name) {
+  const std::string subject = c10::str(prefix, name);
+  declared_scalar(dtype, subject.c_str());
+  TORCH_CHECK_NOT_IMPLEMENTED(false, subject, " is ", dtype_name(dtype),
                               ", which is bits without a numeric value");
-  return scalar;
-}
-
-const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name) {
-  const ScalarInfo* const scalar = find_declared(tensor.scalar_type());
-  if (scalar && scalar->kind != Kind::Opaque) return *scalar;
-  return numeric_scalar(tensor.scalar_type(), c10::str("the dtype of ", name).c_str());
 }
 
 void warn_if_real(c10::ScalarType dtype) {
@@ -67,30 +54,21 @@ void check_shapes(const Tensor& dst, const Tensor& src) {
               " does not broadcast to dst of shape ", dst.sizes());
 }
 
-void Broadcast::add(const Tensor& tensor, const char* name) {
-  const auto own = tensor.sym_sizes();
-  if (tensors_.empty()) {
-    sizes_.assign(own.begin(), own.end());
-  } else if (!are_same(own, sizes_)) {
-    SymSizes sizes = sizes_;
-    if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
-    for (size_t i = 0, at = sizes.size() - own.size(); i < own.size(); ++i, ++at) {
-      if (is_one(own[i])) continue;
-      TORCH_CHECK(is_one(sizes[at]) || can_be_equal(sizes[at], own[i]), name, " has the shape ",
-                  own, ", which does not broadcast with ", c10::SymIntArrayRef(sizes_),
-                  ", that of ", c10::Join(" and ", names_));
-      sizes[at] = own[i];
-    }
-    sizes_ = std::move(sizes);
+void Broadcast::widen(c10::SymIntArrayRef own, const char* name) {
+  const auto names = [&] {
+    std::string joined;
+    for (const Added& added : added_) joined += c10::str(joined.empty() ? "" : " and ", added.name);
+    return joined;
+  };
+  SymSizes sizes(sizes_);
+  if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
+  for (size_t i = 0, at = sizes.size() - own.size(); i < own.size(); ++i, ++at) {
+    if (is_one(own[i])) continue;
+    TORCH_CHECK(is_one(sizes[at]) || can_be_equal(sizes[at], own[i]), name, " has the shape ", own,
+                ", which does not broadcast with ", sizes_, ", that of ", names());
+    sizes[at] = own[i];
   }
-  tensors_.push_back(&tensor);
-  names_.push_back(name);
-}
-
-const Tensor& Broadcast::model() const {
-  const auto found = std::ranges::find_if(
-      tensors_, [&](const Tensor* tensor) { return are_same(tensor->sym_sizes(), sizes_); });
-  return found == tensors_.end() ? *tensors_[0] : **found;
+  sizes_ = widened_ = std::move(sizes);
 }
 
 // A tensor's sizes outlive `untyped_storage().resize_(0)`, which sharding libraries rely on.
@@ -112,12 +90,16 @@ void check_storage(const Tensor& tensor, int width, const char* name) {
               " bytes, but its storage has ", held, "; was it freed or resized?");
 }
 
-[[gnu::flatten]] bool is_plain_run(const c10::TensorImpl& tensor, int width) {
+[[gnu::flatten]] bool is_plainly_stored(const c10::TensorImpl& tensor, int width) {
   uint64_t needed;
-  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+  return !tensor.is_conj() && !tensor.is_neg() &&
          !c10::mul_overflows(uint64_t(tensor.storage_offset()) + tensor.numel(), uint64_t(width),
                              &needed) &&
          needed <= bytes_held(tensor);
+}
+
+[[gnu::flatten]] bool is_plain_run(const c10::TensorImpl& tensor, int width) {
+  return tensor.is_contiguous() && is_plainly_stored(tensor, width);
 }
 
 void check_not_expanded(const Tensor& dst, const char* name) {

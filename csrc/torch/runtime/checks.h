@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "torch/runtime/table.h"
+#include "torch/runtime/registry.h"
 
 namespace typedcopy {
 
@@ -16,11 +16,22 @@ using SymSizes = c10::SymDimVector;
 // Such as "torch.float32".
 std::string dtype_name(c10::ScalarType dtype);
 
+[[noreturn]] void throw_not_numeric(c10::ScalarType dtype, const char* prefix, const char* name);
+
 // Throws unless the dtype is declared; and for the second, unless it has numeric values.
 const ScalarInfo& declared_scalar(c10::ScalarType dtype, const char* name);
-const ScalarInfo& numeric_scalar(c10::ScalarType dtype, const char* name);
+inline const ScalarInfo& numeric_scalar(c10::ScalarType dtype, const char* name) {
+  const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
+  if (!scalar || scalar->kind == Kind::Opaque) throw_not_numeric(dtype, "", name);
+  return *scalar;
+}
 // The same for a tensor's dtype.
-const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name);
+inline const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name) {
+  const ScalarInfo* const scalar = scalars_by_dtype[int(tensor.scalar_type())];
+  if (!scalar || scalar->kind == Kind::Opaque)
+    throw_not_numeric(tensor.scalar_type(), "the dtype of ", name);
+  return *scalar;
+}
 
 // For complex values that are to be stored as `dtype`.
 void warn_if_real(c10::ScalarType dtype);
@@ -50,21 +61,45 @@ void check_shapes(const Tensor& dst, const Tensor& src);
 // The shape that several tensors broadcast to.
 class Broadcast {
  public:
-  void add(const Tensor& tensor, const char* name);
+  Broadcast() = default;
+  Broadcast(const Broadcast&) = delete;
 
-  const SymSizes& sizes() const { return sizes_; }
+  void add(const Tensor& tensor, const char* name) {
+    if (added_.empty()) {
+      sizes_ = tensor.sym_sizes();
+    } else if (!are_same(tensor.sym_sizes(), sizes_)) {
+      widen(tensor.sym_sizes(), name);
+    }
+    added_.push_back({&tensor, name});
+  }
+
+  c10::SymIntArrayRef sizes() const { return sizes_; }
   // The first of the tensors that has that shape, or else the first.
-  const Tensor& model() const;
+  const Tensor& model() const {
+    for (const auto& [tensor, name] : added_) {
+      if (are_same(tensor->sym_sizes(), sizes_)) return *tensor;
+    }
+    return *added_[0].tensor;
+  }
 
  private:
-  c10::SmallVector<const Tensor*, 4> tensors_;
-  c10::SmallVector<const char*, 4> names_;
-  SymSizes sizes_;
+  struct Added {
+    const Tensor* tensor;
+    const char* name;
+  };
+
+  void widen(c10::SymIntArrayRef own, const char* name);
+
+  c10::SmallVector<Added, 4> added_;
+  c10::SymIntArrayRef sizes_;  // the first tensor's, until they have to be widened
+  SymSizes widened_;
 };
 
 // Of a tensor that is not empty. Throws if it reaches past its storage.
 void check_storage(const Tensor& tensor, int width, const char* name);
-// Whether a tensor is contiguous, holds its values as they are, and lies within its storage.
+// Whether a tensor without gaps or repeats holds its values as they are, within its storage.
+bool is_plainly_stored(const c10::TensorImpl& tensor, int width);
+// The same for any tensor, which must also be contiguous.
 bool is_plain_run(const c10::TensorImpl& tensor, int width);
 
 // Throws for a tensor that is expanded, and so cannot be written.

@@ -5,7 +5,7 @@
 
 namespace typedcopy {
 
-Array array_of(View view, const char* name) {
+[[gnu::flatten]] Array array_of(View view, const char* name) {
   const Tensor& tensor = view.tensor;
   const ScalarInfo& scalar = kTable.scalars[view.scalar];
   const bool negated = tensor.is_neg();

@@ -41,6 +41,7 @@ void check_against_torch(const ScalarInfo& scalar) {
   TORCH_CHECK(c10::elementSize(*dtype) == scalar.width, scalar.name, " is declared with ",
               8 * scalar.width, " bits, but torch.", scalar.dtype, " has ",
               8 * c10::elementSize(*dtype));
+  scalars_by_dtype[int(*dtype)] = &scalar;
   habits[scalar.id] = ask_for_habits(scalar, *dtype);
 }
 

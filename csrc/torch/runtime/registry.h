@@ -35,6 +35,9 @@ void check_type(const Tensor& tensor, const Type& type, const char* name, int po
 // Empty for an optional type that this torch lacks.
 std::optional<c10::ScalarType> torch_dtype(const ScalarInfo& scalar);
 
+// The reverse: null for a dtype that is not declared. Every check of an operator's starts here.
+inline const ScalarInfo* scalars_by_dtype[int(c10::ScalarType::NumOptions)];
+
 // With the installed torch's answers for what is declared as `ask_torch`.
 Habits habits_of(const ScalarInfo& scalar);
 
