@@ -2,12 +2,13 @@
 
 import importlib.util
 import re
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -49,6 +50,15 @@ def describe_pairs(pairs: Sequence[tuple[str, str]], most: int | None = None) ->
     return ", ".join(names[:most]) + (f" and {rest} more" if rest else "")
 
 
+def _warn_caller(message: str) -> None:
+    """Blames the line that called typedcopy, whether or not the call passed through Python."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
 def _device_library(backend: Backend, build: Callable[[Backend, Sequence[str]], Path]) -> Path:
     if backend.device != "cuda":
         return build(backend, ())
@@ -83,7 +93,7 @@ def _locate(project: Project, name: str, problem: str | None) -> str:
     if problem:
         can_build = backend.device == "cuda" and not cuda.is_rocm()
         mend = " Then run `typedcopy build --cuda`." if can_build else ""
-        warnings.warn(f"typedcopy leaves {name} copies to torch, as {problem}.{mend}", stacklevel=3)
+        _warn_caller(f"typedcopy leaves {name} copies to torch, as {problem}.{mend}")
     return ""
 
 
@@ -109,7 +119,7 @@ def _import(project: Project, path: Path) -> Binding:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     try:
-        isa, cache_bytes, scalars = module.initialize(partial(_locate, project))
+        isa, cache_bytes, scalars = module.initialize(partial(_locate, project), _warn_caller)
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
     differing = module.audit() if _is_newer_than_tested() else None

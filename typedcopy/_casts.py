@@ -25,10 +25,10 @@ def _seed(rounding: str, generator: torch.Generator | None) -> Tensor | None:
 class FusedCasts:
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
-        self._convert = interface.builtin("convert", is_elementwise=True, is_random=True)
-        self._quantize = interface.builtin("quantize")
-        self._dequantize = interface.builtin("dequantize")
-        self._fake_quantize = interface.builtin("fake_quantize")
+        self._convert = interface.builtin(self.convert, is_elementwise=True, is_random=True)
+        self._quantize = interface.builtin(self.quantize, is_random=True)
+        self._dequantize = interface.builtin(self.dequantize)
+        self._fake_quantize = interface.builtin(self.fake_quantize)
 
     def __reduce__(self) -> tuple[object, ...]:
         return FusedCasts, (self._interface,)

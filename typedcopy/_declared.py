@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ._binding import Exposed, load_kernels
+from ._binding import Exposed, load_binding, load_kernels
 from ._build.project import Project
 from ._operator import Operator
 from .codegen.model import ElementKernel, Kernel
@@ -62,7 +62,12 @@ class _Kernels:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._operators = tuple(
-            Operator(partial(self._expose, index), isinstance(kernel, ElementKernel))
+            Operator(
+                getattr(self, kernel.name),
+                partial(load_binding, project),
+                partial(self._expose, index),
+                isinstance(kernel, ElementKernel),
+            )
             for index, kernel in enumerate(project.declarations.kernels)
         )
 

@@ -12,6 +12,7 @@ from torch.overrides import has_torch_function
 from ._binding import Binding, load_binding
 from ._build.project import Project
 from ._operator import Operator
+from ._shortcut import Shortcut
 from ._table import Table
 from .codegen.routing import direction, route
 
@@ -39,22 +40,6 @@ class Stats(NamedTuple):
     delegated: int
 
 
-def _parse_to(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
-    """Any overload of Tensor.to as (device, dtype, non_blocking, memory_format, copy).
-
-    None if a mode or an argument overrides torch's functions.
-    """
-    if has_torch_function((*args, *kwargs.values())):
-        return None
-    # torch's parser is Module.to's, which has no `copy`. It comes last, right after non_blocking.
-    kwargs = dict(kwargs)
-    if len(args) > 2 and isinstance(args[-2], bool) and "copy" not in kwargs:
-        args, copy = args[:-1], args[-1]
-    else:
-        copy = kwargs.pop("copy", False)
-    return (*torch._C._nn._parse_to(*args, **kwargs), copy)
-
-
 class _Unloaded:
     """Stands in for the compiled module until its first use."""
 
@@ -71,6 +56,7 @@ class Interface:
         self.table = Table(self.binding)
         self._module: Any = _Unloaded(self.binding)
         self._copy: Callable[..., object] = lambda *args: self._module.copy_(*args)
+        self._to = Shortcut.replacing(self.to)
         self._binding: Binding | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -80,12 +66,15 @@ class Interface:
     def binding(self) -> Binding:
         if self._binding is None:
             binding = load_binding(self.project)
+            self._to.lead_to(binding.module, binding.module.to)
             self._module, self._copy, self._binding = binding.module, binding.module.copy_, binding
         return self._binding
 
-    def builtin(self, name: str, **traits: bool) -> Operator:
-        """One of the operators in csrc/torch/ops."""
-        return Operator(lambda: self.binding().module.builtin(name), **traits)
+    def builtin(self, method: Callable[..., Any], **traits: bool) -> Operator:
+        """The operator in csrc/torch/ops that has the method's name."""
+        return Operator(
+            method, self.binding, lambda: self._module.builtin(method.__name__), **traits
+        )
 
     # Under torch.compile each function is traced as the ATen operators that it stands for, so it
     # neither breaks the graph nor blocks fusion.
@@ -136,14 +125,9 @@ class Interface:
         if "other" in kwargs:  # torch documents this name, but parses only "tensor"
             kwargs["tensor"] = kwargs.pop("other")
         if not is_dynamo_compiling():
-            if not kwargs and len(args) == 1 and type(args[0]) is torch.dtype:
-                options: tuple[Any, ...] | None = None, args[0], False, None, False
-            else:
-                options = _parse_to(args, kwargs)
-            if options is None:
-                self._module.count_delegated()
-            elif (native := self._module.to(src, *options, pin_memory or False)) is not None:
+            if (native := self._module.to(src, *args, pin_memory=pin_memory, **kwargs)) is not None:
                 return cast(Tensor, native)
+            self._module.count_delegated()
         result = src.to(*args, **kwargs)
         # torch takes a tensor that only resembles the format, such as a transpose, for having it.
         if result is src and kwargs.get("memory_format") not in (None, torch.preserve_format):

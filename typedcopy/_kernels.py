@@ -12,9 +12,10 @@ from ._interface import Interface
 class _HandWritten:
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
-        self._transpose, self._stride, self._inflate, self._reduce = map(
-            interface.builtin, ("transpose", "stride", "inflate", "reduce")
-        )
+        self._transpose = interface.builtin(self.transpose)
+        self._stride = interface.builtin(self.stride)
+        self._inflate = interface.builtin(self.inflate)
+        self._reduce = interface.builtin(self.reduce)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _HandWritten, (self._interface,)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._binding import Exposed
+from ._binding import Binding, Exposed
+from ._shortcut import Shortcut
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,12 +36,22 @@ def _is_dtensor(value: object) -> bool:
 
 
 class Operator:
-    """Nothing is built or loaded until it is first called."""
+    """Nothing is built or loaded until it is first called.
+
+    `method` is its public function, which hands its arguments to `call` as they are. It is replaced
+    by a shortcut, so that a plain eager call runs no Python at all.
+    """
 
     def __init__(
-        self, expose: Callable[[], Exposed], is_elementwise: bool = False, is_random: bool = False
+        self,
+        method: Callable[..., Any],
+        binding: Callable[[], Binding],
+        expose: Callable[[], Exposed],
+        is_elementwise: bool = False,
+        is_random: bool = False,
     ) -> None:
-        self._expose, self._is_elementwise = expose, is_elementwise
+        self._shortcut = Shortcut.replacing(method)
+        self._binding, self._expose, self._is_elementwise = binding, expose, is_elementwise
         self.is_random = is_random  # its argument `seed` is a seed
         self._direct: Callable[..., Any] = self._first_call
 
@@ -58,6 +69,13 @@ class Operator:
             self.names = tuple(name for name, _ in parameters)
             self._take_numbers = tuple(takes_number for _, takes_number in parameters)
             self._direct = direct
+            self._open_shortcut()
+
+    def _open_shortcut(self) -> None:
+        # A schema puts an underscore before a name that is one of its keywords.
+        names = ["out" if self._into_out else "", *(name.lstrip("_") for name in self.names)]
+        needs_seed = ["rounding"] if self.is_random else []  # and only the method can draw one
+        self._shortcut.lead_to_positional(self._binding().module, self._direct, names, needs_seed)
 
     def call(self, out: Tensor | None, *arguments: object) -> Any:
         """With the arguments of the schema, but one value for an input that may be a number."""

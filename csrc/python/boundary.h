@@ -14,23 +14,21 @@ class Warnings : c10::WarningHandler {
  public:
   Warnings() : guard_(this) {}
 
+  static inline py::handle issue;  // a function of Python that takes the message
+
  private:
   void process(const c10::Warning& warning) override {
     const py::gil_scoped_acquire gil;
-    if (PyErr_WarnEx(PyExc_UserWarning, warning.msg().c_str(), /*stack_level=*/2) < 0) {
-      throw py::error_already_set();
-    }
+    issue(warning.msg());
   }
 
   c10::WarningUtils::WarningHandlerGuard guard_;
 };
 
-// Runs the body of a METH_FASTCALL function. pybind11's dispatch would double the time of a small
-// copy.
+// Runs the body of a function of Python. pybind11's dispatch would double the time of a small copy.
 template <class Body>
-PyObject* guarded(Py_ssize_t count, Py_ssize_t arity, const Body& body) {
+PyObject* guarded(const Body& body) {
   try {
-    TORCH_CHECK_TYPE(count == arity, "expected ", arity, " arguments, got ", count);
     const Warnings warnings;
     return body().release().ptr();
   } catch (py::error_already_set& error) {
@@ -39,6 +37,15 @@ PyObject* guarded(Py_ssize_t count, Py_ssize_t arity, const Body& body) {
     torch::translate_exception_to_python(std::current_exception());
   }
   return nullptr;
+}
+
+// The same for a METH_FASTCALL function.
+template <class Body>
+PyObject* guarded(Py_ssize_t count, Py_ssize_t arity, const Body& body) {
+  return guarded([&] {
+    TORCH_CHECK_TYPE(count == arity, "expected ", arity, " arguments, got ", count);
+    return body();
+  });
 }
 
 template <py::object (*F)(PyObject* const*), int Arity>
@@ -52,9 +59,16 @@ PyMethodDef method(const char* name) {
           METH_FASTCALL, nullptr};
 }
 
+template <PyCFunctionWithKeywords F>
+PyMethodDef method_with_keywords(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(F)),
+          METH_VARARGS | METH_KEYWORDS, nullptr};
+}
+
 // Such as a proxy of torch.fx.
 inline bool imitates_tensor(PyObject* object) {
-  return !THPVariable_Check(object) && PyObject_HasAttrString(object, "__torch_function__");
+  return !THPVariable_CheckExact(object) && !THPVariable_Check(object) &&
+         PyObject_HasAttrString(object, "__torch_function__");
 }
 
 // What only Python knows of whether a tensor is ours: see ownership.h for the rest.

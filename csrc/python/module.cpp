@@ -1,11 +1,11 @@
 // The extension module. typedcopy/_interface.py gives these functions their public faces.
 // Those that can delegate return None for "not ours", and Python then calls torch.
 #include <ATen/ScalarOps.h>
-#include <torch/csrc/Device.h>
-#include <torch/csrc/utils/device_lazy_init.h>
 
 #include "python/boundary.h"
 #include "python/operators.h"
+#include "python/shortcut.h"
+#include "python/to.h"
 #include "python/values.h"
 #include "torch/copy/copy.h"
 #include "torch/copy/explain.h"
@@ -129,35 +129,6 @@ py::object copy_typed(PyObject* const* args) {
   return run_copy(args[2], THPVariable_Unpack(args[3]), args[4]);
 }
 
-// (src, device, dtype, non_blocking, memory_format, copy, pin_memory); None where not given
-py::object to(PyObject* const* args) {
-  if (imitates_tensor(args[0])) return delegate();
-  const Tensor& src = tensor_argument(args[0], "src");
-  Target target;
-  if (THPDevice_Check(args[1])) {
-    target.options = target.options.device(reinterpret_cast<THPDevice*>(args[1])->device);
-  }
-  if (THPDtype_Check(args[2])) {
-    target.options = target.options.dtype(reinterpret_cast<THPDtype*>(args[2])->scalar_type);
-  }
-  if (THPMemoryFormat_Check(args[4])) {
-    target.memory_format = reinterpret_cast<THPMemoryFormat*>(args[4])->memory_format;
-  }
-  target.non_blocking = bool_argument(args[3], "non_blocking");
-  target.copy = bool_argument(args[5], "copy");
-  target.options = target.options.pinned_memory(bool_argument(args[6], "pin_memory"));
-  if (why_overridden(args[0]) || why_foreign_thread()) return delegate();
-  torch::utils::maybe_initialize_device(target.options);
-  if (typedcopy::why_delegated(src, target)) return delegate();
-  Tensor result;
-  {
-    const Profiled event("typedcopy::to", [&] { return std::vector<c10::IValue>{src}; });
-    const ReleaseGilIfLong released(src.numel(), src.is_cpu() && target.options.device().is_cpu());
-    result = to_native(src, target);
-  }
-  return wrap(std::move(result));
-}
-
 // (dst, src) -> the reason to delegate, or (dst type id, src type id)
 py::object classify(PyObject* const* args) {
   const Source src = source_of_copy(args[0], args[1]);
@@ -177,10 +148,11 @@ py::object counts(PyObject* const*) {
   return py::make_tuple(stats.native.load(), stats.delegated.load());
 }
 
-// (locate) -> (instruction set, cache bytes, the names of the scalar types that this torch has)
-// locate(backend, problem) gives the path of a backend's library or "", and hears of a library
+// (locate, warn) -> (instruction set, cache bytes, the names of the scalar types that this torch
+// has) locate(backend, problem) gives the path of a backend's library or "", and hears of a library
 // that would not run.
 py::object initialize(PyObject* const* args) {
+  Warnings::issue = py::handle(args[1]).inc_ref();
   initialize_registry();
   initialize_devices(locator_of(args[0]));
   register_device_copies();
@@ -210,11 +182,13 @@ PyMethodDef methods[] = {
     method<copy, 3>("copy_"),
     method<copy_typed, 5>("copy_typed"),
     method<foreach_copy, 3>("foreach_copy_"),
-    method<to, 7>("to"),
+    method_with_keywords<to>("to"),
+    method<shortcut, 2>("shortcut"),
+    method<with_signature, 4>("with_signature"),
     method<classify, 2>("classify"),
     method<describe, 3>("describe"),
     method<counts, 0>("counts"),
-    method<initialize, 1>("initialize"),
+    method<initialize, 2>("initialize"),
     method<compare_with_torch, 0>("audit"),
     method<action<count_delegated>, 0>("count_delegated"),
     method<action<register_operators>, 0>("register_operators"),

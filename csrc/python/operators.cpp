@@ -10,7 +10,30 @@ namespace typedcopy::python {
 namespace {
 
 using c10::IValue, c10::TypeKind, ops::Operator;
-using Values = c10::SmallVector<IValue, 16>;
+
+// The values of one call. Python holds their tensors until it is over, so these are only borrowed:
+// to count a reference, torch may take the GIL and count one to the Python object too.
+class BorrowedValues : public c10::SmallVector<IValue, 16> {
+ public:
+  BorrowedValues() = default;
+  BorrowedValues(const BorrowedValues&) = delete;
+  ~BorrowedValues() {
+    for (IValue& value : *this) {
+      if (value.isTensor()) value.toTensor().unsafeReleaseTensorImpl();
+    }
+  }
+
+  void borrow(const Tensor& tensor) {
+    using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+    emplace_back();  // first, as this may throw
+    back() = Tensor(Pointer::reclaim(tensor.unsafeGetTensorImpl()));
+    elements = std::max(elements, tensor.numel());
+    on_host &= tensor.is_cpu();
+  }
+
+  int64_t elements = 0;  // of the largest
+  bool on_host = true;
+};
 
 // An argument as Python gives it. One that may be a tensor or a number is two in the schema.
 struct Parameter {
@@ -18,29 +41,44 @@ struct Parameter {
   TypeKind kind;
   bool is_optional;
   bool takes_number = false;
+  // A str is nearly always the same constant as last time, and copying one takes two allocations.
+  mutable std::pair<py::object, IValue> last_text = {};
 
-  void parse(PyObject* object, Values& values) const {
-    const bool is_none = is_optional && object == Py_None;
-    if (takes_number && !is_none && !THPVariable_Check(object)) {
+  void parse(PyObject* object, BorrowedValues& values) const {
+    if (is_optional && object == Py_None) {
+      values.emplace_back();
+    } else if (takes_number && !is_tensor(object)) {
       values.emplace_back();
       values.emplace_back(number_argument(object, name, "a number or a Tensor"));
       return;
+    } else {
+      add(object, values);
     }
-    values.push_back(is_none ? IValue() : value_of(object));
     if (takes_number) values.emplace_back();
   }
 
-  IValue value_of(PyObject* object) const {
+  void add(PyObject* object, BorrowedValues& values) const {
+    const auto put = [&](auto&& value) {
+      values.emplace_back(std::forward<decltype(value)>(value));
+    };
     switch (kind) {
-      case TypeKind::TensorType: return tensor_argument(object, name);
-      case TypeKind::NumberType: return number_argument(object, name, "a number");
-      case TypeKind::ScalarTypeType: return dtype_argument(object, name);
-      case TypeKind::MemoryFormatType: return memory_format_argument(object, name);
-      case TypeKind::BoolType: return bool_argument(object, name);
-      case TypeKind::IntType: return integer_argument(object, name);
-      case TypeKind::ListType: return at::IntArrayRef(integers_argument(object, name));
-      default: return std::string(py::str(object));
+      case TypeKind::TensorType: return values.borrow(tensor_argument(object, name));
+      case TypeKind::NumberType: return put(number_argument(object, name, "a number"));
+      case TypeKind::ScalarTypeType: return put(dtype_argument(object, name));
+      case TypeKind::MemoryFormatType: return put(memory_format_argument(object, name));
+      case TypeKind::BoolType: return put(bool_argument(object, name));
+      case TypeKind::IntType: return put(integer_argument(object, name));
+      case TypeKind::ListType: return put(at::IntArrayRef(integers_argument(object, name)));
+      default: return put(text_of(object));
     }
+  }
+
+  IValue text_of(PyObject* object) const {
+    if (!PyUnicode_CheckExact(object)) return std::string(py::str(object));
+    if (object != last_text.first.ptr()) {
+      last_text = {py::reinterpret_borrow<py::object>(object), std::string(py::str(object))};
+    }
+    return last_text.second;
   }
 };
 
@@ -87,7 +125,7 @@ class DirectCall {
 
   static bool is_foreign(PyObject* object) {
     if (THPVariable_CheckExact(object)) return why_foreign(THPVariable_Unpack(object));
-    if (object == Py_None || PyFloat_CheckExact(object) || PyLong_CheckExact(object)) return false;
+    if (object == Py_None || is_plain_number(object)) return false;
     return THPVariable_Check(object) || imitates_tensor(object);
   }
 
@@ -97,22 +135,16 @@ class DirectCall {
     for (size_t i = 0; i < parameters_.size(); ++i) {
       if (parameters_[i].kind == TypeKind::TensorType && is_foreign(args[i])) return py::none();
     }
-    Values values;
+    BorrowedValues values;
     for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i].parse(args[i], values);
-    if (out != Py_None) values.emplace_back(tensor_argument(out, "out"));
+    if (out != Py_None) values.borrow(tensor_argument(out, "out"));
 
-    int64_t elements = 0;
-    bool on_host = true;
-    for (const IValue& value : values) {
-      if (!value.isTensor()) continue;
-      elements = std::max(elements, value.toTensor().numel());
-      on_host &= value.toTensor().is_cpu();
-    }
-    ops::Tensors results;
-    {
-      const ReleaseGilIfLong released(elements, on_host);
-      out == Py_None ? void(results = op_.directly(values)) : op_.directly_into(values);
-    }
+    ops::Tensors results = [&] {
+      const ReleaseGilIfLong released(values.elements, values.on_host);
+      if (out == Py_None) return op_.directly(values);
+      op_.directly_into(values);
+      return ops::Tensors();
+    }();
     if (out != Py_None) return py::reinterpret_borrow<py::object>(out);
     if (results.size() == 1) return wrap(std::move(results[0]));
     py::tuple several(results.size());

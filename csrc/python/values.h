@@ -24,8 +24,17 @@ inline void expect(bool holds, PyObject* object, const char* name, const char* w
   if (!holds) refuse(object, name, what);
 }
 
+inline bool is_plain_number(PyObject* object) {
+  return PyFloat_CheckExact(object) || PyLong_CheckExact(object);
+}
+
+// To say no, torch's test has to ask the metaclass of Tensor, which is slow.
+inline bool is_tensor(PyObject* object) {
+  return THPVariable_CheckExact(object) || (!is_plain_number(object) && THPVariable_Check(object));
+}
+
 inline const Tensor& tensor_argument(PyObject* object, const char* name) {
-  expect(THPVariable_Check(object), object, name, "a Tensor");
+  expect(is_tensor(object), object, name, "a Tensor");
   return THPVariable_Unpack(object);
 }
 
@@ -65,11 +74,11 @@ inline at::DimVector integers_argument(PyObject* object, const char* name) {
 // Of Python's own numbers, where they fit.
 inline std::optional<c10::Scalar> as_number(PyObject* object) {
   if (PyBool_Check(object)) return object == Py_True;
-  if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
-  if (PyComplex_Check(object)) {
+  if (!PyLong_Check(object)) {
+    if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
+    if (!PyComplex_Check(object)) return {};
     return c10::complex<double>(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
   }
-  if (!PyLong_Check(object)) return {};
   int overflow;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   if (!overflow) return value;

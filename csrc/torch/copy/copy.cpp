@@ -1,5 +1,6 @@
 #include "torch/copy/copy.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/copy_native.h>
 #include <ATen/ops/empty.h>
@@ -42,13 +43,20 @@ bool has_format(const Tensor& src, c10::MemoryFormat format) {
          (src.suggest_memory_format() == format && src.is_contiguous(format));
 }
 
+// On the CPU, torch's dispatcher would take as long as the allocation does.
 Tensor allocate_like(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format) {
-  if (format != c10::MemoryFormat::Preserve) return at::empty(src.sizes(), options, format);
-  if (src.is_non_overlapping_and_dense()) {
-    return at::empty_strided(src.sizes(), src.strides(), options);
+  const bool is_pageable = options.device().is_cpu() && !options.pinned_memory();
+  const c10::ScalarType dtype = options.dtype().toScalarType();
+  if (format != c10::MemoryFormat::Preserve) {
+    if (!is_pageable) return at::empty(src.sizes(), options, format);
+    return at::detail::empty_cpu(src.sizes(), dtype, /*pin_memory=*/false, format);
   }
-  return at::empty_strided(src.sizes(), at::infer_dense_strides(src.sizes(), src.strides()),
-                           options);
+  const auto with_strides = [&](at::IntArrayRef strides) -> Tensor {
+    if (!is_pageable) return at::empty_strided(src.sizes(), strides, options);
+    return at::detail::empty_strided_cpu(src.sizes(), strides, dtype);
+  };
+  if (src.is_non_overlapping_and_dense()) return with_strides(src.strides());
+  return with_strides(at::infer_dense_strides(src.sizes(), src.strides()));
 }
 
 // For the casts within our own operators. A device's own copy may well be ours.
@@ -105,22 +113,24 @@ void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking) {
 
 const char* why_delegated(const Tensor& src, const Target& target) {
   if (const char* reason = why_delegated(src, src)) return reason;
-  const c10::TensorOptions options = src.options().merge_in(target.options);
+  const c10::TensorOptions& options = target.options;
   if (options.layout() != c10::kStrided) return "a layout other than strided";
-  const c10::ScalarType dtype = options.dtype().toScalarType();
+  const c10::ScalarType dtype = options.dtype_opt().value_or(src.dtype()).toScalarType();
   if (const char* reason = why_foreign(dtype, src.scalar_type())) return reason;
-  return why_foreign(options.device(), c10::kStrided, dtype);
+  return why_foreign(options.device_opt().value_or(src.device()), c10::kStrided, dtype);
 }
 
-Tensor to_native(const Tensor& src, const Target& target) {
+bool is_at(const Tensor& src, const Target& target) {
+  const c10::TensorOptions& options = target.options;
+  return !target.copy && (!options.has_dtype() || options.dtype() == src.dtype()) &&
+         resolved_device(src, options) == src.device() && has_format(src, target.memory_format) &&
+         (!options.pinned_memory() || src.is_pinned());
+}
+
+Tensor copy_to(const Tensor& src, const Target& target) {
   const c10::Device device = resolved_device(src, target.options);
   const auto dtype = target.options.dtype_opt().value_or(src.dtype());
   const bool pin = target.options.pinned_memory();
-  if (!target.copy && dtype == src.dtype() && device == src.device() &&
-      has_format(src, target.memory_format) && (!pin || src.is_pinned())) {
-    stats.count_native();
-    return src;
-  }
   // As in torch, a download that should not block lands in pinned memory.
   const bool pin_download = target.non_blocking && device.is_cpu() && !src.is_cpu();
   const auto options = c10::TensorOptions(dtype).device(device).pinned_memory(pin || pin_download);
@@ -132,6 +142,12 @@ Tensor to_native(const Tensor& src, const Target& target) {
   }
   stats.count_native();
   return result;
+}
+
+Tensor to_native(const Tensor& src, const Target& target) {
+  if (!is_at(src, target)) return copy_to(src, target);
+  stats.count_native();
+  return src;
 }
 
 Tensor to_anywhere(const Tensor& src, const Target& target) {

@@ -29,6 +29,11 @@ struct Target {
 };
 
 const char* why_delegated(const Tensor& src, const Target& target);
+// Whether src is all that the target asks for, so that `to` returns src itself.
+bool is_at(const Tensor& src, const Target& target);
+// Always a new tensor.
+Tensor copy_to(const Tensor& src, const Target& target);
+// The one or the other.
 Tensor to_native(const Tensor& src, const Target& target);
 // to_native, or else torch's.
 Tensor to_anywhere(const Tensor& src, const Target& target);
