@@ -6,7 +6,7 @@ from cast_checks import QUANTIZED, check_given_scales, check_stochastic_quantize
 from kernel_checks import Host, numbers
 from oracle import assert_same, name, natively
 
-from typedcopy import convert, dequantize, fake_quantize, quantize
+from typedcopy import convert, dequantize, fake_quantize, kernels, quantize
 
 E4M3, f32 = torch.float8_e4m3fn, torch.float32
 X = numbers(3 * 50 * 70, f32).view(3, 50, 70)
@@ -40,6 +40,36 @@ def test_a_short_block_is_for_the_last_dimensions(block):
     for got, want in zip((q, scale), eager_quantize(X, E4M3, whole)):
         assert_same(got, want)
     assert_same(back, dequantize(q, scale, f32, block=whole))
+
+
+@pytest.mark.parametrize("held", [f32, torch.bfloat16, torch.half, torch.float8_e8m0fnu], ids=name)
+@pytest.mark.parametrize("length", [16, 32, 128])
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
+def test_scales_of_any_float_type(dtype, length, held):
+    x = numbers(37 * 640, f32).view(37, 640)
+    x[5:9] = 0
+    q, scale = quantize(x, dtype, block=(1, length))
+    scale = scale.to(held)
+    want = q.float() * scale.float().repeat_interleave(length, 1)
+    with natively():
+        got = dequantize(q, scale, torch.bfloat16, block=(1, length))
+    assert_same(got, want.bfloat16())
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_results_that_are_streamed(offset, threads):
+    """They are larger than the cache, and their memory is in use already."""
+    x = numbers(4096, f32).repeat(4096, 1).add_(torch.arange(4096.0)[:, None])
+
+    def used(dtype):
+        return torch.ones(x.numel() + offset, dtype=dtype)[offset:].view(x.shape)
+
+    q, scale = quantize(x, E4M3, block=(1, 32))
+    want = (q.float().view(-1, 32) * scale.view(-1, 1)).view(x.shape)
+    for dtype in torch.bfloat16, f32:
+        assert_same(dequantize(q, scale, dtype, block=(1, 32), out=used(dtype)), want.to(dtype))
+        assert_same(convert(x, dtype, scale=0.3, out=used(dtype)), (x * 0.3).to(dtype))
+    assert_same(kernels.add(x, want, out=used(f32)), x + want)
 
 
 def test_a_scale_may_lack_dimensions_of_size_1_or_have_more():

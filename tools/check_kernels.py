@@ -16,22 +16,32 @@ sys.path.insert(0, str(ROOT))
 from typedcopy.codegen import emit, load, output  # noqa: E402
 from typedcopy.codegen.document import DeclarationError  # noqa: E402
 
-from typedcopy._build import host, ninja, recipes  # noqa: E402
+from typedcopy._build import host, instruction_sets, ninja, recipes  # noqa: E402
 from typedcopy._build.project import Project, report  # noqa: E402
 
 CHECKS = ROOT / "tests/native"
+CHECK_KERNELS, DIGESTS = "check_kernels", "digests"
+SHARED = "samples", "tensor", "test_runtime", "value"
 
 
-def build(declarations: Path, folder: Path) -> Path:
+def objects(program: str, generated: Path) -> list[ninja.Object]:
+    command = recipes.compile(generated, instruction_sets.as_macro(host.target()))
+    shared = [ninja.Object(CHECKS / f"{name}.cpp", command) for name in SHARED]
+    if program == DIGESTS:
+        return [*shared, ninja.Object(CHECKS / "digests.cpp", command)]
+    own = CHECKS / "contract.cpp", *sorted(CHECKS.glob("check_*.cpp"))
+    operations = recipes.for_each_set(CHECKS / "simd/check_operations.cpp", command)
+    return [*shared, *(ninja.Object(source, command) for source in own), *operations]
+
+
+def build(program: str, declarations: Path, folder: Path) -> Path:
     """The kernels of the installed package serve if they were built the same way."""
     project = Project(load.SHIPPED, folder, folder, load.load(declarations), exact=True)
     archives = project.engine(), project.kernels()
     output.write(emit.emit(project.declarations), folder / "generated")
-    command = recipes.compile(folder / "generated")
-    sources = sorted(set(CHECKS.glob("*.cpp")) - {CHECKS / "outside_extension.cpp"})
-    objects = [ninja.Object(source, command) for source in sources]
-    program = ninja.Library("check_kernels", objects, recipes.link_program(), archives)
-    return ninja.run(program, folder / "check", report, host.identity())
+    parts = objects(program, folder / "generated")
+    library = ninja.Library(program, parts, recipes.link_program(), archives)
+    return ninja.run(library, folder / "check", report, host.identity())
 
 
 def main() -> int:
@@ -43,7 +53,7 @@ def main() -> int:
     parser.add_argument("--under", default="", help="a command to run it with, such as an emulator")
     args = parser.parse_args()
     try:
-        program = build(args.declarations, args.folder.resolve())
+        program = build(CHECK_KERNELS, args.declarations, args.folder.resolve())
     except (ninja.BuildError, DeclarationError) as error:
         sys.exit(str(error))
     return subprocess.call(

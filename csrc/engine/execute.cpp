@@ -1,6 +1,8 @@
 #include "engine/execute.h"
 
+#include "engine/cpu/cache.h"
 #include "engine/cpu/fused.h"
+#include "engine/cpu/pages.h"
 #include "engine/cpu/short_map.h"
 #include "engine/host_fold.h"
 
@@ -9,12 +11,24 @@ namespace {
 
 using fused::kDst, fused::kSrc;
 
+Work work_of(const Map& map) {
+  Work work{map.numel(), 0};
+  for (int k = 0; k < map.count; ++k) work.width += map.operands[k].element.width();
+  return work;
+}
+
+// What repeats counts once.
+int64_t bytes_touched(const Map& map, int k) {
+  int64_t bytes = map.operands[k].source == Source::Memory ? map.operands[k].element.width() : 0;
+  for (const MapDim& dim : map.dims) bytes *= dim.strides[k] == 0 ? 1 : dim.size;
+  return bytes;
+}
+
 void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
   if (cpu::run_if_short(map, function.kernel)) return;
-  int64_t width = 0;
-  for (int k = 0; k < map.count; ++k) width += map.operands[k].element.width();
+  map.streams = map.streams || is_worth_streaming(runtime, map);
   const cpu::MapPlan plan(runtime.machine(), map, function);
-  runtime.share(plan.tiles(), {map.numel(), width},
+  runtime.share(plan.tiles(), work_of(map),
                 [&](int64_t first, int64_t last) { plan.run(first, last); });
 }
 
@@ -42,6 +56,19 @@ void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::F
 }
 
 }  // namespace
+
+bool is_worth_streaming(const Runtime& runtime, const Map& map) {
+  const char* const dst = map.operands[kDst].data;
+  const int64_t written = bytes_touched(map, kDst);
+  int64_t read = 0;
+  for (int k = kSrc; k < map.count; ++k) {
+    if (map.operands[k].data == dst) return false;  // reading it has filled the cache already
+    read += bytes_touched(map, k);
+  }
+  const int threads = work_of(map).shares() < 2 ? 1 : runtime.threads();
+  return cpu::should_stream(runtime.machine(), written, read, threads) &&
+         !cpu::is_untouched(dst, written);  // see cpu::Circumstances::fresh
+}
 
 void run_expression(const Runtime& runtime, const kernels::Function& function,
                     const ScalarInfo& declared, Map& map) {

@@ -8,6 +8,10 @@
 
 namespace typedcopy {
 
+// Whether the CPU should write dst past the cache. The functions below ask this themselves. A
+// caller that runs a large map in small parts asks for the whole, and sets Map::streams in each.
+bool is_worth_streaming(const Runtime& runtime, const Map& map);
+
 // `declared` is the type that the function was made for.
 void run_expression(const Runtime& runtime, const kernels::Function& function,
                     const ScalarInfo& declared, Map& map);

@@ -38,14 +38,21 @@ enum class Source : uint8_t {
   Position,  // a uint64: its constant, plus the offset that its strides lead to
 };
 
+// How a CPU kernel takes an operand.
+enum class Taken : uint8_t {
+  InRuns,    // with adjacent columns
+  ByRow,     // one value for each row, at any stride
+  AsItLies,  // so never from a buffer
+};
+
 struct Operand {
   Source source;
   char* data;
   Element element;         // as it is stored
   const ScalarInfo* seen;  // as the function takes or gives it
   Constant constant;
-  bool is_per_block = false;     // it has one element for each block: see Blocks
-  bool has_any_strides = false;  // the CPU kernel takes it as it lies, with no buffer
+  bool is_per_block = false;  // it has one element for each block: see Blocks
+  Taken taken = Taken::InRuns;
 
   // Makes it start that far along its strides.
   void advance(int64_t offset) {
@@ -67,6 +74,7 @@ struct Map {
   Operand operands[kMaxOperands];  // dst comes first
   std::vector<MapDim> dims;        // none is empty
   Habits habits = {};              // dst's
+  bool streams = false;            // on the CPU, dst is written past the cache
   Parameters parameters;           // the function object
 
   int rank() const { return dims.size(); }

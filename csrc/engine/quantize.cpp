@@ -50,14 +50,15 @@ struct Quantizer {
     run_fused<fused::ScaleOfPeak<T>>(runtime, scales, scale_rule(code));
   }
 
-  void encode(const Map& map) const {
+  void encode(const Map& map, bool streams = false) const {
+    Map codes = how.seed ? pick_operands(map, {kCodes, kValues, kScales, kPositions})
+                         : pick_operands(map, {kCodes, kValues, kScales});
+    codes.streams = streams;
     fused::Rule rule = rounding_rule(code, /*saturates=*/true);
     if (how.seed) {
       rule.seed = *how.seed;
-      Map codes = pick_operands(map, {kCodes, kValues, kScales, kPositions});
       return run_fused<Divide<T, Round::AtRandom>>(runtime, codes, rule);
     }
-    Map codes = pick_operands(map, {kCodes, kValues, kScales});
     if (code.kind == Kind::Integer)
       return run_fused<Divide<T, Round::ToInteger>>(runtime, codes, rule);
     run_fused<Divide<T, sizeof(T) == 8 ? Round::ToNearest : Round::Later>>(runtime, codes, rule);
@@ -76,12 +77,13 @@ struct Quantizer {
       find_scales(region);
       return encode(region);
     }
+    const bool streams = is_worth_streaming(runtime, pick_operands(region, {kCodes, kValues}));
     runtime.share(slabs, work, [&](int64_t first, int64_t last) {
       for (int64_t at = first * step; at < std::min(last * step, outermost.size); at += step) {
         Map slab = region;
         slab.narrow(region.rank() - 1, at, std::min(step, outermost.size - at));
         find_scales(slab);
-        encode(slab);
+        encode(slab, streams);
       }
     });
   }

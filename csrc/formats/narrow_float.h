@@ -54,12 +54,17 @@ struct InFloat32 {
   static constexpr uint32_t rebias = static_cast<uint32_t>(127 - F::bias) << 23;
   static constexpr uint32_t min_normal = rebias + (1 << 23);
 
-  // The value that magnitudes are clamped to ahead of rounding.
-  TYPEDCOPY_INLINE static constexpr uint32_t limit(Habits habits) {
+  // What overflow gives, without its sign.
+  TYPEDCOPY_INLINE static constexpr uint32_t limit_code(Habits habits) {
     const bool finite = F::overflow == format::Overflow::AskTorch
                             ? habits.saturates
                             : F::overflow == format::Overflow::Saturate;
-    return ((F::nonfinite - finite) << shift) + rebias;
+    return F::nonfinite - finite;
+  }
+
+  // The value that magnitudes are clamped to ahead of rounding.
+  TYPEDCOPY_INLINE static constexpr uint32_t limit(Habits habits) {
+    return (limit_code(habits) << shift) + rebias;
   }
 };
 

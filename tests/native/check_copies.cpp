@@ -84,8 +84,11 @@ int check_casts(const cpu::Machine& machine) {
       if (!reference_for(dst, src)) continue;
       Layout run;
       run.push({count, dst.width, src.width});
-      for (const bool on : {false, true})
-        check_copy(machine, run, {{&dst}, {&src}, {on, on, on}}, input);
+      for (const bool on : {false, true}) {
+        const Cast cast{{&dst}, {&src}, {on, on, on}};
+        check_copy(machine, run, cast, input);
+        if (src.width == 2 && dst.width == 1) check_copy(machine, run, cast, every_short());
+      }
       ++pairs;
     }
   }

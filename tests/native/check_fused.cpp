@@ -113,14 +113,17 @@ bool agrees_in_random_layout(const cpu::Machine& machine, const Definition& func
   return agrees(TestRuntime(machine), function, rule, dst, inputs, is_in_place);
 }
 
-// A scale for each row has kernels of its own. Those take their shortest ways in the odd rows,
-// which have finite values, an ordinary scale and no bias.
+// A scale for each row has kernels of its own: for rows that share a batch, are whole batches, or
+// are ragged. They take their shortest ways in the odd rows, which have finite values, an ordinary
+// scale and no bias.
 bool agrees_by_rows(const cpu::Machine& machine, const Definition& function, const ScalarInfo& to,
                     const ScalarInfo& from, bool saturates) {
   const ScalarInfo& floats = scalar_for<float>();
-  const int64_t rows = 8, cols = 256 + below(100);
+  const int64_t cols = one_in(2) ? 16 << below(4) : 256 + below(one_in(4) ? 1000 : 100);
+  const int64_t rows = cols < 256 ? 16 + below(8) : 6;
   const auto is_odd = [](const Index& index) { return index.along[0] % 2 == 1; };
-  Inputs inputs(function.inputs.size(), Tensor({&floats}, {rows, 1}, {1, 1}));
+  Inputs inputs(function.inputs.size(),
+                Tensor({one_in(2) ? &floats : &random_scalar(is_real)}, {rows, 1}, {1, 1}));
   inputs[0] = Tensor({&from}, {rows, cols}, {cols, 1});
   const Bytes patterns = values(from, rows * cols);
   inputs[0].assign([&](const Index& index) {

@@ -8,13 +8,28 @@
 #include "checks.h"
 #include "samples.h"
 
+// See engine/cpu/machine.cpp for the list.
+#define DECLARE(set, is_supported)  \
+  namespace typedcopy::cpu::set {   \
+  void check_operations(int cases); \
+  }
+#define SKIP(set)
+TYPEDCOPY_INSTRUCTION_SETS(DECLARE, SKIP)
+
 namespace typedcopy::checks {
 namespace {
 
 int failures = 0;
 
+void check_operations(std::string_view isa, int cases) {
+#define CHECK(set, is_supported) \
+  if (isa == #set) cpu::set::check_operations(cases);
+  TYPEDCOPY_INSTRUCTION_SETS(CHECK, SKIP)
+}
+
 void check_instruction_set(const cpu::Machine& machine, int cases) {
   restart_samples();  // so that a failure is the same when its set is checked alone
+  check_operations(machine.isa, cases);
   const int pairs = check_casts(machine);
   const Coverage stages = check_layouts(machine, cases), functions = check_fused(machine, cases);
   check_convert(machine, cases);
@@ -49,9 +64,8 @@ int main(int argc, char** argv) {
   const int cases = argc > 1 ? std::atoi(argv[1]) : 2000;
   checks::check_overlap(cases);
   int sets = 0;
-  for (const std::string_view isa : {"avx512", "avx2", "baseline"}) {
-    const cpu::Machine machine = cpu::detect_machine(isa);
-    if (machine.isa != isa || (argc > 2 && isa != argv[2])) continue;
+  for (const cpu::Machine& machine : cpu::usable_machines()) {
+    if (argc > 2 && std::string_view(machine.isa) != argv[2]) continue;
     checks::check_instruction_set(machine, cases);
     ++sets;
   }

@@ -101,6 +101,31 @@ void check_dequantize(const TestRuntime& runtime) {
              formula, runtime.habits(dst.scalar()));
 }
 
+// As in a checkpoint: dense, in blocks along the rows, and with few codes or scales that are hard.
+void check_checkpoint(const TestRuntime& runtime, const ScalarInfo& code, const ScalarInfo& to,
+                      int64_t length) {
+  const int64_t blocks = 4096 / length + below(8);
+  Tensor codes({&code}, {blocks * length}, {1});
+  codes.assign([&](const Index&) {
+    const Value x{&code, {{char(random_word())}}};
+    return std::isfinite(x.as<float>()) || one_in(20) ? x : Value::of(0.f);
+  });
+  const ScalarInfo& held = one_in(2) ? scalar_for<float>() : random_scalar(is_real);
+  Tensor scales({&held}, {blocks}, {1});
+  scales.assign([&](const Index&) {
+    return one_in(30) ? hard_value(held) : Value::of(std::abs(ordinary_number()));
+  });
+  const Tensor dst({&to}, {blocks * length}, {1});
+  dequantize(runtime, Shape{length}, dst, codes, {.array = scales}, /*widen=*/false);
+
+  const auto formula = [&](const Index& index) {
+    const Value scale = scales[Index{{index.position / length}}];
+    return Value::of(codes[index].as<float>() * scale.as<float>());
+  };
+  dst.expect(std::string("blocks of ") + code.name + " by " + held.name, formula,
+             runtime.habits(to));
+}
+
 }  // namespace
 
 void check_quantize(const cpu::Machine& machine, int cases) {
@@ -117,6 +142,13 @@ void check_quantize(const cpu::Machine& machine, int cases) {
     }
   }
   for (int i = 0; i < cases / 4; ++i) check_dequantize(TestRuntime(machine));
+  for (const ScalarInfo& code : scalars()) {
+    for (const ScalarInfo& to : scalars()) {
+      if (!is_code(code) || to.kind != Kind::Float || to.width == 1) continue;
+      for (const int64_t length : {16, 32, 64, 128, 600})
+        check_checkpoint(TestRuntime(machine), code, to, length);
+    }
+  }
 }
 
 }  // namespace typedcopy::checks

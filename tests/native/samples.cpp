@@ -56,6 +56,12 @@ Bytes values(const ScalarInfo& scalar, int64_t count) {
   return bytes;
 }
 
+Bytes every_short() {
+  Bytes bytes(2 << 16);
+  for (int i = 0; i < 1 << 16; ++i) std::memcpy(&bytes[2 * i], &i, 2);
+  return bytes;
+}
+
 double ordinary_number() {
   const int bits = one_in(2) ? 7 : 40;
   const int64_t units = below(int64_t{2} << bits) - (int64_t{1} << bits);

@@ -34,6 +34,9 @@ Habits random_habits();
 // bits (which land on ties) and of noise, since a batch picks its way by its worst value.
 Bytes values(const ScalarInfo& scalar, int64_t count);
 
+// The patterns of 16 bits in order, so that most batches hold nothing that spoils a short way.
+Bytes every_short();
+
 // Small enough to be finite in a float8. Half of them have so few bits that they land on ties.
 double ordinary_number();
 

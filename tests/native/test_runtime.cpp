@@ -12,6 +12,7 @@ TestRuntime::TestRuntime(const cpu::Machine& machine, bool trusts_all)
       distrusted_(trusts_all ? nullptr : &random_scalar()),
       habits_(scalars().size()) {
   std::ranges::generate(habits_, random_habits);
+  if (one_in(3)) machine_.cache_bytes = 0;
 }
 
 const ScalarInfo& TestRuntime::find_scalar(Kind kind, int width, bool is_signed) const {

@@ -25,7 +25,7 @@ class TestRuntime final : public Runtime {
   bool has_copied_elsewhere() const { return has_copied_elsewhere_; }
 
  private:
-  const cpu::Machine& machine_;
+  cpu::Machine machine_;  // now and then without a cache, so that every result is streamed
   const ScalarInfo* const distrusted_;
   const int threads_ = 1 + below(2);
   std::vector<Habits> habits_;

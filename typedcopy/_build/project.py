@@ -11,7 +11,7 @@ from pathlib import Path
 from .._forks import cached_property
 from ..codegen import emit, load, output
 from ..codegen.model import Backend, Declarations
-from . import cuda, flags, host, ninja, recipes, store
+from . import cuda, flags, host, instruction_sets, ninja, recipes, store
 from .cache import all_folders, folder_for, own_folders, writing
 from .programs import BuildError, identity
 
@@ -39,7 +39,8 @@ def _sources_key(folders: str) -> str:
     patterns = [f"{folder}/**/*.*" for folder in folders.split()]
     files = [path for pattern in patterns for path in sorted(load.SOURCES.glob(pattern))]
     files += sorted(Path(load.__file__).parent.glob("*.py"))
-    files += [Path(str(module.__file__)) for module in (recipes, host, cuda, flags)]
+    builders = recipes, instruction_sets, host, cuda, flags
+    files += [Path(str(module.__file__)) for module in builders]
     return store.digest(files)
 
 

@@ -7,15 +7,12 @@ from pathlib import Path
 
 from ..codegen.load import SOURCES
 from . import host
+from . import instruction_sets as sets
 from .ninja import Library, Object, quoted
 from .programs import BuildError
 
 # A compiler's own default may be wider.
 _X86_BASELINE = ("-march=x86-64", "-mtune=generic")
-_X86_SETS = {
-    "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c", "-mfma"),
-    "avx2": ("-mavx2", "-mf16c", "-mfma"),
-}
 # These let loops over plain C++ be vectorised. None of them changes a result.
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math")
 _FOR_PROGRAMS = ("-static", "-static-pie", "-pie", "-no-pie")
@@ -74,11 +71,10 @@ def archive() -> str:
 
 def instruction_sets() -> dict[str, Sequence[str]]:
     """The flags of each that the compiler's target has."""
-    sets = {**(_X86_SETS if host.target() == "x86_64" else {}), "baseline": ()}
-    return {isa: (f"-DTYPEDCOPY_ISA={isa}", "-falign-loops=32", *sets[isa]) for isa in sets}
+    return {isa.name: (*isa.flags, "-falign-loops=32") for isa in sets.of(host.target())}
 
 
-def _for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
+def for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
     return [Object(source, [*command, *flags], isa) for isa, flags in instruction_sets().items()]
 
 
@@ -86,11 +82,14 @@ def engine(generated: Path) -> Library:
     """All that serves any declarations and knows nothing of torch."""
     plain = [*_sources(SOURCES / "formats"), *_sources(ENGINE), *_sources(ENGINE / "cpu")]
     plain += _sources(ENGINE / "device", "*plan.cpp")
+    machine = ENGINE / "cpu/machine.cpp"
+    plain.remove(machine)
     limit = frame_limit()
     objects = [
-        *_for_each_set(ENGINE / "cpu/simd/moves.cpp", compile(generated, *limit)),
-        *_for_each_set(ENGINE / "cpu/simd/fused.cpp", _compile_loops(generated, *limit)),
+        *for_each_set(ENGINE / "cpu/simd/moves.cpp", compile(generated, *limit)),
+        *for_each_set(ENGINE / "cpu/simd/fused.cpp", _compile_loops(generated, *limit)),
         *(Object(source, compile(generated, *limit)) for source in plain),
+        Object(machine, compile(generated, *limit, sets.as_macro(host.target()))),
     ]
     return Library("engine.a", objects, archive())
 
@@ -99,7 +98,7 @@ def kernels(generated: Path) -> Library:
     """The CPU kernels of the declared scalar types."""
     sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/arithmetic.cpp"
     command = compile(generated, *frame_limit())
-    objects = [item for source in sources for item in _for_each_set(source, command)]
+    objects = [item for source in sources for item in for_each_set(source, command)]
     return Library("kernels.a", objects, archive())
 
 

@@ -7,13 +7,19 @@ namespace {
 
 using fused::kDst, fused::kSrc, fused::kScale;
 
-// Whether each row is long enough, and has one float for each operand after src.
-bool scales_by_rows(const Map& map, int64_t batch) {
+bool has_dense_rows(const Map& map, int k) {
+  const int64_t width = map.operands[k].element.width();
+  return map.rank() > 1 && map.dims[0].strides[k] == width &&
+         map.dims[1].strides[k] == map.dims[0].size * width;
+}
+
+// Whether the rows make good batches, and each has one value of every operand after src.
+bool scales_by_rows(const Map& map, int batch) {
   const MapDim& cols = map.dims[0];
-  bool fits = cols.size % batch == 0 || cols.size >= 4 * batch;
-  for (int k = kScale; k < map.count; ++k) {
-    fits &= cols.strides[k] == 0 && map.operands[k].element == Element{map.operands[k].seen};
-  }
+  bool fits = cols.size % batch == 0 || cols.size >= 4 * batch ||
+              (share_batches(cols.size, batch) && has_dense_rows(map, kDst) &&
+               has_dense_rows(map, kSrc) && map.dims[1].size * cols.size >= 4 * batch);
+  for (int k = kScale; k < map.count; ++k) fits &= cols.strides[k] == 0;
   return fits;
 }
 
@@ -41,7 +47,7 @@ MapFunction choose_fused(const Machine& machine, int function, Map& map) {
   if (!scaled) return {machine.fused[function]};
   take_as_stored(map.operands[kDst]);
   take_as_stored(map.operands[kSrc]);
-  for (int k = kScale; k < map.count; ++k) map.operands[k].has_any_strides = true;
+  for (int k = kScale; k < map.count; ++k) map.operands[k].taken = Taken::ByRow;
   return {scaled};
 }
 
@@ -50,7 +56,7 @@ MapFunction choose_fold(const Machine& machine, Fold fold, Map& map) {
     const FoldKernels& kernels = machine.arithmetic->folds[src->id];
     return fold == Fold::Sum ? kernels.sum : kernels.peak;
   };
-  map.operands[kDst].has_any_strides = true;
+  map.operands[kDst].taken = Taken::AsItLies;
   Operand& src = map.operands[kSrc];
   if (find(src.element.scalar)) take_as_stored(src);
   return {find(src.seen), /*unbuffered_tile=*/1 << 16};

@@ -8,7 +8,9 @@
 
 namespace typedcopy::cpu {
 
-#define TYPEDCOPY_DECLARE_ISA(isa)                                                  \
+// The build defines TYPEDCOPY_INSTRUCTION_SETS, from typedcopy/_build/instruction_sets.py. It has
+// an entry for each set, widest first: one kind for those of this architecture, one for the others.
+#define TYPEDCOPY_DECLARE(isa, is_supported)                                        \
   namespace isa {                                                                   \
   extern const CastTable kCastTable;                                                \
   extern const MoveTable kMoveTable;                                                \
@@ -18,11 +20,28 @@ namespace typedcopy::cpu {
     return {#isa, &kCastTable, &kMoveTable, &kArithmeticTable, kFusedTable, bytes}; \
   }                                                                                 \
   }
-TYPEDCOPY_DECLARE_ISA(baseline)
-TYPEDCOPY_DECLARE_ISA(avx2)
-TYPEDCOPY_DECLARE_ISA(avx512)
+#define TYPEDCOPY_SKIP(isa)
+TYPEDCOPY_INSTRUCTION_SETS(TYPEDCOPY_DECLARE, TYPEDCOPY_SKIP)
 
 namespace {
+
+struct InstructionSet {
+  std::string_view name;
+  Machine (*with_cache)(int64_t bytes);  // null if this processor lacks the set
+};
+
+std::vector<InstructionSet> instruction_sets() {
+#define TYPEDCOPY_BUILT(isa, is_supported) {#isa, is_supported ? isa::with_cache : nullptr},
+#define TYPEDCOPY_FOREIGN(isa) {#isa, nullptr},
+  return {TYPEDCOPY_INSTRUCTION_SETS(TYPEDCOPY_BUILT, TYPEDCOPY_FOREIGN)};
+}
+
+// Such as "a, b or c", narrowest first.
+std::string names_of(const std::vector<InstructionSet>& sets) {
+  std::string names(sets.back().name);
+  for (int i = sets.size() - 2; i >= 0; --i) names.append(i ? ", " : " or ").append(sets[i].name);
+  return names;
+}
 
 // The last level is shared with other cores and other tenants, and on chiplet processors the C
 // library adds up slices that one core cannot reach. So count on half of it, and of 32 MiB at most.
@@ -34,23 +53,20 @@ int64_t usable_cache_bytes() {
 
 }  // namespace
 
-Machine detect_machine(std::string_view cap) {
-  if (!cap.empty() && cap != "baseline" && cap != "avx2" && cap != "avx512") {
-    throw std::invalid_argument("TYPEDCOPY_ISA must be baseline, avx2 or avx512, not '" +
+std::vector<Machine> usable_machines(std::string_view cap) {
+  const std::vector<InstructionSet> sets = instruction_sets();
+  auto set = cap.empty() ? sets.begin() : std::ranges::find(sets, cap, &InstructionSet::name);
+  if (set == sets.end()) {
+    throw std::invalid_argument("TYPEDCOPY_ISA must be " + names_of(sets) + ", not '" +
                                 std::string(cap) + "'");
   }
-  const int64_t cache = usable_cache_bytes();
-#ifdef __x86_64__
-  // Every processor with AVX2 has F16C.
-  if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (cap != "avx2" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      return avx512::with_cache(cache);
-    }
-    return avx2::with_cache(cache);
+  std::vector<Machine> machines;
+  for (; set != sets.end(); ++set) {
+    if (set->with_cache) machines.push_back(set->with_cache(usable_cache_bytes()));
   }
-#endif
-  return baseline::with_cache(cache);
+  return machines;
 }
+
+Machine detect_machine(std::string_view cap) { return usable_machines(cap).front(); }
 
 }  // namespace typedcopy::cpu

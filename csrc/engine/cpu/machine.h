@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <string_view>
+#include <vector>
 
 #include "engine/cpu/strip.h"
 #include "engine/transfer.h"
@@ -29,8 +30,11 @@ struct Machine {
   }
 };
 
-// The widest instruction set that the processor has, up to the one named `cap` if that is not
-// empty. Throws std::invalid_argument for an unknown name.
+// One for each instruction set that the processor has, widest first, from the one named `cap` on if
+// that is not empty. Throws std::invalid_argument for an unknown name.
+std::vector<Machine> usable_machines(std::string_view cap = {});
+
+// The first of those.
 Machine detect_machine(std::string_view cap);
 
 }  // namespace typedcopy::cpu

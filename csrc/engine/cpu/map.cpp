@@ -1,7 +1,6 @@
 #include "engine/cpu/map.h"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
@@ -16,6 +15,14 @@ namespace {
 // which needs long runs on both sides.
 constexpr int64_t kRunBytes = 16 << 10;
 constexpr int64_t kTransposedBytes = 96 << 10;
+// Beside those, the buffers of the operands that are taken by row.
+constexpr int64_t kByRowBytes = 8 << 10;
+
+// On it, the planner streams even one tile.
+Machine without_cache(Machine machine) {
+  machine.cache_bytes = 0;
+  return machine;
+}
 
 }  // namespace
 
@@ -30,19 +37,25 @@ class MapPlan::Buffer {
     const Operand& operand = map.operands[k];
     const int width = operand.seen->width;
     const bool repeats = plan.by_rows_ && k > 0 && map.rank() > 1 && map.dims[1].strides[k] == 0;
-    pitch = repeats ? 0 : extent[0] * width;
+    const int64_t cols = operand.taken == Taken::ByRow ? 1 : extent[0];
+    pitch = repeats ? 0 : cols * width;
 
     Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.element, map.habits}};
     if (k == 0) std::swap(transfer.cast.dst, transfer.cast.src);
     count_ = 1;
-    for (int i = 0; i < (repeats ? 1 : plan.spanned_); count_ *= extent[i++]) {
+    for (int i = 0; i < (repeats ? 1 : plan.spanned_); ++i) {
+      const int64_t size = i == 0 ? cols : extent[i];
       const int64_t own = count_ * width, other = map.dims[i].strides[k];
-      transfer.layout.push({extent[i], k == 0 ? other : own, k == 0 ? own : other});
+      transfer.layout.push({size, k == 0 ? other : own, k == 0 ? own : other});
+      count_ *= size;
     }
     held_.reset();
     if (operand.source == Source::Position) {
       list_offsets(transfer.layout, &Dim::src, 0, count_, reinterpret_cast<int64_t*>(data));
       held_ = 0;
+    } else if (k == 0 && map.streams) {
+      transfer.dst = plan.least_aligned_tile();
+      new (&copy_) Plan(make_plan(without_cache(plan.machine_), transfer));
     } else {
       new (&copy_) Plan(make_plan(plan.machine_, transfer));  // in place, as a plan is large
     }
@@ -79,17 +92,18 @@ MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
       map_(map),
       function_(function),
       by_rows_(std::any_of(map.operands, map.operands + map.count,
-                           std::mem_fn(&Operand::has_any_strides)) ||
+                           [](const Operand& operand) { return operand.taken != Taken::InRuns; }) ||
                map.dims[0].size >= kMinRow) {
   const bool transposes = by_rows_ && bring_rows_forward();
-  int64_t width = 0;
+  int64_t width = 0, by_row_width = 0;
   for (int k = 0; k < map.count; ++k) {
-    if (map.operands[k].has_any_strides || is_usable(k)) continue;
+    if (is_usable(k)) continue;
     is_buffered_[k] = true;
-    width += map.operands[k].seen->width;
+    (map.operands[k].taken == Taken::ByRow ? by_row_width : width) += map.operands[k].seen->width;
   }
   const int64_t bytes = transposes ? kTransposedBytes : kRunBytes;
-  const int64_t elements = width ? bytes / width : function.unbuffered_tile;
+  int64_t elements = width ? bytes / width : function.unbuffered_tile;
+  if (by_row_width) elements = std::min(elements, kByRowBytes / by_row_width * map.dims[0].size);
   const int64_t rows = transposes ? std::min<int64_t>(map.dims[1].size, kMaxBatch) : 1;
   size_tile(elements, std::max<int64_t>(kMaxBatch, elements / rows));
 }
@@ -112,6 +126,8 @@ bool MapPlan::bring_rows_forward() {
 
 bool MapPlan::is_usable(int k) const {
   const Operand& operand = map_.operands[k];
+  if (operand.taken == Taken::AsItLies) return true;
+  if (operand.taken == Taken::ByRow) return operand.element == Element{operand.seen};
   if (operand.source != Source::Memory || !is_aligned(operand.data, *operand.seen) ||
       !Cast{{operand.seen}, operand.element}.keeps_bits()) {
     return false;
@@ -139,10 +155,19 @@ void MapPlan::size_tile(int64_t elements, int64_t max_cols) {
   }
 }
 
+// One plan stores all tiles, so it must count only on the alignment that they have in common.
+char* MapPlan::least_aligned_tile() const {
+  uintptr_t address = uintptr_t(map_.operands[0].data);
+  for (int i = 0; i < map_.rank(); ++i) {
+    if (tile_[i] < map_.dims[i].size) address |= tile_[i] * map_.dims[i].strides[0];
+  }
+  return reinterpret_cast<char*>(address);
+}
+
 void MapPlan::run(int64_t first, int64_t last) const {
   const Map& map = map_;
   struct Memory {
-    alignas(kCacheLine) char arena[kTransposedBytes + kMaxOperands * kCacheLine];
+    alignas(kCacheLine) char arena[kTransposedBytes + kByRowBytes + kMaxOperands * kCacheLine];
     Buffer buffers[kMaxOperands];
   };
   auto& [arena, buffers] = scratch<Memory>();
@@ -151,7 +176,8 @@ void MapPlan::run(int64_t first, int64_t last) const {
   for (int k = 0; k < map.count; ++k) {
     if (!is_buffered_[k]) continue;
     buffers[k].data = arena + used;
-    used += ceil_div(elements * map.operands[k].seen->width, kCacheLine) * kCacheLine;
+    const int64_t held = map.operands[k].taken == Taken::ByRow ? elements / tile_[0] : elements;
+    used += ceil_div(held * map.operands[k].seen->width, kCacheLine) * kCacheLine;
   }
 
   int64_t at[kMaxRank], extent[kMaxRank];
@@ -164,6 +190,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
   Strip strip;
   strip.parameters = &map.parameters;
   strip.habits = map.habits;
+  strip.streams = map.streams && !is_buffered_[0];
 
   for (int64_t index = first; index < last; ++index) {
     bool reshaped = false;
@@ -196,6 +223,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
 
     for (int i = 0; i < map.rank() && (at[i] += tile_[i]) >= map.dims[i].size; ++i) at[i] = 0;
   }
+  if (strip.streams) machine_.moves->drain();
 }
 
 }  // namespace typedcopy::cpu

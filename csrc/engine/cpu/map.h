@@ -31,6 +31,7 @@ class MapPlan {
   bool bring_rows_forward();
   bool is_usable(int operand) const;
   void size_tile(int64_t elements, int64_t max_cols);
+  char* least_aligned_tile() const;
 
   const Machine& machine_;
   Map& map_;

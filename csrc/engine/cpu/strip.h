@@ -19,16 +19,28 @@ struct Strip {
   Side operands[kMaxOperands];
   const Parameters* parameters;
   Habits habits;
+  bool streams;  // the kernel may write dst past the cache, and leaves the draining to its caller
 };
+
+// In bytes. A row that does not start a cache line is streamed only from this length on.
+inline constexpr int64_t kMinStreamedRow = 1024;
 
 using StripKernel = void (*)(const Strip&);
 
 // In each of these, a kernel that does not exist is null.
 
-// They take dst and src as they are stored, and the other operands as they lie.
+// They take dst and src as they are stored, and one float of each other operand for each row.
 struct ScaledKernels {
   StripKernel scale, scale_and_clamp, divide;
 };
+
+// A batch of theirs has pieces of this many elements, each of which may have a scale of its own.
+inline constexpr int kScaledPiece = 16;
+
+// Whether dense rows of this length fill a batch together.
+TYPEDCOPY_INLINE bool share_batches(int64_t cols, int batch) {
+  return cols % kScaledPiece == 0 && batch % cols == 0;
+}
 
 // They take dst as it lies, and fold src into what it holds.
 struct FoldKernels {

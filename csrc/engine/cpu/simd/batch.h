@@ -97,17 +97,15 @@ template <int To, int From, bool Signed, int Count>
 TYPEDCOPY_INLINE auto resize_in_slots(const Batch<Count>& x) {
   if constexpr (To == From) {
     return x;
-  } else if constexpr (kHasAvx2 && To == 1 && From == 4) {
+  } else if constexpr (kSet.packs && To == 1 && From == 4) {
     return pack_in_slots<1, 4>(each<uint32_t>(x, [](Vector<uint32_t> v) { return v & 0xff; }));
   } else if constexpr (To < From) {
     return resize_in_slots<To, From / 2, Signed>(
         merge(x, [](Register a, Register b) { return unzip_slots<From / 2, 0>(a, b); }));
   } else {
-    const auto extension = [](Register v) {
-      return Signed ? Register(as<std::make_signed_t<Word<From>>>(v) < 0) : Register{};
-    };
-    return resize_in_slots<To, 2 * From, Signed>(
-        zip<From>(x, [](Register v) { return v; }, extension));
+    return resize_in_slots<To, 2 * From, Signed>(split(
+        x, [](Register v) { return extend_slots<From, Signed, 0>(v); },
+        [](Register v) { return extend_slots<From, Signed, 1>(v); }));
   }
 }
 
@@ -136,6 +134,16 @@ TYPEDCOPY_INLINE auto squeeze(const Batch<Count>& x) {
     return x;
   } else {
     return squeeze<Width / 2>(merge(x, [](Register a, Register b) { return squeeze_slots(a, b); }));
+  }
+}
+
+// Bytes with the high bits of the elements of `Width` bytes. They need collecting too.
+template <int Width, int Count>
+TYPEDCOPY_INLINE auto signs_of(const Batch<Count>& x) {
+  if constexpr (Width == 1) {
+    return x;
+  } else {
+    return signs_of<Width / 2>(merge(x, [](Register a, Register b) { return sign_slots(a, b); }));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "engine/cpu/simd/integers.h"
 #include "engine/cpu/simd/narrow_floats.h"
+#include "engine/cpu/simd/short_to_float8.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
@@ -75,6 +76,11 @@ TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] Habits habits
     return each<uint8_t>(x, [=](Bytes v) { return translate<To, From>(v, habits); });
   } else if constexpr (WidensByTable<To, From>) {
     return widen_float8<To, From>(spread<2>(x));
+  } else if constexpr (NarrowsDirectly<To, From>) {
+    Batch<Count / 2> y;
+    if (narrow_directly<To, From>(y, x, habits)) [[likely]]
+      return y;
+    return float32_to_narrow<To, From>(narrow_to_float32<From>(x), habits);
   } else if constexpr (IsNarrow<To> && std::is_same_v<From, Float64>) {
     const auto floats = habits.rounds_once ? doubles_to_odd_floats<To>(x) : doubles_to_floats(x);
     return float32_to_narrow<To, Origin>(floats, habits);
@@ -98,8 +104,9 @@ TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] Habits habits
 // Whether the first step would be to widen to 32 bits, which a load can do on the way.
 template <class To, class From>
 concept WidensFirst =
-    LoadsWidened<From> && !IsBool<To> && !Translates<To, From> && !WidensByTable<Real<To>, From> &&
-    !std::is_same_v<Real<To>, From> && !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
+    LoadsWidened<From> && !IsBool<To> && !Translates<To, From> && !NarrowsDirectly<To, From> &&
+    !WidensByTable<Real<To>, From> && !std::is_same_v<Real<To>, From> &&
+    !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
 
 template <class To, class From, int Elements>
 TYPEDCOPY_INLINE auto load_and_cast(const char* from, Habits habits) {

@@ -7,8 +7,6 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-using Bytes = Vector<uint8_t>;
-
 // 16 entries, repeated in every slot.
 struct ByteTable {
   alignas(kVectorBytes) uint8_t bytes[kVectorBytes] = {};
@@ -17,16 +15,32 @@ struct ByteTable {
     for (int slot = 0; slot < kSlots; ++slot) bytes[16 * slot + index] = uint8_t(value);
   }
 
-  // The entry for the low four bits of each byte; 0 where the high bit is set.
+  // See look_up.
   TYPEDCOPY_INLINE Bytes operator[](Bytes index) const {
-    return Bytes(look_up(load(bytes), Register(index)));
+    return look_up(load<Bytes>(bytes), index);
+  }
+
+  // An index that finds entry First + i, or 0 if there is none. One less finds the entry before.
+  template <int First>
+  TYPEDCOPY_INLINE static Bytes index_or_none(Bytes i) {
+    constexpr uint8_t kOffset = (kSet.look_up_wraps ? 0x70 : 0) + First;
+    return kOffset ? add_saturating(i, Bytes{} + kOffset) : i;
   }
 };
 
-// Any function from bytes to bytes, as a chain of tables. Table k is indexed by x - 16k, so it
-// answers for every x from 16k on, and holds the difference from the table before it. Where the
-// function repeats itself there is no difference, and no table. Two things make it do so more: a
-// source with a sign goes by its magnitude, and between floats the steady rise is taken out.
+// The 8-bit float with that magnitude, and the sign that is the high bit of `sign`.
+template <IsFloat F>
+TYPEDCOPY_INLINE Bytes with_sign(Bytes magnitude, Bytes sign) {
+  if constexpr (!F::has_sign_bit) return magnitude;
+  if constexpr (F::nan == format::Nan::NegativeZero) sign &= ~Bytes(magnitude == 0);
+  return magnitude | (sign & 0x80);
+}
+
+// Where look_up wraps: any function from bytes to bytes, as a chain of tables. Table k is indexed
+// by x - 16k, so it answers for every x from 16k on, and holds the difference from the table before
+// it. Where the function repeats itself there is no difference, and no table. Two things make it do
+// so more: a source with a sign goes by its magnitude, and between floats the steady rise is taken
+// out.
 template <class To, class From>
 struct Translation {
   static constexpr bool by_magnitude = IsSigned<From>;
@@ -53,12 +67,12 @@ struct Translation {
         needed[x / 16] |= difference != 0;
       }
       const uint8_t chained = IsInteger<From> ? 0 : of(0);
-      if (by_magnitude) odd_one[saturate] = of(0x80) ^ with_sign(chained);
+      if (by_magnitude) odd_one[saturate] = of(0x80) ^ negated(chained);
     }
     for (const bool is_needed : needed) length += is_needed;
   }
 
-  static constexpr uint8_t with_sign(uint8_t magnitude) {
+  static constexpr uint8_t negated(uint8_t magnitude) {
     if constexpr (IsNegatable<To>) return negative<To>(magnitude);
     return magnitude;
   }
@@ -69,11 +83,32 @@ inline constexpr Translation<To, From> kTranslation;
 
 // A longer chain than this loses to arithmetic in wider lanes.
 template <class To, class From>
-concept Translates = kHasAvx2 && To::bits == 8 && From::bits == 8 &&
-                     (IsFloat<To> || IsFloat<From>) && kTranslation<To, From>.length <= 10;
+concept HasShortChain = kSet.look_up_wraps && kTranslation<To, From>.length <= 10;
 
 template <class To, class From>
-  requires Translates<To, From>
+concept Translates = To::bits == 8 && From::bits == 8 && (IsFloat<To> || IsFloat<From>) &&
+                     (kSet.looks_up_any_byte || HasShortChain<To, From>);
+
+// The result for each byte.
+template <class To, class From, bool Saturates>
+inline constexpr auto kResults = [] {
+  struct {
+    uint8_t of[256];
+  } results{};
+  for (int x = 0; x < 256; ++x) results.of[x] = cast_one<To, From>(uint8_t(x), {Saturates});
+  return results;
+}();
+
+template <class To, class From>
+  requires(kSet.looks_up_any_byte)
+TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
+  constexpr bool kAsks = To::overflow == format::Overflow::AskTorch;
+  return look_up_any(habits.saturates ? kResults<To, From, kAsks>.of : kResults<To, From, false>.of,
+                     x);
+}
+
+template <class To, class From>
+  requires(!kSet.looks_up_any_byte)
 TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
   constexpr const Translation<To, From>& kChain = kTranslation<To, From>;
   const int variant = To::overflow == format::Overflow::AskTorch && habits.saturates;
@@ -82,18 +117,15 @@ TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
   if constexpr (kChain.slope >= 0) y = Bytes(as<uint16_t>(x & 0x70) >> kChain.slope);
   TYPEDCOPY_UNROLL for (int k = 0; k < 16; ++k) {
     if (!kChain.needed[k]) continue;
-    const Register from = Register(k < 8 ? magnitude : magnitude ^ 0x80);
-    const Register index = k % 8 ? subtract_saturating(from, splat<int8_t>(k % 8 * 16)) : from;
+    const auto from = as<int8_t>(k < 8 ? magnitude : magnitude ^ 0x80);
+    const auto index =
+        k % 8 ? subtract_saturating(from, decltype(from){} + int8_t(k % 8 * 16)) : from;
     y += kChain.tables[variant][k][Bytes(index)];
   }
   if constexpr (kChain.by_magnitude && IsInteger<To>) {
-    y = Bytes(apply_sign(Register(y), Register(x)));
+    y = apply_sign(y, x);
   } else if constexpr (kChain.by_magnitude && To::has_sign_bit) {
-    if constexpr (To::nan == format::Nan::NegativeZero) {
-      y |= x & 0x80 & ~Bytes(y == 0);
-    } else {
-      y |= x & 0x80;
-    }
+    y = with_sign<To>(y, x);
   }
   if constexpr (kChain.odd_one[0] || kChain.odd_one[1]) {
     y ^= Bytes(x == 0x80) & kChain.odd_one[variant];
@@ -140,7 +172,7 @@ inline constexpr Widening<To, From> kWidening;
 
 template <class To, class From>
 concept WidensByTable =
-    kHasAvx2 && IsFloat<From> && From::bits == 8 &&
+    kSet.looks_up && IsFloat<From> && From::bits == 8 &&
     (std::is_same_v<To, format::BFloat16> || std::is_same_v<To, format::Half>) &&
     kWidening<To, From>.complete;
 
@@ -164,8 +196,7 @@ TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {
   const auto magnitude = [](Bytes code) { return (code & uint8_t(From::magnitude)) + W::nudge; };
   const auto correction = [](const ByteTable& table, Bytes code) {
     const Bytes rotated = (code + uint8_t(W::rotation)) & uint8_t(From::magnitude);
-    // The sum has its high bit set, and so finds 0, beyond the table.
-    const Bytes index = Bytes(add_saturating(Register(rotated), splat<uint8_t>(0x70 + W::first)));
+    const Bytes index = ByteTable::index_or_none<W::first>(rotated);
     return table[W::first ? index + Bytes(code == 0x80) : index];
   };
   const auto low = [&](Register v) {

@@ -16,7 +16,7 @@ inline constexpr int kBatchElements = [] {
   const int lines =
       IsInteger<To> && !IsInteger<From> && To::bytes <= 4 && To::bytes < From::bytes ? 4 : 2;
   const int fills_lines = lines * kCacheLine / (To::bytes > From::bytes ? To::bytes : From::bytes);
-  const int wanted = kHasAvx2 ? min(fills_lines, kMaxBatch) : fills_lines / 4;
+  const int wanted = kCastsAreShort ? min(fills_lines, kMaxBatch) : fills_lines / 4;
   return fills_register > wanted ? fills_register : wanted;
 }();
 

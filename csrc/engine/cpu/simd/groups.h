@@ -5,10 +5,12 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-// Groups of `Size` adjacent elements on one side; on the other, a plane for each member.
+// Groups of `Size` adjacent elements on one side; on the other, a plane for each member. A block of
+// them is a deck with `kRounds` registers for each plane.
 template <int Width, int Size>
 struct Groups {
-  static constexpr int kRounds = 1 + Size % 2;  // a riffle needs an even number of registers
+  // A riffle needs an even number of registers.
+  static constexpr int kRounds = LoadsGroups<Width, Size> ? 1 : 1 + Size % 2;
   static constexpr int kCount = kRounds * Size;
   static constexpr int kPerSlot = kRounds * 16 / Width;
   static constexpr int kPerBlock = kSlots * kPerSlot;
@@ -16,6 +18,26 @@ struct Groups {
 
   // Where register i starts among the groups.
   static constexpr int offset(int i) { return i / Size * Size * kVectorBytes + i % Size * 16; }
+
+  TYPEDCOPY_INLINE static void read(Register (&deck)[kCount], const char* groups) {
+    if constexpr (LoadsGroups<Width, Size>) {
+      load_groups<Width>(deck, groups);
+    } else {
+      TYPEDCOPY_UNROLL for (int i = 0; i < kCount; ++i) deck[i] =
+          load_slots(groups + offset(i), kSlotStride);
+      transpose_deck<Width, kPerSlot, Size>(deck);
+    }
+  }
+
+  TYPEDCOPY_INLINE static void write(char* groups, Register (&deck)[kCount]) {
+    if constexpr (LoadsGroups<Width, Size>) {
+      store_groups<Width>(groups, deck);
+    } else {
+      transpose_deck<Width, Size, kPerSlot>(deck);
+      TYPEDCOPY_UNROLL for (int i = 0; i < kCount; ++i)
+          store_slots(groups + offset(i), kSlotStride, deck[i]);
+    }
+  }
 };
 
 template <int Width, int Size>
@@ -30,10 +52,7 @@ void interleave(const Tile& tile) {
       const char* const plane = t.src + i / G::kRounds * t.src_stride.col;
       deck[i] = load(plane + row * Width + i % G::kRounds * kVectorBytes);
     }
-    transpose_deck<Width, Size, G::kPerSlot>(deck);
-    TYPEDCOPY_UNROLL for (int i = 0; i < G::kCount; ++i) {
-      store_slots(t.dst + row * Size * Width + G::offset(i), G::kSlotStride, deck[i]);
-    }
+    G::write(t.dst + row * Size * Width, deck);
   }
 }
 
@@ -48,10 +67,7 @@ void deinterleave(const Tile& tile) {
   for (int64_t c = 0; c < whole; c += G::kPerBlock) {
     const int64_t col = min(c, whole - G::kPerBlock);
     Register deck[G::kCount];
-    TYPEDCOPY_UNROLL for (int i = 0; i < G::kCount; ++i) {
-      deck[i] = load_slots(t.src + col * Size * Width + G::offset(i), G::kSlotStride);
-    }
-    transpose_deck<Width, G::kPerSlot, Size>(deck);
+    G::read(deck, t.src + col * Size * Width);
     TYPEDCOPY_UNROLL for (int i = 0; i < G::kCount; ++i) {
       if (i / G::kRounds >= t.rows) break;
       char* const plane = t.dst + i / G::kRounds * t.dst_stride.row;

@@ -25,9 +25,13 @@ TYPEDCOPY_INLINE Batch<Count> to_floats(const Batch<Count>& x) {
   return each<T>(x, [](Vector<T> v) { return __builtin_convertvector(v, Vector<float>); });
 }
 
-// Each half goes into the mantissa of a double of the right scale; only their sum rounds.
 template <bool Signed>
 TYPEDCOPY_INLINE Vector<double> int64_to_double(Vector<uint64_t> v) {
+  if constexpr (kSet.converts_int64) {
+    using Lane = std::conditional_t<Signed, int64_t, uint64_t>;
+    return __builtin_convertvector(as<Lane>(v), Vector<double>);
+  }
+  // Each half goes into the mantissa of a double of the right scale; only their sum rounds.
   constexpr uint64_t kLow = 0x4330000000000000;                               // 2^52
   constexpr uint64_t kHigh = 0x4530000000000000 | (Signed ? 0x80000000 : 0);  // 2^84 (+ 2^63)
   constexpr double kOffset = 0x1p84 + (Signed ? 0x1p63 : 0) + 0x1p52;
@@ -83,7 +87,7 @@ TYPEDCOPY_INLINE V truncate_wrapping(V bits) {
   return (magnitude ^ negative) - negative;
 }
 
-TYPEDCOPY_INLINE Vector<uint64_t> truncate_saturating(Vector<uint64_t> bits) {
+TYPEDCOPY_INLINE Vector<uint64_t> truncate_to_int64(Vector<uint64_t> bits) {
   const auto magnitude = as<double>(bits & format::Float64::magnitude);
   return magnitude >= 0x1p63 ? INT64_MAX + (bits >> 63) : truncate_wrapping<format::Float64>(bits);
 }
@@ -113,7 +117,7 @@ TYPEDCOPY_INLINE auto truncate_exactly(const Batch<Count>& x) {
     return resize<To::bytes, From::bytes>(
         each<typename From::Code>(x, [](Bits v) { return truncate_wrapping<From>(v); }));
   } else if constexpr (To::bits == 64) {
-    return each<uint64_t>(x, [](Bits v) { return truncate_saturating(v); });
+    return each<uint64_t>(x, [](Bits v) { return truncate_to_int64(v); });
   } else if constexpr (From::bits == 64) {
     return truncate_to_int32<From>(each<double>(x, [](Vector<double> v) {
       return Register(min(v, as<double>(splat<double>(INT32_MAX)))) & Register(v == v);
@@ -127,14 +131,20 @@ TYPEDCOPY_INLINE auto truncate_exactly(const Batch<Count>& x) {
 
 template <IsInteger To, IsFloat From, int Count>
 TYPEDCOPY_INLINE auto float_to_integer(const Batch<Count>& x) {
-  const auto int32s = truncate_to_int32<From>(x);
-  // kUnrepresentable has 0 in its low bits. So has a float32 beyond int32, in the lowest 8.
-  constexpr bool kAlwaysRight = WrapsThroughInt32<To> || (To::bits == 8 && From::bits == 32);
-  if constexpr (!kAlwaysRight) {
-    if (any_unrepresentable(int32s)) [[unlikely]]
-      return truncate_exactly<To, From>(x);
+  if constexpr (kSet.saturates_truncation && IsSaturating<To> && To::bits == From::bits) {
+    return each<long long>(x, [](Register v) { return truncate_saturating<From>(v); });
+  } else if constexpr (kSet.saturates_truncation && IsSaturating<To> && To::bits > From::bits) {
+    return float_to_integer<To, format::Float64>(to_doubles<float>(x));
+  } else {
+    const auto int32s = truncate_to_int32<From>(x);
+    // kUnrepresentable has 0 in its low bits. So has a float32 beyond int32, in the lowest 8.
+    constexpr bool kAlwaysRight = WrapsThroughInt32<To> || (To::bits == 8 && From::bits == 32);
+    if constexpr (!kAlwaysRight) {
+      if (any_unrepresentable(int32s)) [[unlikely]]
+        return truncate_exactly<To, From>(x);
+    }
+    return resize<To::bytes, 4, true>(int32s);
   }
-  return resize<To::bytes, 4, true>(int32s);
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

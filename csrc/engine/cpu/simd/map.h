@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "engine/cpu/simd/vector.h"
 #include "engine/cpu/strip.h"
 
 #ifdef __clang__
@@ -36,23 +37,51 @@ struct Padded {
   }
 };
 
-// The end of a row runs the same instructions as the rest, so it gets the same bits.
+// The end of a run takes the same instructions as the rest, so it gets the same bits.
+template <auto batches, class Out, class... In>
+[[gnu::noinline]] void map_run(const Strip& strip, int64_t count, Out* out, const In*... in) {
+  const int rest = count % kMapBatch;
+  const int64_t whole = count - rest;
+  batches(strip, whole, out, in...);
+  if (rest == 0) return;
+  Out last[kMapBatch];
+  batches(strip, kMapBatch, last, Padded<In>(in + whole, rest).values...);
+  __builtin_memcpy(out + whole, last, rest * sizeof(Out));
+}
+
+// A compiler's loop cannot stream, so whole lines pass through a buffer. It is short, so that the
+// processor can read the next part while it writes this one.
+template <auto batches, class Out, class... In>
+void map_run_streaming(const Strip& strip, int64_t count, Out* out, const In*... in) {
+  constexpr int kBytes = 512, kPart = kBytes / sizeof(Out);
+  int64_t at = -uintptr_t(out) % kCacheLine / sizeof(Out);
+  if (at > 0) map_run<batches>(strip, at, out, in...);
+  for (; at + kPart <= count; at += kPart) {
+    alignas(kCacheLine) Out part[kPart];
+    batches(strip, kPart, part, in + at...);
+    TYPEDCOPY_UNROLL for (int i = 0; i < kBytes; i += kVectorBytes) {
+      store_streaming(reinterpret_cast<char*>(out + at) + i,
+                      load(reinterpret_cast<char*>(part) + i));
+    }
+  }
+  map_run<batches>(strip, count - at, out + at, in + at...);
+}
+
 template <auto batches, class Out, class... In>
 void map_rows(const Strip& strip) {
-  const int rest = strip.cols % kMapBatch;
-  const int64_t whole = strip.cols - rest;
+  const bool streams =
+      kSet.streams && strip.streams && strip.cols * int(sizeof(Out)) >= kMinStreamedRow;
   for (int64_t r = 0; r < strip.rows; ++r) {
     const auto row = [&](int k) {
       return strip.operands[k].data + r * strip.operands[k].stride.row;
     };
-    Out* const out = reinterpret_cast<Out*>(row(0));
-    [&]<size_t... K>(std::index_sequence<K...>) {
-      batches(strip, whole, out, reinterpret_cast<const In*>(row(K + 1))...);
-      if (rest == 0) return;
-      Out last[kMapBatch];
-      batches(strip, kMapBatch, last,
-              Padded<In>(reinterpret_cast<const In*>(row(K + 1)) + whole, rest).values...);
-      __builtin_memcpy(out + whole, last, rest * sizeof(Out));
+    // A complex number may lie across the start of every line.
+    const auto run = streams && uintptr_t(row(0)) % sizeof(Out) == 0
+                         ? map_run_streaming<batches, Out, In...>
+                         : map_run<batches, Out, In...>;
+    [&]<std::size_t... K>(std::index_sequence<K...>) {
+      run(strip, strip.cols, reinterpret_cast<Out*>(row(0)),
+          reinterpret_cast<const In*>(row(K + 1))...);
     }(std::index_sequence_for<In...>{});
   }
 }

@@ -8,8 +8,6 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-using Words = Vector<uint32_t>;
-
 template <IsNarrow From, int Count>
 TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
   const auto from_bfloat16 = [](const auto& spread_out) {
@@ -19,7 +17,7 @@ TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
     return from_bfloat16(spread<2>(x));
   } else if constexpr (WidensByTable<format::BFloat16, From>) {
     return from_bfloat16(widen_float8<format::BFloat16, From>(spread<4>(x)));
-  } else if constexpr (kHasAvx2 && std::is_same_v<From, format::Half>) {
+  } else if constexpr (kSet.converts_halves && std::is_same_v<From, format::Half>) {
     return split(
         x, [](Register v) { return halves_to_floats<0>(v); },
         [](Register v) { return halves_to_floats<1>(v); });
@@ -54,33 +52,43 @@ TYPEDCOPY_INLINE auto doubles_to_odd_floats(const Batch<Count>& x) {
 }
 
 // The short ways below take no NaN. `Origin`, the format that the floats came from, may rule out
-// more: a sign, a fraction.
+// more: a sign, a fraction, a subnormal.
 
 template <class Origin>
 TYPEDCOPY_INLINE Words magnitude_of(Words v) {
   return IsSigned<Origin> ? v & ~kSign32 : v;
 }
 
+// With the halves apart, half as many registers need rounding.
+TYPEDCOPY_INLINE Shorts round_to_bfloat16_in_slots(Register a, Register b) {
+  Register lost, kept;
+  unzip_both<2>(a, b, lost, kept);
+  return Shorts(kept) + (subtract_saturating(Shorts(lost), ~Shorts(kept) & 1) >> 15);
+}
+
 template <class Origin, int Count>
 TYPEDCOPY_INLINE auto round_to_bfloat16(const Batch<Count>& x) {
-  return pack<2, 4>(each<uint32_t>(x, [](Words v) {
-    return (Origin::bits == 8 ? v : v + 0x7fff + ((v >> 16) & 1)) >> 16;  // 8 bits fit as they are
+  return collect<2>(merge(x, [](Register a, Register b) {
+    // 8 bits fit as they are.
+    return Origin::bits == 8 ? unzip_slots<2, 1>(a, b) : Register(round_to_bfloat16_in_slots(a, b));
   }));
 }
 
 template <class To, class Origin, int Count>
 TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, Habits habits) {
+  // Without NaN, even the largest magnitude rounds to an exponent that fits a byte.
   const auto codes = pack<1, 4>(each<uint32_t>(x, [=](Words v) {
     const Words magnitude = magnitude_of<Origin>(v);
-    return IsInteger<Origin> ? (magnitude + kQuiet32) >> 23
-                             : nearest_power_of_two(magnitude, habits);
+    return IsInteger<Origin> || std::is_same_v<Origin, format::Half>
+               ? (magnitude + kQuiet32) >> 23
+               : nearest_power_of_two(magnitude, habits);
   }));
-  const Bytes limit = Bytes(splat<uint8_t>(InFloat32<To>::limit(habits) >> 23));
+  const Bytes limit = Bytes(splat<uint8_t>(InFloat32<To>::limit_code(habits)));
   return each<uint8_t>(codes, [=](Bytes v) { return min(v, limit); });
 }
 
 // As in `encode`, a sum leaves the rounded significand in its low half and the binade in its high
-// half. One instruction then weighs the two into the code. The multiplier that makes the magic
+// half, which add up to the code. The multiplier that makes the magic
 // number also starts the low half at minus the lowest binade.
 template <class To, class Origin, int Count>
 TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, Habits habits) {
@@ -88,48 +96,36 @@ TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, Habits habits) {
   constexpr int kSpare = 7 - To::mantissa_bits;
   constexpr uint32_t kLowest = (In::min_normal + (In::shift << 23)) >> 16;
   constexpr uint32_t kMultiplier = ((127 + In::shift) << 23) + 0x10000 - (kLowest >> kSpare);
-  const auto weighed = each<uint32_t>(x, [](Words v) {
+  const auto sums = each<uint32_t>(x, [](Words v) {
     const Words magnitude = magnitude_of<Origin>(v);
     const Words normal = IsInteger<Origin> ? magnitude : lanes::at_least(magnitude, In::min_normal);
     const Words binade = normal & kInfinity32;
-    const Register sum = multiply_add(Register(binade), splat(kMultiplier), Register(magnitude));
-    return weigh_halves(sum, splat<uint32_t>(0x10000 | 1 << kSpare));
+    return multiply_add(Floats(binade), Floats(splat(kMultiplier)), Floats(magnitude));
   });
-  const auto pack_words = [](Register a, Register b) {
-    return Register(as<uint16_t>(pack_slots<4>(a, b)) >> kSpare);
-  };
   auto codes =
-      merge(merge(weighed, pack_words), [](Register a, Register b) { return pack_slots<2>(a, b); });
+      merge(merge(sums, [](Register a, Register b) { return sum_halves_in_slots<kSpare>(a, b); }),
+            [](Register a, Register b) { return pack_slots_saturating(a, b); });
 
-  const uint8_t limit = (In::limit(habits) - In::rebias) >> In::shift;
-  const auto signs = squeeze<4>(x);
+  const uint8_t limit = In::limit_code(habits);
+  const auto signs = signs_of<4>(x);
   TYPEDCOPY_UNROLL for (int i = 0; i < Count / 4; ++i) {
     const Bytes code = min(Bytes(codes.part[i]), Bytes(splat(limit)));
-    Bytes sign = IsSigned<Origin> && IsSigned<To> ? Bytes(signs.part[i]) & 0x80 : Bytes{};
-    if (To::nan == format::Nan::NegativeZero && IsFloat<Origin>) sign &= ~Bytes(code == 0);
-    codes.part[i] = Register(code | sign);
+    codes.part[i] = Register(IsSigned<Origin> ? with_sign<To>(code, Bytes(signs.part[i])) : code);
   }
   return collect<4>(codes);
 }
 
-template <int Count>
-TYPEDCOPY_INLINE bool any_nan(const Batch<Count>& x) {
-  bool found = false;
-  TYPEDCOPY_UNROLL for (int i = 0; i < Count; i += 2) found |= any_nan(x.part[i], x.part[i + 1]);
-  return found;
-}
-
 template <IsNarrow To, class Origin, int Count>
 TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, Habits habits) {
-  if constexpr (kHasAvx2 && std::is_same_v<To, format::Half>) {
+  if constexpr (kSet.converts_halves && std::is_same_v<To, format::Half>) {
     return merge(x, [](Register a, Register b) { return floats_to_halves(a, b); });
   } else {
-    if (IsInteger<Origin> || !any_nan(x)) [[likely]] {
+    if (IsInteger<Origin> || !any_nan(x.part)) [[likely]] {
       if constexpr (std::is_same_v<To, format::BFloat16>) {
         return round_to_bfloat16<Origin>(x);
-      } else if constexpr (kHasAvx2 && To::mantissa_bits == 0) {
+      } else if constexpr (To::mantissa_bits == 0) {
         return round_to_power_of_two<To, Origin>(x, habits);
-      } else if constexpr (kHasAvx2 && To::bits == 8) {
+      } else if constexpr (kSet.multiplies_and_adds && To::bits == 8) {
         return round_to_float8<To, Origin>(x, habits);
       }
     }

@@ -1,15 +1,15 @@
-// float8 * scale -> bfloat16, without arithmetic. Doubling a code's value only adds to the
-// product's exponent, so the products of the lowest 16 codes give all the others.
+// float8 * scale -> bfloat16, with little arithmetic. Doubling a code's value only adds to the
+// product's exponent, so eight products give all the others.
+//
+// Each slot has a table of its own, so the 16 codes in each may have a scale of their own.
 #pragma once
 
 #include "engine/cpu/simd/narrow_floats.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-using Floats = Vector<float>;
-
 template <class To, class From>
-concept ScalesByTable = kHasAvx2 && std::is_same_v<To, format::BFloat16> && From::bits == 8 &&
+concept ScalesByTable = kSet.looks_up && std::is_same_v<To, format::BFloat16> && From::bits == 8 &&
                         From::has_sign_bit && From::mantissa_bits <= 3;
 
 // An entry is a code's product, less the code as it would lie in a bfloat16. Adding any code with
@@ -17,71 +17,80 @@ concept ScalesByTable = kHasAvx2 && std::is_same_v<To, format::BFloat16> && From
 template <class From>
 class ProductTable {
  public:
-  // Whether every product is a normal number.
-  TYPEDCOPY_INLINE static bool serves(float scale) {
-    constexpr double kLeast = value_of(1), kMost = value_of(From::nonfinite - 1);
-    return scale * kLeast >= 0x1p-126 && scale * kMost <= 0x1p127;
+  // All the lanes of a slot have its scale.
+  TYPEDCOPY_INLINE explicit ProductTable(Floats scales)
+      : doubts_(Bytes(as<int32_t>(Words(scales) + (kSign32 - kLeastScale)) >
+                      int32_t(kSign32 + (kMostScale - kLeastScale)))) {
+    const Shorts upper =
+        round_to_bfloat16_in_slots(Register(load<Floats>(kUnits.values[0]) * scales),
+                                   Register(load<Floats>(kUnits.values[1]) * scales));
+    const Shorts lower = Shorts(look_up(Bytes(upper), load<Bytes>(kUnits.doubled)));
+    unzip_both<1>(Register(lower - load<Shorts>(kUnits.excess[0])),
+                  Register(upper - load<Shorts>(kUnits.excess[1])), low_, high_);
   }
 
-  TYPEDCOPY_INLINE explicit ProductTable(Floats scale) {
-    Batch<16 * 4 / kVectorBytes> entries;
-    TYPEDCOPY_UNROLL for (int i = 0; i < 16 * 4 / kVectorBytes; ++i) {
-      const Words product = Words(load<Floats>(kCodes.values + i * kVectorBytes / 4) * scale);
-      const Words rounded = (product + 0x7fff + ((product >> 16) & 1)) >> 16;
-      entries.part[i] =
-          Register((rounded - load<Words>(kCodes.shifted + i * kVectorBytes / 4)) & 0xffff);
-    }
-    // Every slot needs all 16.
-    Batch<4> repeated;
-    TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) repeated.part[i] =
-        entries.part[i % (16 * 4 / kVectorBytes)];
-    const auto words = pack<2, 4>(repeated);
-    low_ = resize<1, 2>(words).part[0];
-    high_ = pack<1, 2>(each<uint16_t>(words, [](auto v) { return v >> 8; })).part[0];
-  }
-
-  // Wrong for a code that is not finite.
   TYPEDCOPY_INLINE Batch<2> operator()(const char* from) {
-    const Bytes code = Bytes(spread<2>(load(from))), magnitude = code & uint8_t(From::magnitude);
-    const Bytes special = From::nan == format::Nan::NegativeZero ? Bytes(code == 0x80) : magnitude;
-    highest_ = highest_ > special ? highest_ : special;
-    const Register index =
-        Register(min(magnitude, (code & uint8_t(From::mantissa)) | uint8_t(From::mantissa + 1)));
-    const Register low = look_up(low_, index), high = look_up(high_, index);
+    const Bytes code = load<Bytes>(from), magnitude = code & uint8_t(From::magnitude);
+    doubts_ |= From::nan == format::Nan::NegativeZero ? Bytes(code == 0x80)
+                                                      : magnitude + uint8_t(0x80 - From::nonfinite);
+    const Bytes index =
+        min(magnitude, (code & uint8_t(From::mantissa)) | uint8_t(From::mantissa + 1));
+    const Register low = Register(look_up(Bytes(low_), index)),
+                   high = Register(look_up(Bytes(high_), index));
     const auto half = [&]<int Half>() __attribute__((always_inline)) {
       const auto shifted =
           as<int16_t>(zip_slots<1, Half>(Register{}, Register(code))) >> (8 - kShift);
-      return Register(as<uint16_t>(zip_slots<1, Half>(low, high)) +
-                      (as<uint16_t>(shifted) & uint16_t(0x8000 | From::magnitude << kShift)));
+      return Register(Shorts(zip_slots<1, Half>(low, high)) +
+                      (Shorts(shifted) & uint16_t(0x8000 | From::magnitude << kShift)));
     };
-    return {{half.template operator()<0>(), half.template operator()<1>()}};
+    const Register first = half.template operator()<0>(), second = half.template operator()<1>();
+    return {{shuffle<uint64_t, PickSlots<0>>(first, second),
+             shuffle<uint64_t, PickSlots<1>>(first, second)}};
   }
 
-  TYPEDCOPY_INLINE bool met_only_finite() const {
-    return !any_bit(Register(highest_ >= uint8_t(From::nonfinite)));
-  }
+  // Whether all codes so far were finite, and the scales make only normal numbers of them.
+  TYPEDCOPY_INLINE bool was_right() const { return !any_high_bit(Register(doubts_)); }
 
  private:
   static constexpr int kShift = 7 - From::mantissa_bits;
 
-  static constexpr float value_of(uint32_t code) {
-    return __builtin_bit_cast(float, decode<From>(code));
-  }
+  static constexpr double kLeast = __builtin_bit_cast(float, decode<From>(uint32_t{1})),
+                          kMost = __builtin_bit_cast(float, decode<From>(From::nonfinite - 1));
+  static constexpr uint32_t kLeastScale =
+                                __builtin_bit_cast(uint32_t, float(0x1p-126 / min(kLeast, 1.0))),
+                            kMostScale =
+                                __builtin_bit_cast(uint32_t, float(0x1p127 / max(kMost, 1.0)));
 
-  static constexpr auto kCodes = [] {
-    struct {
-      float values[16];
-      uint32_t shifted[16];
-    } codes{};
-    for (uint32_t code = 0; code < 16; ++code) {
-      codes.values[code] = __builtin_bit_cast(float, decode<From>(code));
-      codes.shifted[code] = code << kShift;
+  // The slots of the two registers in turn.
+  template <int Half>
+  struct PickSlots {
+    static constexpr int of(int i, int lanes) {
+      const int slot = Half * kSlots + i / 2;
+      return slot % 2 * lanes + slot / 2 * 2 + i % 2;
     }
-    return codes;
+  };
+
+  // Up to twice the least normal code, code n is n times the least. Only 8 to 15 are multiplied.
+  static constexpr auto kUnits = [] {
+    struct {
+      float values[2][4 * kSlots];
+      uint16_t doubled[8 * kSlots];  // for 0 to 7: the bytes of a product that is 2^k times theirs
+      uint16_t excess[2][8 * kSlots];
+    } units{};
+    for (int slot = 0; slot < kSlots; ++slot) {
+      for (int n = 0; n < 16; ++n) {
+        int k = 0;
+        while (n > 0 && n << k < 8) ++k;
+        units.excess[n / 8][8 * slot + n % 8] = (k << 7) + (n << kShift);
+        if (n < 8) units.doubled[8 * slot + n] = n ? ((n << k) - 8) * 0x202 + 0x100 : 0x8080;
+        if (n >= 8) units.values[n / 4 - 2][4 * slot + n % 4] = n * kLeast;
+      }
+    }
+    return units;
   }();
 
   Register low_, high_;
-  Bytes highest_{};
+  Bytes doubts_;  // in the high bits
 };
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
