@@ -141,12 +141,12 @@ def test_streamed_copies(src, pair, offset, threads):
 
 
 @pytest.mark.parametrize(
-    ("threads", "caches", "streams"),
-    [(1, 1.25, False), (1, 2, True), (3, 2, False), (3, 3, True)],
+    ("threads", "size", "streams"),
+    [(1, 0.9, False), (1, 1.5, True), (3, 1.5, False), (3, 2.2, True)],
     indirect=["threads"],
 )
-def test_a_result_that_would_stay_in_the_cache_is_not_streamed(threads, caches, streams):
-    rows = int(caches * interface.binding().cache_bytes) // 6 // 1001
+def test_a_result_that_would_stay_in_the_cache_is_not_streamed(threads, size, streams):
+    rows = int(size * interface.binding().module.most_bytes_kept(1)) // 6 // 1001
     for src in meta(rows, 1001), meta(rows, 1024)[:, :1001]:
         assert ("stream" in parts(check_dense(src, bf16, f32))[1]) == streams
 

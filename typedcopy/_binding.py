@@ -33,7 +33,6 @@ class Binding:
     path: Path
     declarations: Declarations
     isa: str
-    cache_bytes: int
     scalars: frozenset[str]  # those of the declared ones that this torch has
     # The (dst, src) scalar types whose casts go to torch. None if this torch needed no comparing.
     differing: Sequence[tuple[str, str]] | None
@@ -119,12 +118,12 @@ def _import(project: Project, path: Path) -> Binding:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     try:
-        isa, cache_bytes, scalars = module.initialize(partial(_locate, project), _warn_caller)
+        isa, scalars = module.initialize(partial(_locate, project), _warn_caller)
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
     differing = module.audit() if _is_newer_than_tested() else None
     declarations = project.declarations
-    binding = Binding(module, path, declarations, isa, cache_bytes, frozenset(scalars), differing)
+    binding = Binding(module, path, declarations, isa, frozenset(scalars), differing)
     module.define_builtins(project.namespace)
     if project.namespace == "typedcopy":  # what the C++ headers call
         module.register_operators()

@@ -116,7 +116,8 @@ def info(args: argparse.Namespace) -> None:
         return
     binding = interface.binding()
     print(f"instruction set  {binding.isa}")
-    print(f"streams above    {binding.cache_bytes >> 20} MiB read and written")
+    kept = binding.module.most_bytes_kept(torch.get_num_threads())
+    print(f"streams above    {kept >> 20} MiB read and written")
     print(
         f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared"
     )

@@ -2,6 +2,7 @@
 // Those that can delegate return None for "not ours", and Python then calls torch.
 #include <ATen/ScalarOps.h>
 
+#include "engine/cpu/cache.h"
 #include "python/boundary.h"
 #include "python/operators.h"
 #include "python/shortcut.h"
@@ -148,8 +149,13 @@ py::object counts(PyObject* const*) {
   return py::make_tuple(stats.native.load(), stats.delegated.load());
 }
 
-// (locate, warn) -> (instruction set, cache bytes, the names of the scalar types that this torch
-// has) locate(backend, problem) gives the path of a backend's library or "", and hears of a library
+// (threads) -> the bytes that a copy may read and write before its result is streamed
+py::object most_bytes_kept(PyObject* const* args) {
+  return py::int_(cpu::most_bytes_kept(machine(), py::cast<int>(args[0])));
+}
+
+// (locate, warn) -> (instruction set, the names of the scalar types that this torch has)
+// locate(backend, problem) gives the path of a backend's library or "", and hears of a library
 // that would not run.
 py::object initialize(PyObject* const* args) {
   Warnings::issue = py::handle(args[1]).inc_ref();
@@ -160,7 +166,7 @@ py::object initialize(PyObject* const* args) {
   for (const ScalarInfo& scalar : kTable.scalars) {
     if (torch_dtype(scalar)) scalars.append(scalar.name);
   }
-  return py::make_tuple(machine().isa, machine().cache_bytes, scalars);
+  return py::make_tuple(machine().isa, scalars);
 }
 
 // () -> the (dst, src) scalar types whose casts go to torch from now on
@@ -188,6 +194,7 @@ PyMethodDef methods[] = {
     method<classify, 2>("classify"),
     method<describe, 3>("describe"),
     method<counts, 0>("counts"),
+    method<most_bytes_kept, 1>("most_bytes_kept"),
     method<initialize, 2>("initialize"),
     method<compare_with_torch, 0>("audit"),
     method<action<count_delegated>, 0>("count_delegated"),

@@ -51,6 +51,15 @@ int64_t usable_cache_bytes() {
   return std::max(level2, (level3 > 0 ? std::min(level3, kLargestSlice) : kLargestSlice) / 2);
 }
 
+// Zen 3 is known to. Zen 4 is of the same family, and is told apart by its AVX-512.
+bool needs_prompting() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amdfam19h") && !__builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 std::vector<Machine> usable_machines(std::string_view cap) {
@@ -62,7 +71,9 @@ std::vector<Machine> usable_machines(std::string_view cap) {
   }
   std::vector<Machine> machines;
   for (; set != sets.end(); ++set) {
-    if (set->with_cache) machines.push_back(set->with_cache(usable_cache_bytes()));
+    if (!set->with_cache) continue;
+    machines.push_back(set->with_cache(usable_cache_bytes()));
+    machines.back().needs_prompting = needs_prompting();
   }
   return machines;
 }
