@@ -91,7 +91,8 @@ def test_narrow_dimensions(group, pair):
         (meta(999, 3, 3).mT, "indexed", ["gather", "cast"]),
         (meta(3, 14, 16, 14, 16).permute(1, 3, 0, 2, 4), "cells", ["cells", "cast"]),
         (meta(*[5] * 6).permute(5, 4, 3, 2, 1, 0), "transpose", ["cast", "transpose"]),
-        (meta(7, 1, 128).expand(7, 300, 128).permute(2, 1, 0), "transpose", ["cast", "transpose"]),
+        (meta(7, 1, 128).expand(7, 300, 128).permute(2, 1, 0), "transpose", ["transpose", "cast"]),
+        (meta(300, 9)[:, :1].expand(300, 200), "broadcast", ["strided", "cast", "fill"]),
     ],
 )
 def test_the_plan_fits_the_layout(src, pattern, stages):
@@ -107,12 +108,13 @@ def test_every_permutation_of_short_dimensions(shape, pair):
         check_dense(meta(*shape).permute(order), *pair)
 
 
-@pytest.mark.parametrize("pair", [(u8, u8), (f32, f32), (bf16, f32)], ids=str)
+@pytest.mark.parametrize("pair", [(u8, u8), (f32, f32), (bf16, f32), (f32, f64)], ids=str)
 def test_every_length_of_a_short_run(pair):
     for length in [*range(2, 70), 127, 128, 129, 255, 256, 257]:
         check_dense(meta(5, length + 3)[:, :length], *pair)
         check_dense(meta(37, 19, length).transpose(0, 1), *pair)
         check_dense(meta(70, 1).expand(70, length), *pair)
+        check_dense(meta(150, 3)[:, :1].expand(150, length), *pair)
 
 
 @pytest.mark.parametrize("pair", [(f32, f32), (bf16, f32), (f64, u8)], ids=str)

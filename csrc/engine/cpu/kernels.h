@@ -69,6 +69,9 @@ using Kernel = void (*)(const Tile&);
 // Kernels that change values need adjacent columns on both sides, and are slow on rows shorter
 // than their batch.
 inline constexpr int kMaxBatch = 64;
+constexpr int max_batch(int dst_width, int src_width) {
+  return dst_width >= 4 && src_width >= 4 && dst_width + src_width > 8 ? kMaxBatch / 2 : kMaxBatch;
+}
 
 struct SignKernels {
   Kernel negate;
@@ -90,15 +93,16 @@ constexpr int max_group(int width) {
 
 // Kernels that only move bits, for one element width.
 struct MoveKernels {
-  Kernel rows;                       // adjacent columns on both sides
-  Kernel stream;                     // the same, with stores that bypass the cache
-  Kernel cells;                      // the same as `rows`, but src's cells are listed
-  Kernel fill;                       // one source element for each row
-  Kernel transpose;                  // adjacent columns in dst, adjacent rows in src
-  Kernel transpose_out;              // the same, faster from a src that is in the first-level cache
-  Kernel transpose_streaming;        // the same, to rows of dst that are whole cache lines
-  Kernel strided;                    // anything
-  Kernel interleave[kMaxGroup + 1];  // a transpose to a dense dst of [n] columns
+  Kernel rows;           // adjacent columns on both sides
+  Kernel stream;         // the same, with stores that bypass the cache
+  Kernel cells;          // the same as `rows`, but src's cells are listed
+  Kernel fill;           // one source element for each row
+  Kernel transpose;      // adjacent columns in dst, adjacent rows in src
+  Kernel transpose_in;   // the same, faster from memory to a buffer: it reads fewer runs at once
+  Kernel transpose_out;  // the same, faster from a src that is in the first-level cache
+  Kernel transpose_streaming;          // the same, to rows of dst that are whole cache lines
+  Kernel strided;                      // anything
+  Kernel interleave[kMaxGroup + 1];    // a transpose to a dense dst of [n] columns
   Kernel deinterleave[kMaxGroup + 1];  // a transpose from src columns [n] elements apart
 };
 

@@ -24,6 +24,7 @@ class Pipeline {
     if (plan_.tiling.detours) add_detour();
     bool done = false;
     if (casts && casts_first()) {
+      if (at_.col == 0 && rows_ > 1 && at_.row != width_) add_column();
       add_cast(/*flipped=*/true);
     } else if (casts) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
@@ -33,7 +34,7 @@ class Pipeline {
     }
     if (done) return;
 
-    if (plan_.streams && aligned && transposes_whole_lines()) {
+    if (plan_.streams && aligned && transpose_can_stream()) {
       add(Step::Transpose, machine_.moves_of(width_).transpose_streaming, dst_);
     } else if (plan_.streams) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
@@ -48,7 +49,8 @@ class Pipeline {
   static bool lists_cols(Strides side) { return side.col == kListed; }
 
   bool runs_along_rows(Strides side, int width) const {
-    return side.col == width && (rows_ == 1 || cols_ >= kMaxBatch || side.row == cols_ * width);
+    const int batch = max_batch(cast_.dst.width(), cast_.src.width());
+    return side.col == width && (rows_ == 1 || cols_ >= batch || side.row == cols_ * width);
   }
 
   bool runs_down(Strides side) const {
@@ -61,7 +63,7 @@ class Pipeline {
   // Casting ahead of a fill casts each value once; ahead of a transpose, it leaves fewer
   // bytes to shuffle.
   bool casts_first() const {
-    if (at_.col == 0) return rows_ == 1 || at_.row == width_;
+    if (at_.col == 0) return casts_before_filling(plan_.tiling, width_);
     const bool runs = runs_down(at_) && (rows_ >= kMaxBatch || at_.col == rows_ * width_);
     return runs && at_.col != width_ && cast_.dst.width() < width_;
   }
@@ -90,6 +92,11 @@ class Pipeline {
   // Copies src's runs to a buffer as they are.
   void add_detour() {
     add(Step::Rows, machine_.moves_of(width_).rows, flipped_buffer(width_), /*flipped=*/true);
+  }
+
+  // Gathers the one value of each row of a broadcast.
+  void add_column() {
+    add(Step::Strided, machine_.moves_of(width_).strided, flipped_buffer(width_), /*flipped=*/true);
   }
 
   // Resolves src's sign bits, casts, and applies dst's.
@@ -122,16 +129,19 @@ class Pipeline {
     if (from.col == 0 && !interleaves(to)) return add(Step::Fill, kernels.fill, to);
     if (runs_down(from)) return add_transpose(to);
     const int64_t step = from.col / width_;
-    if (step <= max_group(width_) && cols_ >= kMaxBatch) {
+    if (width_ < 8 && step <= max_group(width_) && cols_ >= kMaxBatch) {
       return add(Step::Pick, kernels.deinterleave[step], to);
     }
     add(Step::Strided, kernels.strided, to);
   }
 
-  bool transposes_whole_lines() const {
+  // It writes one line of each row in turn. Where memory needs prompting, it is also slow to take
+  // single lines that lie far apart.
+  bool transpose_can_stream() const {
     const Axis& cols = plan_.tiling.cols();
     return plan_.tiling.pattern == Pattern::Transpose && runs_down(at_) &&
-           (cols.size | cols.tile) * width_ % kCacheLine == 0;
+           (cols.size | cols.tile) * width_ % kCacheLine == 0 &&
+           (!plan_.prompts || cols.tile * width_ <= 4 * kCacheLine);
   }
 
   bool interleaves(Strides to) const {
@@ -142,6 +152,12 @@ class Pipeline {
   bool deinterleaves(Strides to) const {
     const int64_t group = at_.col / width_;
     return rows_ <= group && group <= max_group(width_) && to.row != kListed;
+  }
+
+  Kernel choose_transpose(const MoveKernels& kernels) const {
+    if (plan_.large) return plan_.streams ? kernels.transpose_in : kernels.transpose;
+    const bool from_buffer = plan_.length > 0;
+    return from_buffer || plan_.tiling.dst_conflicts ? kernels.transpose_out : kernels.transpose;
   }
 
   void add_transpose(Strides to) {
@@ -157,8 +173,7 @@ class Pipeline {
     } else if (deinterleaves(next)) {
       add(Step::Deinterleave, kernels.deinterleave[at_.col / width_], next);
     } else {
-      const bool from_buffer = plan_.length > 0 && !plan_.large;
-      add(Step::Transpose, from_buffer ? kernels.transpose_out : kernels.transpose, next);
+      add(Step::Transpose, choose_transpose(kernels), next);
     }
     if (next.row != to.row) add(Step::Rows, kernels.rows, to);
   }
@@ -171,6 +186,17 @@ class Pipeline {
   Strides at_;
   int width_;
 };
+
+bool gains_from_streaming(const Plan& plan, bool outgrows_cache) {
+  const Tiling& tiling = plan.tiling;
+  // It writes short runs far apart. Fetching those lines costs more than the next operator could
+  // gain from them.
+  if (tiling.pattern == Pattern::Transpose) return plan.large;
+  // It mostly reads, and a stage that only writes would leave the reads waiting.
+  if (tiling.pattern == Pattern::Strided && tiling.cols().src >= 2 * tiling.cols().dst)
+    return false;
+  return outgrows_cache;
+}
 
 // Whether dst's runs are long enough. Lines that one only partly covers go through the cache.
 bool can_stream(const Tiling& tiling, int width, bool aligned) {
@@ -222,12 +248,8 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances c
   const TilingRequest request{dst.width(), src.width(), casts,
                               has_signs,   plan.large,  circumstances.threads};
   choose_axes(layout, request, tiling);
-  // A transpose writes short runs far apart. Fetching those lines costs more than the next operator
-  // could gain from them.
-  const bool may_stream =
-      !circumstances.fresh && (tiling.pattern == Pattern::Transpose
-                                   ? plan.large
-                                   : should_stream(machine, written, read, circumstances.threads));
+  const bool outgrows_cache = should_stream(machine, written, read, circumstances.threads);
+  const bool may_stream = !circumstances.fresh && gains_from_streaming(plan, outgrows_cache);
   cut_into_tiles(request, may_stream, tiling);
   plan.prompts = machine.needs_prompting;
   plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));

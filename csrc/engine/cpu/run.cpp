@@ -128,17 +128,18 @@ void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first,
   int64_t at = first * axis.tile;
   const int64_t end = std::min(last * axis.tile, axis.size);
   if (plan.large && plan.prompts) {
-    // The prefetcher runs only so far ahead of each stream. So this works on several in turn, an
-    // odd number of pieces apart to keep them in different cache sets.
-    constexpr int64_t kStreams = 8;
-    const int64_t piece = std::max<int64_t>(kMaxBatch, 256 / axis.dst);
+    // The prefetcher runs only so far ahead of each place that is read. So this works on several in
+    // turn, an odd number of pieces apart to keep them in different cache sets. What is not
+    // streamed may still be in the cache, where more than two places are slow.
+    const int64_t places = plan.streams ? 8 : 2;
+    const int64_t piece = std::max<int64_t>(kMaxBatch, 2048 / places / axis.dst);
     const int64_t head = -uintptr_t(dst + at * axis.dst) % kCacheLine / axis.dst;
-    const int64_t pieces = (end - at - head) / (kStreams * piece);
+    const int64_t pieces = (end - at - head) / (places * piece);
     if (pieces > 0) {
       const int64_t pitch = ((pieces - 1) | 1) * piece;
       if (head > 0) run_rows(at, 1, head, 0);
-      for (int64_t i = 0; i < pitch; i += piece) run_rows(at + head + i, kStreams, piece, pitch);
-      at += head + kStreams * pitch;
+      for (int64_t i = 0; i < pitch; i += piece) run_rows(at + head + i, places, piece, pitch);
+      at += head + places * pitch;
     }
   }
   if (at < end) run_rows(at, 1, end - at, 0);

@@ -33,28 +33,28 @@ void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = 
 
 void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   const auto [narrow, wide] = std::minmax(request.dst_width, request.src_width);
-  // Runs that are a multiple of this apart fall in at most four sets of the first-level cache.
-  const bool src_conflicts = tiling.first_of_cols().src % 1024 == 0,
-             dst_conflicts = tiling.first_of_rows().dst % 1024 == 0;
-  const bool narrows = request.dst_width < request.src_width;
-  if (narrows) {
-    tiling.detours = false;  // the cast is the detour
-  } else if (request.large || request.casts) {
-    tiling.detours = src_conflicts && narrow <= (request.large ? 1 : 2);
-  } else {
-    tiling.detours = src_conflicts || dst_conflicts;
-  }
+  // Runs that are a multiple of 1 KiB apart fall in at most four sets of the first-level cache. A
+  // set holds eight, which is enough for a block of wide elements.
+  const auto conflict = [&](int64_t stride, const Axis& runs) {
+    return stride % 1024 == 0 && runs.size > 8 && narrow < 8;
+  };
+  const bool narrows = request.dst_width < request.src_width;  // then the cast is a detour
+  const int widest_detour = request.large ? 1 : request.casts ? 2 : 4;
+  tiling.detours =
+      !narrows && narrow <= widest_detour && conflict(tiling.first_of_cols().src, tiling.cols());
+  tiling.dst_conflicts = !request.casts && conflict(tiling.first_of_rows().dst, tiling.rows());
 
-  // Memory wants runs of about 512 bytes on both sides, and the second-level cache holds the
-  // tile. When memory is not the limit, a tile that is buffered should fit the first level.
+  // A tile that is buffered should fit the first-level cache, unless memory sets the pace. That
+  // wants long runs in dst; src's can be shorter, as the next tile continues them.
   const bool small = !request.large && (request.casts || tiling.detours);
+  const int64_t src_run = request.large ? 256 : 512, dst_run = request.large ? 1024 : 512;
   // A cast wants a whole batch: down the columns if it comes first, along the rows if last.
   const int64_t least_rows = narrows ? kMaxBatch : 32;
   const int64_t least_cols = request.casts ? kMaxBatch : 32;
   const int64_t rows =
-      std::clamp<int64_t>(small ? 256 / narrow : 512 / request.src_width, least_rows, 128);
+      std::clamp<int64_t>(small ? 256 / narrow : src_run / request.src_width, least_rows, 128);
   const int64_t cols =
-      std::max(least_cols, small ? (16 << 10) / narrow / rows : 512 / request.dst_width);
+      std::max(least_cols, small ? (16 << 10) / narrow / rows : dst_run / request.dst_width);
   const int64_t elements = std::min(rows * cols, int64_t{64 << 10} / wide);
   // What a short side leaves goes to the other.
   const int64_t room = elements / std::min(rows, tiling.rows().size);
@@ -76,8 +76,11 @@ void size_tile_of_repeated_rows(Tiling& tiling, const TilingRequest& request) {
       std::min(tiling.cols().size, bytes / std::max(request.dst_width, request.src_width));
   int64_t pieces = 1;
   for (int i = 0; i < tiling.rank; ++i) pieces *= ceil_div(tiling.axes[i].size, i == 0 ? piece : 1);
-  const int64_t rows =
-      request.threads == 1 ? 64 : std::clamp<int64_t>(pieces / (2 * request.threads), 1, 64);
+  int64_t rows = 64;
+  if (request.threads > 1) {
+    rows = std::clamp<int64_t>(pieces / (2 * request.threads), 1, rows);
+    if (tiling.rank == 2) rows = std::min(rows, ceil_div(tiling.rows().size, request.threads));
+  }
   fit(tiling, rows * piece, piece, rows);
 }
 
@@ -88,10 +91,11 @@ bool is_buffered(const Tiling& tiling, const TilingRequest& request) {
   if (!request.casts) return false;
   switch (tiling.pattern) {
     case Pattern::Broadcast:  // its one column is cast, and needs no more room
-      return rows.size > 1 && rows.src != request.src_width;
+      return !casts_before_filling(tiling, request.src_width);
     case Pattern::Contiguous:
     case Pattern::Rows:
-      return request.has_signs || cols.size < kMaxBatch || (rows.size > 1 && rows.src == 0);
+      return request.has_signs || cols.size < max_batch(request.dst_width, request.src_width) ||
+             (rows.size > 1 && rows.src == 0);
     default: return true;
   }
 }
@@ -136,15 +140,18 @@ void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
   }
 }
 
-// Inner loops take the shortest steps, on whichever side. A transpose goes on along src's runs
-// before dst's, since reads gain more from following each other than writes do.
+// Inner loops take the shortest steps. In a transpose those are src's, since reads gain more from
+// following each other than writes do. Elsewhere they may be either side's.
 void order_loops(Tiling& tiling) {
   const auto step = [&](int i) {
     const Axis& axis = tiling.axes[i];
     if (tiling.ordered) return int64_t{i};
     if (follows_dst(tiling)) return axis.dst * axis.tile;
-    if (tiling.pattern == Pattern::Transpose && i == 0)
-      return tiling.first_of_cols().src * axis.tile;
+    if (tiling.pattern == Pattern::Transpose || tiling.pattern == Pattern::Cells) {
+      const int64_t bytes =
+          i == 0 ? tiling.first_of_cols().src * axis.tile / tiling.cell : axis.src * axis.tile;
+      return bytes > 0 ? bytes : INT64_MAX;
+    }
     if (axis.dst == kListed) return axis.src * axis.tile;
     if (axis.src == kListed) return axis.dst * axis.tile;
     return std::min(axis.dst, read_cost(axis)) * axis.tile;
@@ -163,11 +170,24 @@ void order_loops(Tiling& tiling) {
   }
 }
 
+// Threads divide the outermost loop. torch's divide dst by address, so if ours do the same, each
+// finds its part of dst in its own cache, and leaves it there for the next operator.
+void divide_by_address(Tiling& tiling) {
+  const auto stride = [&](int i) {
+    const Layout& listed = tiling.listed_rows;
+    return i == 1 && listed.rank() > 0 ? listed[listed.rank() - 1].dst : tiling.axes[i].dst;
+  };
+  uint8_t* const end = tiling.loops + tiling.depth;
+  uint8_t* const widest = std::ranges::max_element(tiling.loops, end, {}, stride);
+  if (widest != end) std::rotate(widest, widest + 1, end);
+}
+
 }  // namespace
 
 void cut_into_tiles(const TilingRequest& request, bool may_stream, Tiling& tiling) {
   size_tile(tiling, request, may_stream);
   order_loops(tiling);
+  if (request.threads > 1 && !request.large && !tiling.ordered) divide_by_address(tiling);
 }
 
 }  // namespace typedcopy::cpu

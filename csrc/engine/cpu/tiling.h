@@ -45,6 +45,7 @@ struct Tiling {
   Pattern pattern;
   // Transpose: src goes through a buffer first, as its strides defeat the cache.
   bool detours = false;
+  bool dst_conflicts = false;  // Transpose: dst's strides do, so its runs are written one by one
   bool ordered;  // dst repeats memory: the tiles must run one by one, so that the last write wins
 
   const Axis& cols() const { return axes[0]; }
@@ -65,6 +66,13 @@ struct TilingRequest {
 
 // A dimension along which src repeats is the last that reads should follow.
 inline int64_t read_cost(const Dim& dim) { return dim.src == 0 ? INT64_MAX : dim.src; }
+
+// Whether a broadcast casts each value once. If they are not adjacent, that takes a stage more.
+inline bool casts_before_filling(const Tiling& tiling, int src_width) {
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  return rows.size == 1 || rows.src == src_width ||
+         (cols.size >= 8 && cols.size * rows.size >= 1024);
+}
 
 // These two fill in a new Tiling: its axes and pattern, and then the rest. `may_stream` says that
 // dst will be streamed if its runs are long enough.

@@ -23,7 +23,7 @@ namespace {
                    &src_scalar = kTable.scalars[src.scalar];
   const int64_t count = to.numel();
   if (count != from.numel() || count > kBytesPerThread ||
-      count * (dst_scalar.width + src_scalar.width) >= 2 * kBytesPerThread) {
+      Work{count, dst_scalar.width + src_scalar.width}.shares() >= 2) {
     return false;
   }
   if (!is_plain_run(to, dst_scalar.width) || !is_plain_run(from, src_scalar.width)) return false;

@@ -39,6 +39,7 @@ inline constexpr int kBatchElements = [] {
 template <class To, class From, class Op>
 [[gnu::flatten]] void apply(const Tile& tile) {
   constexpr int kElements = kBatchElements<To, From>;
+  static_assert(kElements <= max_batch(To::bytes, From::bytes));
   if (tile.cols < kElements)
     return run_padded(apply<To, From, Op>, tile, kElements, To::bytes, From::bytes);
 

@@ -12,8 +12,9 @@ constexpr MoveKernels move_kernels() {
     kernels.cells = cells<Width>;
     kernels.fill = fill<Width>;
     kernels.transpose = transpose<Width>;
+    kernels.transpose_in = transpose<Width, Walk::AlongSrc, kVectorBytes>;
     kernels.transpose_out = transpose<Width, Walk::AlongDst>;
-    kernels.transpose_streaming = transpose<Width, Walk::Streaming>;
+    kernels.transpose_streaming = transpose<Width, Walk::Streaming, kCacheLine>;
     kernels.strided = strided<Width>;
     return kernels;
   } else {

@@ -1,4 +1,4 @@
-// Moves that keep the order of elements: rows, streamed rows, fills, and one element at a time.
+// Moves that keep the order of elements: rows, cells, streamed rows and fills.
 #pragma once
 
 #include "engine/cpu/simd/prefetch.h"
@@ -99,8 +99,19 @@ void cells(const Tile& tile) {
     return offset_of(r, t.dst_stride.row, extras.dst_offsets);
   };
   const int64_t row_bytes = t.cols * width, overhang = extras.overhang * width;
-  Prefetcher prefetcher(extras.ahead, t.rows * (row_bytes - overhang) / kCacheLine + 1);
+  // A line that a row covers in part goes through the cache, and a miss would hold up all that
+  // follow it.
+  constexpr int64_t kLeadRows = 4, kLinesPerStep = 8;
+  const auto fetch_ends = [&](int64_t r) TYPEDCOPY_LAMBDA {
+    const uintptr_t start = uintptr_t(t.dst + to(r)), end = start + row_bytes;
+    if (!extras.continues && start % kCacheLine) prefetch(start);
+    if (overhang == 0 && end % kCacheLine) prefetch(end);
+  };
+  Prefetcher prefetcher(extras.ahead,
+                        t.rows * (row_bytes - overhang) / kCacheLine / kLinesPerStep + 1);
+  uint64_t lines = 0;
   for (int64_t r = 0; r < t.rows;) {
+    if (r + kLeadRows < t.rows) fetch_ends(r + kLeadRows);
     char* const dst = t.dst + to(r);
     const char* const src = t.src + r * t.src_stride.row;
     int64_t bytes = row_bytes;
@@ -110,7 +121,7 @@ void cells(const Tile& tile) {
     int64_t at = min<int64_t>(bytes, -uintptr_t(dst) % kCacheLine);
     if (at > 0 && !extras.continues) __builtin_memcpy(dst, src, at);
     for (const int64_t end = min(owned, bytes - kCacheLine + 1); at < end; at += kCacheLine) {
-      prefetcher.step();
+      if (lines++ % kLinesPerStep == 0) prefetcher.step();
       TYPEDCOPY_UNROLL for (int i = 0; i < kCacheLine; i += kVectorBytes) {
         store_streaming(dst + at + i, load(src + at + i));
       }
@@ -122,29 +133,6 @@ void cells(const Tile& tile) {
 template <int Width>
 void stream(const Tile& tile) {
   stream_rows(tile, Width);
-}
-
-template <int Width>
-void strided(const Tile& tile) {
-  const Tile t = tile.cols < min<int64_t>(tile.rows, 8) ? flipped(tile) : tile;
-  const int64_t *const listed_dst = t.extras->dst_offsets, *const listed_src =
-                                                               t.extras->src_offsets;
-  with_offsets(t.dst_stride.col, listed_dst, [&](auto to) TYPEDCOPY_LAMBDA {
-    with_offsets(t.src_stride.col, listed_src, [&](auto from) TYPEDCOPY_LAMBDA {
-      for (int64_t r = 0; r < t.rows; ++r) {
-        char* const dst = t.dst + offset_of(r, t.dst_stride.row, listed_dst);
-        const char* const src = t.src + offset_of(r, t.src_stride.row, listed_src);
-        int64_t c = 0;
-        for (; c + 4 <= t.cols; c += 4) {
-          Vector<char, Width> values[4];
-          TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) values[i] =
-              load<Vector<char, Width>>(src + from(c + i));
-          TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + to(c + i), values[i]);
-        }
-        for (; c < t.cols; ++c) move<Width>(dst + to(c), src + from(c));
-      }
-    });
-  });
 }
 
 template <int Width, int Block = kVectorBytes>

@@ -6,7 +6,7 @@
 // Each slot of the registers holds a matrix of its own.
 #pragma once
 
-#include "engine/cpu/simd/runs.h"
+#include "engine/cpu/simd/strided.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
@@ -65,7 +65,7 @@ TYPEDCOPY_INLINE V gather_slots(F at) {
   }
 }
 
-// Where the `Count` rows or columns of a block lie: `from(p, i)(k)` is the address of number i + k.
+// Where the `Count` rows or columns of a block lie: `from(p, i)[k]` is the address of number i + k.
 template <int Count>
 struct Even {
   int64_t stride;
@@ -73,8 +73,15 @@ struct Even {
   TYPEDCOPY_INLINE Even(int64_t stride, const int64_t*) : stride(stride) {}
 
   template <class Byte>
-  TYPEDCOPY_INLINE auto from(Byte* start, int64_t first) const {
-    return [at = start + first * stride, this](int k) TYPEDCOPY_LAMBDA { return at + k * stride; };
+  struct Addresses {
+    Byte* first;
+    int64_t stride;
+    TYPEDCOPY_INLINE Byte* operator[](int k) const { return first + k * stride; }
+  };
+
+  template <class Byte>
+  TYPEDCOPY_INLINE Addresses<Byte> from(Byte* start, int64_t first) const {
+    return {start + first * stride, stride};
   }
 };
 
@@ -89,11 +96,20 @@ struct Listed {
     TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i) even[i] = i * stride;
   }
 
+  // They are copied out of the table, which the compiler would read again after every store.
   template <class Byte>
-  TYPEDCOPY_INLINE auto from(Byte* start, int64_t first) const {
+  struct Addresses {
+    Byte* all[Count];
+    TYPEDCOPY_INLINE Byte* operator[](int k) const { return all[k]; }
+  };
+
+  template <class Byte>
+  TYPEDCOPY_INLINE Addresses<Byte> from(Byte* start, int64_t first) const {
     Byte* const at = stride == kListed ? start : start + first * stride;
     const int64_t* const offsets = stride == kListed ? table + first : even;
-    return [=](int k) TYPEDCOPY_LAMBDA { return at + offsets[k]; };
+    Addresses<Byte> addresses;
+    TYPEDCOPY_UNROLL for (int k = 0; k < Count; ++k) addresses.all[k] = at + offsets[k];
+    return addresses;
   }
 };
 
@@ -116,10 +132,10 @@ struct Block {
     }
   }
 
-  template <bool Streams, class F>
-  TYPEDCOPY_INLINE void save(F row) const {
+  template <bool Streams, class Addresses>
+  TYPEDCOPY_INLINE void save(const Addresses& rows) const {
     TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
-      char* const to = row(k);
+      char* const to = rows[k];
       TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
         if constexpr (Streams) {
           store_streaming(to + d * sizeof(V), decks[d][k]);
@@ -136,41 +152,49 @@ struct Block {
 // lines of each run of src, and then goes on along dst.
 enum class Walk { AlongSrc, AlongDst, Streaming };
 
-template <int Width, int Bytes, Walk How, template <int> class Spacing>
+template <int Width, int Bytes, Walk How, template <int> class Cols, template <int> class Rows>
 [[gnu::noinline]] void transpose_blocks(const Tile& tile) {
   using B = Block<Width, Bytes>;
   if constexpr (Bytes > 16 && How != Walk::Streaming) {
-    if (tile.cols < B::kCols) return transpose_blocks<Width, Bytes / 2, How, Spacing>(tile);
+    if (tile.cols < B::kCols) return transpose_blocks<Width, Bytes / 2, How, Cols, Rows>(tile);
   }
   const Tile t = tile;
-  const Spacing<B::kCols> columns(t.src_stride.col, t.extras->src_offsets);
-  const Spacing<B::kRows> rows(t.dst_stride.row, t.extras->dst_offsets);
-  Prefetcher prefetcher(t.extras->ahead, (t.rows / B::kRows) * (t.cols / B::kCols));
+  const Cols<B::kCols> columns(t.src_stride.col, t.extras->src_offsets);
+  const Rows<B::kRows> rows(t.dst_stride.row, t.extras->dst_offsets);
   const int64_t band = How == Walk::AlongSrc   ? t.rows
                        : How == Walk::AlongDst ? B::kRows
                                                : 2 * kCacheLine / Width;
+  const int64_t bands = How == Walk::AlongSrc ? 1 : (t.rows + band - 1) / band;
+  Prefetcher prefetcher(t.extras->ahead, bands * (t.cols / B::kCols));
   for (int64_t top = 0; top < t.rows; top += band) {
+    const int64_t last = min(top + band, t.rows) - B::kRows;
     for (int64_t i = 0; i < t.cols; i += B::kCols) {
-      for (int64_t j = 0; j < band && top + j < t.rows; j += B::kRows) {
-        const int64_t row = min(top + j, t.rows - B::kRows), col = min(i, t.cols - B::kCols);
-        prefetcher.step();
-        const B block(columns.from(t.src + row * Width, col));
+      const int64_t col = min(i, t.cols - B::kCols);
+      const auto runs = columns.from(t.src, col);
+      prefetcher.step();
+      for (int64_t row = min(top, last);; row = min(row + B::kRows, last)) {
+        const B block([&](int k) TYPEDCOPY_LAMBDA { return runs[k] + row * Width; });
         block.template save<How == Walk::Streaming>(rows.from(t.dst + col * Width, row));
+        if (How == Walk::AlongDst || row == last) break;
       }
     }
   }
 }
 
-template <int Width, Walk How = Walk::AlongSrc>
+// Of narrow elements, a whole cache line takes more registers than there are.
+constexpr int widest_block(int width) { return width < 4 ? kVectorBytes : kCacheLine; }
+
+template <int Width, Walk How = Walk::AlongSrc, int Bytes = widest_block(Width)>
 void transpose(const Tile& tile) {
   if (min(tile.rows, tile.cols) * Width < 16) return strided<Width>(tile);
-  // Of narrow elements, a whole cache line takes more registers than there are.
-  constexpr int kBytes = Width < 4 && How != Walk::Streaming ? kVectorBytes : kCacheLine;
-  if constexpr (How != Walk::Streaming) {
-    if (tile.src_stride.col != kListed && tile.dst_stride.row != kListed)
-      return transpose_blocks<Width, kBytes, How, Even>(tile);
+  const bool has_even_rows = tile.dst_stride.row != kListed;
+  if constexpr (How == Walk::AlongSrc) {
+    if (has_even_rows) return transpose_blocks<Width, Bytes, How, Listed, Even>(tile);
+  } else if constexpr (How == Walk::AlongDst) {
+    if (has_even_rows && tile.src_stride.col != kListed)
+      return transpose_blocks<Width, Bytes, How, Even, Even>(tile);
   }
-  transpose_blocks<Width, kBytes, How, Listed>(tile);
+  transpose_blocks<Width, Bytes, How, Listed, Listed>(tile);
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
