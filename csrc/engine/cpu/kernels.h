@@ -99,7 +99,7 @@ struct MoveKernels {
   Kernel fill;           // one source element for each row
   Kernel transpose;      // adjacent columns in dst, adjacent rows in src
   Kernel transpose_in;   // the same, faster from memory to a buffer: it reads fewer runs at once
-  Kernel transpose_out;  // the same, faster from a src that is in the first-level cache
+  Kernel transpose_out;  // the same, for a src that is a buffer in the first-level cache
   Kernel transpose_streaming;          // the same, to rows of dst that are whole cache lines
   Kernel strided;                      // anything
   Kernel interleave[kMaxGroup + 1];    // a transpose to a dense dst of [n] columns

@@ -157,7 +157,7 @@ class Pipeline {
   Kernel choose_transpose(const MoveKernels& kernels) const {
     if (plan_.large) return plan_.streams ? kernels.transpose_in : kernels.transpose;
     const bool from_buffer = plan_.length > 0;
-    return from_buffer || plan_.tiling.dst_conflicts ? kernels.transpose_out : kernels.transpose;
+    return from_buffer ? kernels.transpose_out : kernels.transpose;
   }
 
   void add_transpose(Strides to) {

@@ -38,11 +38,16 @@ void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   const auto conflict = [&](int64_t stride, const Axis& runs) {
     return stride % 1024 == 0 && runs.size > 8 && narrow < 8;
   };
-  const bool narrows = request.dst_width < request.src_width;  // then the cast is a detour
-  const int widest_detour = request.large ? 1 : request.casts ? 2 : 4;
-  tiling.detours =
-      !narrows && narrow <= widest_detour && conflict(tiling.first_of_cols().src, tiling.cols());
-  tiling.dst_conflicts = !request.casts && conflict(tiling.first_of_rows().dst, tiling.rows());
+  const bool src_conflicts = conflict(tiling.first_of_cols().src, tiling.cols()),
+             dst_conflicts = conflict(tiling.first_of_rows().dst, tiling.rows());
+  const bool narrows = request.dst_width < request.src_width;
+  if (narrows) {
+    tiling.detours = false;  // the cast is the detour
+  } else if (request.large || request.casts) {
+    tiling.detours = src_conflicts && narrow <= (request.large ? 1 : 2);
+  } else {
+    tiling.detours = src_conflicts || dst_conflicts;
+  }
 
   // A tile that is buffered should fit the first-level cache, unless memory sets the pace. That
   // wants long runs in dst; src's can be shorter, as the next tile continues them.

@@ -43,9 +43,8 @@ struct Tiling {
   Layout listed_cols, listed_rows;
   int64_t cell = 1;  // how many adjacent columns share a listed offset
   Pattern pattern;
-  // Transpose: src goes through a buffer first, as its strides defeat the cache.
+  // Transpose: src goes through a buffer first, as the strides defeat the cache.
   bool detours = false;
-  bool dst_conflicts = false;  // Transpose: dst's strides do, so its runs are written one by one
   bool ordered;  // dst repeats memory: the tiles must run one by one, so that the last write wins
 
   const Axis& cols() const { return axes[0]; }

@@ -152,14 +152,16 @@ struct Block {
 // lines of each run of src, and then goes on along dst.
 enum class Walk { AlongSrc, AlongDst, Streaming };
 
-template <int Width, int Bytes, Walk How, template <int> class Cols, template <int> class Rows>
+template <int Width, int Bytes, Walk How, template <int> class Rows>
 [[gnu::noinline]] void transpose_blocks(const Tile& tile) {
   using B = Block<Width, Bytes>;
   if constexpr (Bytes > 16 && How != Walk::Streaming) {
-    if (tile.cols < B::kCols) return transpose_blocks<Width, Bytes / 2, How, Cols, Rows>(tile);
+    if (tile.cols < B::kCols) return transpose_blocks<Width, Bytes / 2, How, Rows>(tile);
   }
   const Tile t = tile;
-  const Cols<B::kCols> columns(t.src_stride.col, t.extras->src_offsets);
+  // Only a buffer is walked along dst.
+  using Columns = std::conditional_t<How == Walk::AlongDst, Even<B::kCols>, Listed<B::kCols>>;
+  const Columns columns(t.src_stride.col, t.extras->src_offsets);
   const Rows<B::kRows> rows(t.dst_stride.row, t.extras->dst_offsets);
   const int64_t band = How == Walk::AlongSrc   ? t.rows
                        : How == Walk::AlongDst ? B::kRows
@@ -187,14 +189,12 @@ constexpr int widest_block(int width) { return width < 4 ? kVectorBytes : kCache
 template <int Width, Walk How = Walk::AlongSrc, int Bytes = widest_block(Width)>
 void transpose(const Tile& tile) {
   if (min(tile.rows, tile.cols) * Width < 16) return strided<Width>(tile);
-  const bool has_even_rows = tile.dst_stride.row != kListed;
-  if constexpr (How == Walk::AlongSrc) {
-    if (has_even_rows) return transpose_blocks<Width, Bytes, How, Listed, Even>(tile);
-  } else if constexpr (How == Walk::AlongDst) {
-    if (has_even_rows && tile.src_stride.col != kListed)
-      return transpose_blocks<Width, Bytes, How, Even, Even>(tile);
+  if constexpr (How == Walk::Streaming) {
+    transpose_blocks<Width, Bytes, How, Listed>(tile);
+  } else {
+    tile.dst_stride.row == kListed ? transpose_blocks<Width, Bytes, How, Listed>(tile)
+                                   : transpose_blocks<Width, Bytes, How, Even>(tile);
   }
-  transpose_blocks<Width, Bytes, How, Listed, Listed>(tile);
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
