@@ -119,7 +119,7 @@ TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
     if (!kChain.needed[k]) continue;
     const auto from = as<int8_t>(k < 8 ? magnitude : magnitude ^ 0x80);
     const auto index =
-        k % 8 ? subtract_saturating(from, decltype(from){} + int8_t(k % 8 * 16)) : from;
+        k % 8 ? subtract_saturating(from, as<int8_t>(splat<uint8_t>(k % 8 * 16))) : from;
     y += kChain.tables[variant][k][Bytes(index)];
   }
   if constexpr (kChain.by_magnitude && IsInteger<To>) {
