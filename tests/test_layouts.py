@@ -90,8 +90,8 @@ def test_narrow_dimensions(group, pair):
         (meta(9999)[::50], "strided", ["strided", "cast"]),
         (meta(999, 3, 3).mT, "indexed", ["gather", "cast"]),
         (meta(3, 14, 16, 14, 16).permute(1, 3, 0, 2, 4), "cells", ["cells", "cast"]),
-        (meta(*[5] * 6).permute(5, 4, 3, 2, 1, 0), "transpose", ["cast", "transpose"]),
-        (meta(7, 1, 128).expand(7, 300, 128).permute(2, 1, 0), "transpose", ["transpose", "cast"]),
+        (meta(*[5] * 6).permute(5, 4, 3, 2, 1, 0), "transpose", ["transpose", "cast"]),
+        (meta(7, 1, 128).expand(7, 300, 128).permute(2, 1, 0), "transpose", ["cast", "transpose"]),
         (meta(300, 9)[:, :1].expand(300, 200), "broadcast", ["strided", "cast", "fill"]),
     ],
 )
