@@ -109,7 +109,9 @@ bool is_buffered(const Tiling& tiling, const TilingRequest& request) {
 // writes in flight together.
 int64_t tile_bytes(const Tiling& tiling, const TilingRequest& request, bool may_stream) {
   if (is_buffered(tiling, request)) return request.large ? 4 << 10 : 8 << 10;
-  if (!may_stream) return 64 << 10;
+  // These run as one, so their size only decides how evenly threads share them.
+  if (tiling.pattern == Pattern::Contiguous) return 4 << 10;
+  if (!may_stream) return request.threads > 1 ? 32 << 10 : 64 << 10;
   return tiling.pattern == Pattern::Rows && tiling.cols().size >= kMaxBatch ? 16 << 10 : 4 << 10;
 }
 
