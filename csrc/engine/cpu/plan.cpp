@@ -244,14 +244,14 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances c
   plan.length = 0;
   plan.habits = habits;
   plan.large = written + read > machine.cache_bytes;
+  plan.prompts = machine.needs_prompting;
   Tiling& tiling = plan.tiling;
-  const TilingRequest request{dst.width(), src.width(), casts,
-                              has_signs,   plan.large,  circumstances.threads};
+  const TilingRequest request{dst.width(),  src.width(),          casts, has_signs, plan.large,
+                              plan.prompts, circumstances.threads};
   choose_axes(layout, request, tiling);
   const bool outgrows_cache = should_stream(machine, written, read, circumstances.threads);
   const bool may_stream = !circumstances.fresh && gains_from_streaming(plan, outgrows_cache);
   cut_into_tiles(request, may_stream, tiling);
-  plan.prompts = machine.needs_prompting;
   plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));
   const bool aligned = may_stream && starts_on_lines(tiling, transfer.dst);
   plan.streams = may_stream && can_stream(tiling, dst.width(), aligned);

@@ -13,6 +13,22 @@ bool follows_dst(const Tiling& tiling) {
          (tiling.pattern == Pattern::Rows && cols.size * cols.src > kCacheLine);
 }
 
+// Whether src continues along an outer axis, before it does along the rows.
+bool continues_outside(const Tiling& tiling) {
+  return std::any_of(tiling.axes + 2, tiling.axes + tiling.rank,
+                     [&](const Axis& axis) { return read_cost(axis) < tiling.rows().src; });
+}
+
+// Whether the order of reads is all that matters. They gain more from following each other than
+// writes do, and most where memory needs prompting.
+bool follows_src(const Tiling& tiling, const TilingRequest& request, bool may_stream) {
+  if (tiling.pattern == Pattern::Rows) {
+    const bool is_long = tiling.cols().size * request.dst_width >= 512;
+    return may_stream && request.prompts && is_long && continues_outside(tiling);
+  }
+  return tiling.pattern == Pattern::Transpose || tiling.pattern == Pattern::Cells;
+}
+
 // The largest tile of at most `elements` that is at most `max_cols` wide and `max_rows` high.
 void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = INT64_MAX) {
   Axis &cols = tiling.axes[0], &rows = tiling.axes[1];
@@ -112,7 +128,8 @@ int64_t tile_bytes(const Tiling& tiling, const TilingRequest& request, bool may_
   // These run as one, so their size only decides how evenly threads share them.
   if (tiling.pattern == Pattern::Contiguous) return 4 << 10;
   if (!may_stream) return request.threads > 1 ? 32 << 10 : 64 << 10;
-  return tiling.pattern == Pattern::Rows && tiling.cols().size >= kMaxBatch ? 16 << 10 : 4 << 10;
+  const bool has_long_rows = tiling.pattern == Pattern::Rows && tiling.cols().size >= kMaxBatch;
+  return has_long_rows && !follows_src(tiling, request, may_stream) ? 16 << 10 : 4 << 10;
 }
 
 void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
@@ -132,10 +149,8 @@ void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
   } else if (tiling.pattern == Pattern::Rows && rows.src == 0 && cols.size >= kMaxBatch) {
     size_tile_of_repeated_rows(tiling, request);
   } else if (!transposes(tiling.pattern) && (rows.size == 1 || read_cost(rows) >= cols.src)) {
-    // If src continues along an outer axis, come back to it while its lines are still near.
-    bool revisits = false;
-    for (int i = 2; i < tiling.rank && !follows_dst(tiling); ++i)
-      revisits |= read_cost(tiling.axes[i]) < rows.src;
+    // Come back to src while its lines are still near.
+    const bool revisits = !follows_dst(tiling) && continues_outside(tiling);
     fit(tiling, elements, elements, !revisits ? INT64_MAX : cols.size * wide >= 32 ? 32 : 256);
   } else if (cols.size <= kMaxGroup) {
     fit(tiling, std::min(2 * elements, most_buffered), cols.size);
@@ -147,18 +162,17 @@ void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
   }
 }
 
-// Inner loops take the shortest steps. In a transpose those are src's, since reads gain more from
-// following each other than writes do. Elsewhere they may be either side's.
-void order_loops(Tiling& tiling) {
+// Inner loops take the shortest steps: on the side that the tiling follows, or else on either.
+void order_loops(Tiling& tiling, bool along_src) {
   const auto step = [&](int i) {
     const Axis& axis = tiling.axes[i];
     if (tiling.ordered) return int64_t{i};
-    if (follows_dst(tiling)) return axis.dst * axis.tile;
-    if (tiling.pattern == Pattern::Transpose || tiling.pattern == Pattern::Cells) {
+    if (along_src) {
       const int64_t bytes =
           i == 0 ? tiling.first_of_cols().src * axis.tile / tiling.cell : axis.src * axis.tile;
       return bytes > 0 ? bytes : INT64_MAX;
     }
+    if (follows_dst(tiling)) return axis.dst * axis.tile;
     if (axis.dst == kListed) return axis.src * axis.tile;
     if (axis.src == kListed) return axis.dst * axis.tile;
     return std::min(axis.dst, read_cost(axis)) * axis.tile;
@@ -193,7 +207,7 @@ void divide_by_address(Tiling& tiling) {
 
 void cut_into_tiles(const TilingRequest& request, bool may_stream, Tiling& tiling) {
   size_tile(tiling, request, may_stream);
-  order_loops(tiling);
+  order_loops(tiling, follows_src(tiling, request, may_stream));
   if (request.threads > 1 && !request.large && !tiling.ordered) divide_by_address(tiling);
 }
 

@@ -60,6 +60,7 @@ struct TilingRequest {
   bool casts;
   bool has_signs;  // either side is a lazy negative or conjugate
   bool large;      // memory sets the pace, not the cache
+  bool prompts;    // see Machine::needs_prompting
   int threads;
 };
 
