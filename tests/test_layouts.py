@@ -88,6 +88,7 @@ def test_narrow_dimensions(group, pair):
         (meta(999, 3).t(), "deinterleave", ["cast", "deinterleave"]),
         (meta(999)[::2], "strided", ["pick", "cast"]),
         (meta(9999)[::50], "strided", ["strided", "cast"]),
+        (meta(100, 512)[:, ::2].t(), "strided", ["strided", "cast", "transpose"]),
         (meta(999, 3, 3).mT, "indexed", ["gather", "cast"]),
         (meta(3, 14, 16, 14, 16).permute(1, 3, 0, 2, 4), "cells", ["cells", "cast"]),
         (meta(*[5] * 6).permute(5, 4, 3, 2, 1, 0), "transpose", ["transpose", "cast"]),

@@ -24,7 +24,7 @@ class Pipeline {
     if (plan_.tiling.detours) add_detour();
     bool done = false;
     if (casts && casts_first()) {
-      if (at_.col == 0 && rows_ > 1 && at_.row != width_) add_column();
+      if (at_.col == 0 && rows_ > 1 && at_.row != width_) add_detour();
       add_cast(/*flipped=*/true);
     } else if (casts) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
@@ -89,14 +89,12 @@ class Pipeline {
     at_ = to;
   }
 
-  // Copies src's runs to a buffer as they are.
+  // Copies each column to a buffer, where it is a run.
   void add_detour() {
-    add(Step::Rows, machine_.moves_of(width_).rows, flipped_buffer(width_), /*flipped=*/true);
-  }
-
-  // Gathers the one value of each row of a broadcast.
-  void add_column() {
-    add(Step::Strided, machine_.moves_of(width_).strided, flipped_buffer(width_), /*flipped=*/true);
+    const MoveKernels& kernels = machine_.moves_of(width_);
+    const bool has_gaps = at_.row != width_;
+    add(has_gaps ? Step::Strided : Step::Rows, has_gaps ? kernels.strided : kernels.rows,
+        flipped_buffer(width_), /*flipped=*/true);
   }
 
   // Resolves src's sign bits, casts, and applies dst's.

@@ -158,7 +158,9 @@ void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
     const int64_t lines = std::min(2 * elements, most_buffered) / rows.size / kCacheLine;
     fit(tiling, kBufferBytes, std::max<int64_t>(1, lines) * kCacheLine);
   } else {
+    // A transpose with gaps on one side. Its 64 runs of src must not crowd a few cache sets.
     fit(tiling, (8 << 10) / wide, 64);
+    tiling.detours = rows.src > 0 && cols.src % 512 == 0;
   }
 }
 

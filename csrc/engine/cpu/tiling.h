@@ -43,7 +43,7 @@ struct Tiling {
   Layout listed_cols, listed_rows;
   int64_t cell = 1;  // how many adjacent columns share a listed offset
   Pattern pattern;
-  // Transpose: src goes through a buffer first, as the strides defeat the cache.
+  // src goes through a buffer first, as the strides defeat the cache.
   bool detours = false;
   bool ordered;  // dst repeats memory: the tiles must run one by one, so that the last write wins
 
