@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .race import Case
+from .race import OURS, Case
 from .suites import Suite, bf16, copy_case, f16, f32, f64, i32, i64, pair, sample, u8
 
 CASES = 300
@@ -74,7 +74,9 @@ def _case(dst: Tensor, src: Tensor) -> Case:
         memory = sample((count,), view.dtype, dst.dtype.is_signed)
         return memory.as_strided(view.shape, view.stride(), view.storage_offset())
 
-    return copy_case(filled(dst).zero_(), filled(src))
+    # A third contender's buffers would push these out of the cache, and fake a worst case.
+    case = copy_case(filled(dst).zero_(), filled(src))
+    return Case(case.elements, {name: case.contenders[name] for name in (OURS, "torch")})
 
 
 def sweep(seed: int) -> Suite:
