@@ -48,7 +48,8 @@ void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = 
 }
 
 void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
-  const auto [narrow, wide] = std::minmax(request.dst_width, request.src_width);
+  const int narrow = std::min(request.dst_width, request.src_width);
+  const int wide = std::max(request.dst_width, request.src_width);
   // Runs that are a multiple of 1 KiB apart fall in at most four sets of the first-level cache. A
   // set holds eight, which is enough for a block of wide elements.
   const auto conflict = [&](int64_t stride, const Axis& runs) {
