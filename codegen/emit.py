@@ -170,7 +170,11 @@ def _types_source(declarations: Declarations) -> str:
         ],
         scalars=[
             f.SCALAR_ROW(
-                name=s.name, dtype=s.dtype, optional=str(s.optional).lower(), facts=_facts(s.format)
+                name=s.name,
+                dtype=s.dtype,
+                optional=str(s.optional).lower(),
+                facts=_facts(s.format),
+                redefined=", /*is_redefined=*/true" if s.is_redefined else "",
             )
             for s in declarations.scalars
         ],

@@ -20,7 +20,7 @@ struct format_${name} {
 """)
 
 CODEC = Fragment("""
-codec_of<format_${name}>("${name}", "${code_dtype}", ${scale_dtype},
+codec_of<format_${name}>("${name}", "${code_dtype}", ${scale_dtype}, /*default_length=*/${block},
     backend::encoders<format_${name}>(), backend::decoders<format_${name}>()),
 """)
 
@@ -58,7 +58,12 @@ def _facts(format: BlockFormat) -> str:
 
 def _codec(format: BlockFormat) -> str:
     scale_dtype = f'"{format.scale.dtype}"' if format.scale else "nullptr"
-    return CODEC(name=format.name, code_dtype=format.element.dtype, scale_dtype=scale_dtype)
+    return CODEC(
+        name=format.name,
+        code_dtype=format.element.dtype,
+        scale_dtype=scale_dtype,
+        block=format.block,
+    )
 
 
 def emit_formats(formats: Sequence[BlockFormat]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import kernel_fragments as f
+from .divisions import with_checked_divisions
 from .formulas import formula
 from .macros import undefine
 from .model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel, Output
@@ -51,8 +52,9 @@ def _literal(text: str) -> str:
 def _user_code(code: Code, closer: str) -> str:
     """Marked so that a compiler's errors name the declaration file."""
     last, path = code.line + code.text.count("\n"), _literal(str(code.path))
+    text = with_checked_divisions(code.text)
     return f.USER_CODE(
-        first=code.line, last=last, path=path, text=code.text, closer=closer, resume=f.RESUME
+        first=code.line, last=last, path=path, text=text, closer=closer, resume=f.RESUME
     )
 
 
@@ -161,7 +163,10 @@ class _Source:
                 code=_user_code(code, ");"),
             )
         )
-        return f"{{{self.by_type('element_function', struct)}, {self.reads(struct, names, code)}}}"
+        fields = [self.by_type("element_function", struct), self.reads(struct, names, code)]
+        if with_checked_divisions(code.text) != code.text:
+            fields.append("/*loops=*/0, /*divides=*/true")
+        return f"{{{', '.join(fields)}}}"
 
     def body(self, struct: str, kernel: BodyKernel, body: Body) -> str:
         is_forward = struct == "Forward"

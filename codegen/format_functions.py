@@ -76,11 +76,22 @@ _SRC = _Argument.tensor(
 )
 _SCALE_ROUNDING = _Argument(
     "scale_rounding",
-    'Literal["floor", "ceil", "even", "rceil"] = "floor"',
-    "str scale_rounding",
+    'Literal["floor", "ceil", "even", "rceil"] | None = None',
+    "str? scale_rounding",
     '`scale_rounding` picks the power of two for a block. "floor" is the OCP\'s rule, under which '
     'its largest elements may saturate; "rceil" is the least under which none does. "ceil" and '
-    '"even" round the largest magnitude first: up, or to the precision of an element.',
+    '"even" round the largest magnitude first: up, or to the precision of an element. The default '
+    'is "floor", unless the rounding is stochastic.',
+)
+_SCALES = _Argument(
+    "scales",
+    "Tensor | None = None",
+    "Tensor? scales",
+    "`scales`, in the form that is returned, are used in place of chosen ones. Each comes back as "
+    "it is, or as NaN if its block has a NaN, or if it is 0 and its block is not.",
+)
+_ZERO_POINTS = _Argument(
+    "zero_points", "Tensor | None = None", "Tensor? zero_points", "`zero_points` go with `scales`."
 )
 _GLOBAL_SCALE = _Argument.one_number(
     "global_scale",
@@ -91,17 +102,11 @@ _ROUNDING = _Argument(
     "rounding",
     'Literal["nearest", "stochastic"] = "nearest"',
     "str rounding",
-    'Elements saturate. With `rounding="stochastic"`, each takes one of its two neighbours so that '
-    "the mean is exact; one number drawn from `generator` fixes every choice.",
+    'With `rounding="stochastic"`, each element takes one of its two neighbours so that the mean '
+    "is exact, and the scale is by default the least under which none saturates. One number drawn "
+    "from `generator` fixes every choice.",
 )
 _GENERATOR = _Argument("generator", "torch.Generator | None = None", "Tensor? seed")
-_DTYPE = _Argument(
-    "dtype",
-    "torch.dtype | None = None",
-    "ScalarType? dtype",
-    "`dtype` is half, bfloat16 or float32. It defaults to that of `out`, or else to bfloat16. "
-    "`out` may have any strides.",
-)
 _OUT = _Argument("out", "Tensor | None = None", "")
 
 
@@ -109,9 +114,10 @@ def _options(format: BlockFormat) -> list[_Argument]:
     """Of quantize and fake_quantize."""
     block = _Argument(
         "block",
-        f"int = {format.block}",
-        "int block",
-        "`block` is the elements that share a scale, or -1 for the whole last dimension.",
+        "int | None = None",
+        "int? block",
+        "`block` is the elements that share a scale, or -1 for the whole last dimension. It "
+        f"defaults to {format.block}, unless given scales show another.",
     )
     return [
         *[block] * format.has_integers,
@@ -153,8 +159,15 @@ def _dequantize(format: BlockFormat) -> Function:
         tensors.append(_Argument.one_number("global_scale", ""))
         doc = "`inverse_global_scale`, given in place of `global_scale`, divides each scale."
         inverse.append(_Argument.one_number("inverse_global_scale", doc))
-    passed = [*tensors, *inverse, _DTYPE]
-    return _function(format, "dequantize", summary, [*tensors, _DTYPE], [*inverse, _OUT], passed)
+    dtype = _Argument(
+        "dtype",
+        "torch.dtype | None = None",
+        "ScalarType? dtype",
+        "`dtype` is half, bfloat16 or float32. It defaults to that of `out`, or else to "
+        f"{'bfloat16' if format.scale else 'that of `scales`'}. `out` may have any strides.",
+    )
+    passed = [*tensors, *inverse, dtype]
+    return _function(format, "dequantize", summary, [*tensors, dtype], [*inverse, _OUT], passed)
 
 
 def functions(format: BlockFormat) -> tuple[Function, Function, Function]:
@@ -165,8 +178,9 @@ def functions(format: BlockFormat) -> tuple[Function, Function, Function]:
         f"Returns `src` after `quantize` to {format.name} and `dequantize` back to its own dtype. "
         "The gradient passes straight through."
     )
+    given = [_SCALES, _ZERO_POINTS] if format.has_zero_points else [_SCALES]
     return (
-        _function(format, "quantize", encodes, [_SRC], options, results=len(parts)),
+        _function(format, "quantize", encodes, [_SRC], [*options, *given], results=len(parts)),
         _dequantize(format),
         _function(format, "fake_quantize", fakes, [_SRC], options),
     )

@@ -194,7 +194,7 @@ BACKEND_ROW = Fragment("""
 """)
 
 SCALAR_ROW = Fragment("""
-describe<${name}>("${name}", "${dtype}", /*optional=*/${optional}, {${facts}}),
+describe<${name}>("${name}", "${dtype}", /*optional=*/${optional}, {${facts}}${redefined}),
 """)
 
 TYPE_ROW = Fragment("""

@@ -57,7 +57,7 @@ struct ${struct} {
 """)
 
 TENSOR = Fragment("""
-const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body.tensors[${index}]);
+const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body.tensors[${index}], "${name}");
 """)
 
 SHAPE = Fragment("""

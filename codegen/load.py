@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -206,13 +206,15 @@ def _densities(section: Value, shipped: Iterable[Density]) -> tuple[Density, ...
     return densities
 
 
-def _scalars(section: Value, shipped: Iterable[Scalar]) -> tuple[Scalar, ...]:
+def _scalars(section: Value, shipped: Sequence[Scalar]) -> tuple[Scalar, ...]:
     entries, by_name = _entries(section), spellings(shipped)
     if len(entries) > MAX_SCALARS:
         raise section.error(f"more than {MAX_SCALARS} scalar types")
-    known = dict(by_name)
+    known, torchs = dict(by_name), {scalar.dtype: scalar.format for scalar in shipped}
     scalars: dict[str, Scalar] = {}
     for entry in sorted(entries, key=is_complex):  # a component may stand below its complex type
-        scalar = scalars[entry.name] = _record(entry, by_name, partial(load_scalar, known=known))
+        scalar = scalars[entry.name] = _record(
+            entry, by_name, partial(load_scalar, known=known, torchs=torchs)
+        )
         known |= spellings([scalar])
     return _distinct(entries, [scalars[entry.name] for entry in entries], "dtype")

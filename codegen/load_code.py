@@ -17,7 +17,7 @@ static_cast struct switch template this thread_local throw true typedef typeid t
 unsigned using virtual void volatile wchar_t xor xor_eq"""
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""  //[^\n]* | /\*.*?\*/          # comments
         | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
         | \d[\w.']* | \w+ | /\* | \S""",
@@ -48,7 +48,7 @@ def _tokens(text: str) -> Iterator[str]:
     """Of C++ that closes all it opens, without its comments."""
     awaited: list[str] = []
     # One at a time: each quote or comment that is not closed costs a search to the end.
-    for match in _TOKEN.finditer(text):
+    for match in TOKEN.finditer(text):
         token = match[0]
         if token in ("/*", '"', "'"):
             raise _Malformed(f"opens a {token} that it does not close")

@@ -64,8 +64,12 @@ def spellings(scalars: Iterable[Scalar]) -> dict[str, Scalar]:
     return known | {alias: known[dtype] for alias, dtype in _ALIASES.items() if dtype in known}
 
 
-def load_scalar(entry: Value, known: Mapping[str, Scalar]) -> Scalar:
-    """One scalar type. `known` holds the types that a complex one may be made of."""
+def load_scalar(entry: Value, known: Mapping[str, Scalar], torchs: Mapping[str, Format]) -> Scalar:
+    """One scalar type. `known` holds the types that a complex one may be made of.
+
+    `torchs` has what torch means by each dtype. It is empty while the shipped types, which say so,
+    are themselves loaded.
+    """
     every_key = {key for groups in _KEYS.values() for group in groups for key in group}
     common = entry.fields(("dtype", "kind"), ("optional", *sorted(every_key)))
     kind = common["kind"].choice({kind: kind for kind in _KEYS})
@@ -77,7 +81,9 @@ def load_scalar(entry: Value, known: Mapping[str, Scalar]) -> Scalar:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", dtype):
         raise fields["dtype"].expected("the name of a torch dtype, such as float32")
     is_optional = "optional" in fields and fields["optional"].boolean()
-    return Scalar(entry.name, dtype, _format(kind, entry, fields, known), is_optional)
+    format = _format(kind, entry, fields, known, torchs.get(dtype))
+    is_redefined = bool(torchs) and format != torchs.get(dtype, Opaque(format.bits))
+    return Scalar(entry.name, dtype, format, is_optional, is_redefined)
 
 
 def is_complex(entry: Value) -> bool:
@@ -85,12 +91,16 @@ def is_complex(entry: Value) -> bool:
 
 
 def _format(
-    kind: str, entry: Value, fields: Mapping[str, Value], known: Mapping[str, Scalar]
+    kind: str,
+    entry: Value,
+    fields: Mapping[str, Value],
+    known: Mapping[str, Scalar],
+    torchs: Format | None,
 ) -> Format:
     if kind == "bool":
         return Boolean()
     if kind == "float":
-        return _floating(entry, fields)
+        return _floating(entry, fields, torchs)
     if kind == "complex":
         return _complex(fields["component"], known)
     bits = fields["bits"].integer()
@@ -111,17 +121,24 @@ def _member(fields: Mapping[str, Value], key: str, default: E) -> E:
     return fields[key].choice(options) if key in fields else default
 
 
-def _floating(entry: Value, fields: Mapping[str, Value]) -> Floating:
+def _floating(entry: Value, fields: Mapping[str, Value], torchs: Format | None) -> Floating:
     exponent_bits = fields["exponent_bits"].integer()
     if not 2 <= exponent_bits <= 11:
         raise fields["exponent_bits"].expected("from 2 to 11")
+    widths = exponent_bits, fields["mantissa_bits"].integer()
+    # A trait that is left out is the dtype's own, unless the dtype only carries other bits.
+    if isinstance(torchs, Floating) and (torchs.exponent_bits, torchs.mantissa_bits) == widths:
+        default = torchs
+    else:
+        default = Floating(
+            *widths, 2 ** (exponent_bits - 1) - 1, True, Nan.IEEE, Overflow.NONFINITE
+        )
     format = Floating(
-        exponent_bits,
-        fields["mantissa_bits"].integer(),
-        fields["bias"].integer() if "bias" in fields else 2 ** (exponent_bits - 1) - 1,
-        fields["signed"].boolean() if "signed" in fields else True,
-        _member(fields, "nan", Nan.IEEE),
-        _member(fields, "overflow", Overflow.NONFINITE),
+        *widths,
+        fields["bias"].integer() if "bias" in fields else default.bias,
+        fields["signed"].boolean() if "signed" in fields else default.signed,
+        _member(fields, "nan", default.nan),
+        _member(fields, "overflow", default.overflow),
     )
     if problem := _problem(format):
         raise entry.error(f"{entry.name} {problem}")
@@ -131,8 +148,8 @@ def _floating(entry: Value, fields: Mapping[str, Value]) -> Floating:
         raise fields["lowest_step"].error("lowest_step is for a float with no mantissa; remove it")
     return replace(
         format,
-        from_double=_member(fields, "from_double", format.from_double),
-        lowest_step=_member(fields, "lowest_step", format.lowest_step),
+        from_double=_member(fields, "from_double", default.from_double),
+        lowest_step=_member(fields, "lowest_step", default.lowest_step),
     )
 
 

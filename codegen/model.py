@@ -94,6 +94,7 @@ class Scalar:
     dtype: str
     format: Format
     optional: bool = False  # some torch releases lack it
+    is_redefined: bool = False  # its traits are not those that torch gives the dtype
 
     def converts_to(self, other: Scalar) -> bool:
         return self == other or not any(isinstance(s.format, Opaque) for s in (self, other))

@@ -5,7 +5,7 @@ import os as _os
 import sys as _sys
 import typing as _typing
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The one list of public names. A module from `load` has each that belongs to a set of declarations.
 __all__ = [

@@ -144,6 +144,7 @@ def _import(project: Project, path: Path) -> Binding:
     declarations = project.declarations
     binding = Binding(module, path, declarations, isa, frozenset(scalars), differing)
     module.define_builtins(project.namespace)
+    torch.fx.node.has_side_effect(getattr(torch.ops, project.namespace).convert_or_raise.default)
     if project.namespace == "typedcopy":  # what the C++ headers call
         module.register_operators()
         shipped = project if project.path == SHIPPED else Project.cached()

@@ -26,9 +26,12 @@ class FusedCasts:
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
         self._convert = interface.builtin(self.convert, is_elementwise=True, is_random=True)
+        self._convert_or_raise = interface.builtin(
+            "convert_or_raise", is_elementwise=True, is_random=True
+        )
         self._quantize = interface.builtin(self.quantize, is_random=True)
         self._dequantize = interface.builtin(self.dequantize)
-        self._fake_quantize = interface.builtin(self.fake_quantize)
+        self._fake_quantize = interface.builtin(self.fake_quantize, is_random=True)
 
     def __reduce__(self) -> tuple[object, ...]:
         return FusedCasts, (self._interface,)
@@ -40,7 +43,7 @@ class FusedCasts:
         *,
         scale: Tensor | float | None = None,
         bias: Tensor | float | None = None,
-        overflow: Literal["torch", "saturate", "raise"] = "torch",
+        overflow: Literal["torch", "saturate", "raise"] | None = None,
         rounding: Literal["torch", "nearest", "stochastic"] = "torch",
         generator: torch.Generator | None = None,
         memory_format: torch.memory_format = torch.preserve_format,
@@ -49,20 +52,25 @@ class FusedCasts:
         """Returns `(src.float() * scale + bias).to(dtype)`, bit for bit, in one pass.
 
         The arithmetic is in double if `src` or `dtype` has 64 bits. `dtype` defaults to that of
-        `out`, or else of `src`. Without `scale` and `bias`, only the cast is left.
+        `out`, or else of `src`; but integers with a float `scale` or `bias` need one. Without
+        `scale` and `bias`, only the cast is left.
 
         `overflow="saturate"` clamps to the finite range of `dtype`. `"raise"` gives an
-        OverflowError for the first value that does not fit, and leaves `out` untouched.
+        OverflowError for the first value that does not fit, and leaves `out` untouched. `"torch"`
+        does as a plain cast does, and is the default unless an integer result is scaled or biased:
+        that saturates.
 
         `rounding="nearest"` rounds once, ties to even, and to integers too. `"stochastic"`, for
         floats of 16 bits or fewer, rounds up with the probability that makes the mean exact. It
         draws one number from `generator`, which then fixes every bit of the result.
 
         Gradients reach `src`, `scale` and `bias`, straight through rounding and saturation. If
-        one is needed, an integer `dtype` or an `out` raises.
+        one is needed, an integer `dtype` or an `out` raises. So does a `scale` with float8 on either
+        side, since that would round the gradient away: use `fake_quantize`.
         """
         seed = seed_for(rounding, generator)
-        result: Tensor = self._convert.call(
+        operator = self._convert_or_raise if overflow == "raise" else self._convert
+        result: Tensor = operator.call(
             out, src, dtype, scale, bias, overflow, rounding, seed, memory_format
         )
         return result
@@ -87,7 +95,8 @@ class FusedCasts:
         `generator` are as in `convert`.
 
         A block of zeros has the scale 0. One with a NaN or an infinity has that as its scale,
-        and comes back from `dequantize` as all NaN. A `src` that needs a gradient raises.
+        and comes back from `dequantize` as all NaN. A given scale is returned as NaN if its block
+        has a NaN, or if it is 0 and its block is not. A `src` that needs a gradient raises.
         """
         seed = seed_for(rounding, generator)
         results: tuple[Tensor, Tensor] = self._quantize.call(
@@ -106,19 +115,29 @@ class FusedCasts:
     ) -> Tensor:
         """Returns `(q.float() * scale).to(dtype)`, with each scale spread over its block.
 
-        `block` is the one that `quantize` was given. Gradients reach `q` and `scale`. If one is
-        needed, an integer `dtype` or an `out` raises. torch rounds the gradient of a float8 `q` to
-        float8, often to zero: to train through a quantised weight, use `fake_quantize`.
+        `block` is the one that `quantize` was given. An integer result saturates. Gradients reach
+        `q` and `scale`. If one is needed, an integer `dtype` or an `out` raises, and so does a
+        gradient in float8: to train through a quantised weight, use `fake_quantize`.
         """
         result: Tensor = self._dequantize.call(out, q, scale, dtype, block)
         return result
 
     def fake_quantize(
-        self, src: Tensor, dtype: torch.dtype, *, block: Sequence[int] | None = None
+        self,
+        src: Tensor,
+        dtype: torch.dtype,
+        *,
+        block: Sequence[int] | None = None,
+        scale: Tensor | float | None = None,
+        rounding: Literal["nearest", "stochastic"] = "nearest",
+        generator: torch.Generator | None = None,
     ) -> Tensor:
         """Returns `src` after `quantize` to `dtype` and `dequantize` back to its own dtype.
 
-        The gradient passes straight through, in the dtype of `src`.
+        The gradient passes straight through to each element that does not saturate. A given `scale`
+        has a gradient too, as in torch's learnable fake quantiser: each element gives it
+        `q - src / scale`, or only `q` if it saturates.
         """
-        result: Tensor = self._fake_quantize.call(None, src, dtype, block)
+        seed = seed_for(rounding, generator)
+        result: Tensor = self._fake_quantize.call(None, src, dtype, block, scale, rounding, seed)
         return result

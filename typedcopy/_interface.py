@@ -11,6 +11,7 @@ from torch.overrides import has_torch_function
 
 from ._binding import Binding, load_binding
 from ._build.project import Project
+from ._delegation import Delegation
 from ._operator import Operator
 from ._shortcut import Shortcut
 from ._table import Table
@@ -58,6 +59,7 @@ class Interface:
         self._copy: Callable[..., object] = lambda *args: self._module.copy_(*args)
         self._to = Shortcut.replacing(self.to)
         self._binding: Binding | None = None
+        self._delegation = Delegation(project, self.binding)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """So that its functions can be pickled, as a spawned DataLoader worker needs."""
@@ -70,11 +72,10 @@ class Interface:
             self._module, self._copy, self._binding = binding.module, binding.module.copy_, binding
         return self._binding
 
-    def builtin(self, method: Callable[..., Any], **traits: bool) -> Operator:
-        """The operator in csrc/torch/ops that has the method's name."""
-        return Operator(
-            method, self.binding, lambda: self._module.builtin(method.__name__), **traits
-        )
+    def builtin(self, method: Callable[..., Any] | str, **traits: bool) -> Operator:
+        """The operator in csrc/torch/ops that has this name, or the name of this method."""
+        public, name = (None, method) if isinstance(method, str) else (method, method.__name__)
+        return Operator(public, self.binding, lambda: self._module.builtin(name), **traits)
 
     # Under torch.compile each function is traced as the ATen operators that it stands for, so it
     # neither breaks the graph nor blocks fusion.
@@ -87,7 +88,7 @@ class Interface:
         """
         native = self._copy  # as a method call, the look-up would take CPython's slow path
         if is_dynamo_compiling() or native(dst, src, non_blocking) is None:
-            return dst.copy_(src, non_blocking)  # type: ignore[arg-type]  # it takes numbers too
+            return self._delegation.copy_(dst, src, non_blocking)
         return dst
 
     def foreach_copy_(
@@ -128,10 +129,7 @@ class Interface:
             if (native := self._module.to(src, *args, pin_memory=pin_memory, **kwargs)) is not None:
                 return cast(Tensor, native)
             self._module.count_delegated()
-        result = src.to(*args, **kwargs)
-        # torch takes a tensor that only resembles the format, such as a transpose, for having it.
-        if result is src and kwargs.get("memory_format") not in (None, torch.preserve_format):
-            result = src.contiguous(memory_format=kwargs["memory_format"])
+        result = self._delegation.to(src, args, kwargs)
         return result.pin_memory() if pin_memory else result
 
     def explain(self, dst: Tensor, src: Tensor | complex, non_blocking: bool = False) -> Plan:

@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _NUMBERS = int, float, complex, torch.SymInt, torch.SymFloat
 
 
-def _run_while_tracing(function: F) -> F:
+def run_while_tracing(function: F) -> F:
     """`torch.compiler.assume_constant_result`, which would take a second to import the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
@@ -38,19 +38,19 @@ def _is_dtensor(value: object) -> bool:
 class Operator:
     """Nothing is built or loaded until it is first called.
 
-    `method` is its public function, which hands its arguments to `call` as they are. It is replaced
-    by a shortcut, so that a plain eager call runs no Python at all.
+    `method` is its public function, if it has one, which hands its arguments to `call` as they are.
+    It is replaced by a shortcut, so that a plain eager call runs no Python at all.
     """
 
     def __init__(
         self,
-        method: Callable[..., Any],
+        method: Callable[..., Any] | None,
         binding: Callable[[], Binding],
         expose: Callable[[], Exposed],
         is_elementwise: bool = False,
         is_random: bool = False,
     ) -> None:
-        self._shortcut = Shortcut.replacing(method)
+        self._shortcut = Shortcut.replacing(method) if method else None
         self._binding, self._expose, self._is_elementwise = binding, expose, is_elementwise
         self.is_random = is_random  # its argument `seed` is a seed
         self._direct: Callable[..., Any] = self._first_call
@@ -59,7 +59,7 @@ class Operator:
         self._load()
         return self._direct(*arguments)
 
-    @_run_while_tracing
+    @run_while_tracing
     def _load(self) -> None:
         if self._direct == self._first_call:
             direct, name, parameters = self._expose()
@@ -69,13 +69,14 @@ class Operator:
             self.names = tuple(name for name, _ in parameters)
             self._take_numbers = tuple(takes_number for _, takes_number in parameters)
             self._direct = direct
-            self._open_shortcut()
+            if self._shortcut:
+                self._open_shortcut(self._shortcut)
 
-    def _open_shortcut(self) -> None:
+    def _open_shortcut(self, shortcut: Shortcut) -> None:
         # A schema puts an underscore before a name that is one of its keywords.
         names = ["out" if self._into_out else "", *(name.lstrip("_") for name in self.names)]
         needs_seed = ["rounding"] if self.is_random else []  # and only the method can draw one
-        self._shortcut.lead_to_positional(self._binding().module, self._direct, names, needs_seed)
+        shortcut.lead_to_positional(self._binding().module, self._direct, names, needs_seed)
 
     def call(self, out: Tensor | None, *arguments: object) -> Any:
         """With the arguments of the schema, but one value for an input that may be a number."""

@@ -3,6 +3,7 @@
 #include "engine/block_tiles.h"
 #include "engine/execute.h"
 #include "engine/mapping.h"
+#include "formats/range.h"
 
 namespace typedcopy::blocks {
 namespace {
@@ -10,6 +11,12 @@ namespace {
 ValueType value_type(const ScalarInfo& scalar) {
   if (scalar.width == 4) return ValueType::Float32;
   return scalar.range.bias == format::Half::bias ? ValueType::Half : ValueType::BFloat16;
+}
+
+// The greatest float32 that is still finite once it is rounded to that type.
+float last_finite(const ScalarInfo& scalar) {
+  const double tie = largest_value(scalar) + top_spacing(scalar.range) / 2;
+  return scalar.width == 4 ? FLT_MAX : std::nextafter(float(tie), 0.f);
 }
 
 // One of a format's kernels, with all that is the same in each tile.
@@ -23,10 +30,11 @@ struct Pass {
        const ScalarInfo& scale, const std::optional<Array>& global_scale)
       : runtime(runtime), common{{}, {}, {}, {}, 0, how.length, value_type(scale)} {
     const bool is_general = how.seed || how.length % kPiece != 0;
-    seen = is_general ? &runtime.scalar<float>() : &values.scalar();
+    // The kernels have their own casts, which are those of torch's dtypes.
+    const bool is_widened = is_general || values.scalar().is_redefined;
+    seen = is_widened ? &runtime.scalar<float>() : &values.scalar();
     kernel = is_general ? kernels.general : kernels.by_type[int(value_type(*seen))];
     common.global_scale = global_scale ? global_scale->data : nullptr;
-    common.scale_rounding = how.scale_rounding;
     common.is_random = how.seed.has_value();
     common.seed = how.seed.value_or(0);
   }
@@ -37,6 +45,8 @@ struct Pass {
     run.codes = tile.operands[kCodes];
     run.scales = tile.operands[kScales];
     run.zero_points = tile.operands[kZeroPoints];
+    run.given_scales = tile.operands[kGivenScales];
+    run.given_zero_points = tile.operands[kGivenZeroPoints];
     run.blocks = tile.blocks;
     run.position = tile.position;
     run.streams = tile.streams;
@@ -44,7 +54,27 @@ struct Pass {
   }
 };
 
+Pass encoder(const Runtime& runtime, const Codec& codec, const Encoding& how, const Array& src,
+             const std::optional<Array>& global_scale) {
+  Pass pass(runtime, codec.encode, how, src, how.given_scales.value_or(src).scalar(), global_scale);
+  pass.common.rule = scale_rule(codec, how, src.scalar());
+  return pass;
+}
+
 }  // namespace
+
+bool can_hold_scales(const ScalarInfo& scalar) {
+  return visit_value_type(value_type(scalar),
+                          [&]<class F>(F) { return scalar.range == range_of<F>(); });
+}
+
+ScaleRule scale_rule(const Codec& codec, const Encoding& how, const ScalarInfo& src) {
+  const ScaleRounding rounding = how.scale_rounding.value_or(ScaleRounding::Floor);
+  // Whoever asks for these wants another library's bits, even if those round up to infinity.
+  const bool follows_another =
+      codec.has_power_scale && (how.given_scales || rounding != ScaleRounding::Floor);
+  return {rounding, how.seed && !how.scale_rounding, follows_another ? INFINITY : last_finite(src)};
+}
 
 void find_global_scale(const Runtime& runtime, const Codec& codec, const Array& global_scale,
                        const Array& src) {
@@ -56,22 +86,26 @@ void find_global_scale(const Runtime& runtime, const Codec& codec, const Array& 
 
   Mapping quotient(runtime, global_scale, seen);
   quotient.add(global_scale, seen);
-  quotient.add(Number(std::complex<double>(codec.global_reach)), seen);
-  fused::Rule unbounded{};
-  unbounded.high = INFINITY;
-  run_fused<fused::ScaleOfPeak<float>>(runtime, quotient, unbounded);
+  quotient.add(Number(std::complex<double>(codec.global_rule.reach)), seen);
+  fused::Rule rule{};
+  rule.low = FLT_MIN;  // a subnormal would be too coarse, and could underflow to 0
+  rule.high = codec.global_rule.greatest;
+  rule.is_power_of_two = codec.global_rule.is_power_of_two;
+  run_fused<fused::GlobalScaleOfPeak>(runtime, quotient, rule);
   quotient.finish();
 }
 
 void quantize(const Runtime& runtime, const Codec& codec, const Encoding& how, const Encoded& dst,
               const Array& src) {
   if (src.is_empty()) return;
-  const Pass encode(runtime, codec.encode, how, src, src.scalar(), dst.global_scale);
+  const Pass encode = encoder(runtime, codec, how, src, dst.global_scale);
   Tiles tiles(runtime, src.sizes, how.length, how.length);
   tiles.read(kValues, src, encode.seen);
   tiles.write(kCodes, dst.codes);
   tiles.write(kScales, dst.scales);
   if (dst.zero_points) tiles.write(kZeroPoints, *dst.zero_points);
+  if (how.given_scales) tiles.read(kGivenScales, *how.given_scales);
+  if (how.given_zero_points) tiles.read(kGivenZeroPoints, *how.given_zero_points);
   tiles.for_each(/*in_order=*/how.seed.has_value(), std::cref(encode));
 }
 
@@ -93,7 +127,7 @@ void dequantize(const Runtime& runtime, const Codec& codec, const Array& dst, co
 void fake_quantize(const Runtime& runtime, const Codec& codec, const Encoding& how,
                    const Array& dst, const Array& src, const std::optional<Array>& global_scale) {
   if (src.is_empty()) return;
-  const Pass encode(runtime, codec.encode, how, src, src.scalar(), global_scale);
+  const Pass encode = encoder(runtime, codec, how, src, global_scale);
   const Pass decode(runtime, codec.decode, {how.length}, dst, src.scalar(), global_scale);
   Tiles tiles(runtime, src.sizes, how.length, how.length);
   tiles.read(kValues, src, encode.seen);

@@ -18,9 +18,16 @@ struct Encoded {
 
 struct Encoding {
   int64_t length;  // of a block
-  ScaleRounding scale_rounding = ScaleRounding::Floor;
-  std::optional<uint64_t> seed = {};  // for stochastic rounding
+  // By default the floor; but with stochastic rounding, the least under which nothing saturates.
+  std::optional<ScaleRounding> scale_rounding = {};
+  std::optional<uint64_t> seed = {};                               // for stochastic rounding
+  std::optional<Array> given_scales = {}, given_zero_points = {};  // in place of chosen ones
 };
+
+// Whether a type has the bits of half, bfloat16 or float32, as a scale like its source must.
+bool can_hold_scales(const ScalarInfo& scalar);
+
+ScaleRule scale_rule(const Codec& codec, const Encoding& how, const ScalarInfo& src);
 
 // The one with which the largest magnitude takes the largest scale and the largest code.
 void find_global_scale(const Runtime& runtime, const Codec& codec, const Array& global_scale,

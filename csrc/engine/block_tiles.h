@@ -12,8 +12,16 @@
 
 namespace typedcopy::blocks {
 
-// The first is the widest. fake_quantize alone has the last.
-enum OperandName { kValues, kCodes, kScales, kZeroPoints, kRestored, kOperands };
+enum OperandName {
+  kValues,  // the widest
+  kCodes,
+  kScales,
+  kZeroPoints,
+  kGivenScales,
+  kGivenZeroPoints,
+  kRestored,  // of fake_quantize
+  kOperands
+};
 
 struct Tile {
   char* operands[kOperands];  // null for one that there is not

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "engine/checked.h"
 #include "engine/map.h"
 
 namespace typedcopy {
@@ -30,24 +31,33 @@ struct BodyShape {
   explicit BodyShape(const Body::Tensor& tensor) : size(tensor.size) {}
 };
 
-// Strides are in elements.
+// Strides are in elements. Indexing is checked; code that wants no checks uses `data` and `stride`.
 template <class T, int Rank>
 struct BodyTensor {
   T* data;
   const int64_t* size;
   const int64_t* stride;
 
-  TYPEDCOPY_INLINE explicit BodyTensor(const Body::Tensor& tensor)
-      : data(static_cast<T*>(tensor.data)), size(tensor.size), stride(tensor.stride) {}
+  TYPEDCOPY_INLINE BodyTensor(const Body::Tensor& tensor, const char* name)
+      : data(static_cast<T*>(tensor.data)), size(tensor.size), stride(tensor.stride), name_(name) {}
 
   template <class... Index>
     requires(sizeof...(Index) == Rank && (std::is_integral_v<Index> && ...))
   TYPEDCOPY_INLINE T& operator()(Index... index) const {
     [[maybe_unused]] int dim = 0;
     int64_t offset = 0;
-    ((offset += int64_t(index) * stride[dim++]), ...);
+    ((offset += offset_along(dim++, index)), ...);
     return data[offset];
   }
+
+ private:
+  TYPEDCOPY_INLINE int64_t offset_along(int dim, int64_t index) const {
+    if (uint64_t(index) >= uint64_t(size[dim])) [[unlikely]]
+      fail_index(name_, dim, index, size[dim]);
+    return index * stride[dim];
+  }
+
+  const char* name_;
 };
 
 }  // namespace typedcopy

@@ -19,7 +19,7 @@ class BodyRun {
   // It starts as zeros.
   void write(int index, const Array& array, const ScalarInfo& seen);
 
-  // Throws std::length_error if the loops have 2^63 points or more.
+  // Throws std::length_error if the loops have 2^63 points or more, and as checked.h does.
   void run(const kernels::Function& function, int loops);
 
  private:

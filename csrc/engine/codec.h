@@ -2,7 +2,7 @@
 // and each device backend, all from the same generated source. None knows torch.
 #pragma once
 
-#include "formats/block_format.h"
+#include "formats/block_scale.h"
 
 namespace typedcopy {
 namespace device {
@@ -23,7 +23,9 @@ struct Run {
   ValueType scale_type;  // where the format leaves it open
   const char* global_scale = nullptr;
   bool global_scale_divides = false;
-  ScaleRounding scale_rounding = ScaleRounding::Floor;
+  ScaleRule rule = {};
+  // If there are these, encoding chooses no scales. It writes them again, or NaN for a lost block.
+  const char *given_scales = nullptr, *given_zero_points = nullptr;
   bool is_random = false;
   uint64_t seed = 0, position = 0;  // that of the first element, in row-major order
   bool streams = false;             // on the CPU, decoded values are written past the cache
@@ -40,14 +42,24 @@ struct Run {
 
   // Of the threads that share a block, only one `writes` its scale and zero point.
   template <class B>
-  TYPEDCOPY_INLINE Scaling<uint32_t> scale(int64_t block, Extremes<uint32_t> extremes,
-                                           bool writes = true) const {
+  TYPEDCOPY_INLINE Scaling scale(int64_t block, Extremes<uint32_t> extremes,
+                                 bool writes = true) const {
     return visit_scale<B>(scale_type, [&]<class S>(S) {
-      const auto scaling = scaling_of<B, S>(extremes, scale_rounding, global<B>().value);
+      const float global_scale = global<B>().value;
+      const Scaling scaling =
+          given_scales
+              ? given_scaling<B, S>(given<B, S>(block), extremes.peak(), rule.limit, global_scale)
+              : chosen_scaling<B, S>(extremes, rule, global_scale);
       if (writes) reinterpret_cast<Storage<S>*>(scales)[block] = scaling.scale;
       if (writes && B::traits.has_zero_points) zero_points[block] = char(int(scaling.zero_point));
       return scaling;
     });
+  }
+
+  template <class B, class S>
+  TYPEDCOPY_INLINE Choice<uint32_t> given(int64_t block) const {
+    return {reinterpret_cast<const Storage<S>*>(given_scales)[block],
+            float(B::traits.has_zero_points ? int8_t(given_zero_points[block]) : 0)};
   }
 
   // For several blocks at once, so that a device can start all the loads before it waits for one.
@@ -87,20 +99,18 @@ struct Codec {
   const char* code_dtype;
   const char* scale_dtype;  // null for that of the source
   BlockTraits traits;
-  int per_byte;  // codes
+  int default_length;  // of a block
+  int per_byte;        // codes
   bool has_power_scale;
-  float global_reach;  // the largest value that a global scale of 1 allows
+  GlobalRule global_rule;
   Kernels encode, decode;
 };
 
 template <class B>
 constexpr Codec codec_of(const char* name, const char* code_dtype, const char* scale_dtype,
-                         Kernels encode, Kernels decode) {
-  float reach = 0;
-  if constexpr (B::traits.has_global_scale)
-    reach = kReach<typename B::Element> * kLargest<typename B::Scale>;
-  return {name,  code_dtype, scale_dtype, B::traits, kPerByte<B>, HasPowerScale<B>,
-          reach, encode,     decode};
+                         int default_length, Kernels encode, Kernels decode) {
+  return {name,        code_dtype,       scale_dtype,      B::traits, default_length,
+          kPerByte<B>, HasPowerScale<B>, global_rule<B>(), encode,    decode};
 }
 
 // A function that returns the codecs, in the order of their declarations.

@@ -31,6 +31,7 @@ struct Code {
   const Function* by_type = nullptr;  // null for a gradient that is not declared
   std::span<const int> reads = {};    // the tensors that it mentions, among inputs and outputs
   int loops = 0;
+  bool divides = false;  // of an expression
 };
 
 // One step of a formula for a size, in postfix order.

@@ -1,7 +1,9 @@
 #include "engine/quantize.h"
 
+#include "engine/convert.h"
 #include "engine/execute.h"
 #include "engine/mapping.h"
+#include "engine/sum.h"
 #include "formats/rules.h"
 
 namespace typedcopy {
@@ -29,6 +31,14 @@ Map pick_operands(const Map& map, std::initializer_list<int> picked) {
   return result;
 }
 
+// For a map whose dst has an element for each block.
+Map once_for_each_block(Map map) {
+  for (MapDim& dim : map.dims) {
+    if (dim.strides[fused::kDst] == 0) dim.size = 1;
+  }
+  return map;
+}
+
 // T is the type of the arithmetic.
 template <class T>
 struct Quantizer {
@@ -36,18 +46,22 @@ struct Quantizer {
   const Quantization& how;
   const ScalarInfo& code;
 
-  void find_scales(const Map& map) const {
+  void find_peaks(const Map& map) const {
     Map peaks = pick_operands(map, {kPeaks, kValues});
     run_fold(runtime, Fold::Peak, peaks);
+  }
 
-    Map scales = pick_operands(map, {kScales, kPeaks});
-    for (MapDim& dim : scales.dims) {
-      if (dim.strides[fused::kDst] == 0) dim.size = 1;
-    }
+  void scales_from_peaks(const Map& map) const {
+    Map scales = once_for_each_block(pick_operands(map, {kScales, kPeaks}));
     const ScalarInfo* const seen = map.operands[kValues].seen;
     const Constant largest = constant_of(std::complex(largest_value(code)), *seen);
     scales.operands[scales.count++] = {Source::Constant, nullptr, {seen}, seen, largest};
     run_fused<fused::ScaleOfPeak<T>>(runtime, scales, scale_rule(code));
+  }
+
+  void check_scales(const Map& map) const {
+    Map scales = once_for_each_block(pick_operands(map, {kScales, kPeaks, kScales}));
+    run_fused<fused::CheckedScale<T>>(runtime, scales, {});
   }
 
   int encoder() const {
@@ -67,22 +81,27 @@ struct Quantizer {
                     : pick_operands(map, {kCodes, kValues, kScales});
   }
 
-  void encode(const Map& map, bool streams = false) const {
+  void in_two_passes(const Map& map, bool streams = false) const {
+    find_peaks(map);
+    if (how.finds_scales) scales_from_peaks(map);
     Map codes = encoding(map);
     codes.streams = streams;
     run_fused(runtime, encoder(), codes, encoder_rule());
+    if (!how.finds_scales) check_scales(map);
   }
 
   bool in_one_pass(const Runtime::Device& device, const Map& map) const {
     Map codes = encoding(map);
     codes.parameters.set(encoder_rule());
     codes.simplify(fused::kSrc);
-    const device::Scaling scaling{scale_rule(code), float(largest_value(code))};
-    return device.primitives.quantize(encoder(), codes, scaling, device.queue);
+    const device::Scaling scaling{scale_rule(code), float(largest_value(code)),
+                                  how.finds_scales ? nullptr : map.operands[kPeaks].data};
+    if (!device.primitives.quantize(encoder(), codes, scaling, device.queue)) return false;
+    if (!how.finds_scales) check_scales(map);
+    return true;
   }
 
   void operator()(Map& region) const {
-    if (!how.finds_scales) return encode(region);
     if (runtime.device() && in_one_pass(*runtime.device(), region)) return;
     region.simplify(kValues);
     const MapDim& outermost = region.dims.back();
@@ -92,16 +111,14 @@ struct Quantizer {
     const int64_t slabs = ceil_div(outermost.size, step);
     // With few slabs, the threads share each pass instead.
     if (runtime.device() || outermost.strides[kScales] == 0 || slabs < 2 * runtime.threads()) {
-      find_scales(region);
-      return encode(region);
+      return in_two_passes(region);
     }
     const bool streams = is_worth_streaming(runtime, pick_operands(region, {kCodes, kValues}));
     runtime.share(slabs, work, [&](int64_t first, int64_t last) {
       for (int64_t at = first * step; at < std::min(last * step, outermost.size); at += step) {
         Map slab = region;
         slab.narrow(region.rank() - 1, at, std::min(step, outermost.size - at));
-        find_scales(slab);
-        encode(slab, streams);
+        in_two_passes(slab, streams);
       }
     });
   }
@@ -111,16 +128,38 @@ template <class T>
 void quantize_in(const Runtime& runtime, const Quantization& how, const Array& codes,
                  const Array& scales, const Array& src) {
   const ScalarInfo& seen = runtime.scalar<T>();
-  std::optional<Temporary> wide_peaks;
-  if (how.finds_scales && &seen != &scales.scalar())
-    wide_peaks.emplace(runtime, scales.sizes, seen);
+  std::optional<Temporary> own_peaks;
+  if (!how.finds_scales || &seen != &scales.scalar())
+    own_peaks.emplace(runtime, scales.sizes, seen);
   Mapping map(runtime, codes, seen);
   map.add(src, seen);
   map.add_in_place(scales, seen).is_per_block = true;
-  map.add_in_place(wide_peaks ? *wide_peaks : scales, seen).is_per_block = true;
+  map.add_in_place(own_peaks ? *own_peaks : scales, seen).is_per_block = true;
   if (how.seed) map.add_position();
   const Quantizer<T> quantizer{runtime, how, codes.scalar()};
   Blocks{src.sizes, how.lengths}.for_each_region(map, std::cref(quantizer));
+  map.finish();
+}
+
+// Runs a function of (src, scale, grad), and perhaps of the codes.
+template <template <class> class Function>
+void map_gradient(const Runtime& runtime, const FakeQuantization& fake, const Array& dst,
+                  const Array* codes = nullptr) {
+  const bool is_wide = fake.src.scalar().width == 8;
+  const ScalarInfo& seen = runtime.computed(fake.src.scalar());
+  Mapping map(runtime, dst, seen);
+  map.add(fake.src, seen);
+  map.add(fake.scales, seen).is_per_block = true;
+  map.add(fake.grad, seen);
+  if (codes) map.add(*codes, seen);
+  const auto nearest_rule = is_wide ? overflow_rule<double> : overflow_rule<float>;
+  const fused::Rule rule =
+      fake.how.seed ? rounding_rule(fake.code, /*saturates=*/true)
+                    : nearest_rule(fake.code, runtime.habits(fake.code), Rounding::Nearest);
+  const int function =
+      is_wide ? fused::kIndexOf<Function<double>> : fused::kIndexOf<Function<float>>;
+  Blocks{fake.src.sizes, fake.how.lengths}.for_each_region(
+      map, [&](Map& region) { run_fused(runtime, function, region, rule); });
   map.finish();
 }
 
@@ -137,6 +176,12 @@ void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const A
                 const Term& scales, bool widen) {
   if (dst.is_empty()) return;
   const ScalarInfo& seen = widen ? runtime.scalar<double>() : runtime.scalar<float>();
+  if (dst.scalar().kind == Kind::Integer) {
+    const Temporary products(runtime, dst.sizes, seen);
+    dequantize(runtime, lengths, products, codes, scales, widen);
+    return convert(runtime, {.to = dst.scalar(), .from = seen, .overflow = Overflow::Saturate}, dst,
+                   {products});
+  }
   // On its way to float32 through a double, a 64-bit integer would be rounded twice.
   std::optional<Temporary> as_floats;
   if (widen && codes.scalar().kind == Kind::Integer && codes.scalar().width == 8)
@@ -152,6 +197,19 @@ void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const A
           : run_fused<fused::Scale<float, Round::Later>>(runtime, region, rule);
   });
   map.finish();
+}
+
+void FakeQuantization::gradient_of_src(const Runtime& runtime, const Array& dst) const {
+  if (!src.is_empty()) map_gradient<fused::GradientOfValue>(runtime, *this, dst);
+}
+
+void FakeQuantization::gradient_of_scales(const Runtime& runtime, const Array& dst) const {
+  if (src.is_empty()) return clear(runtime, dst);
+  const Temporary codes(runtime, src.sizes, code);
+  const Temporary terms(runtime, src.sizes, runtime.computed(src.scalar()));
+  quantize(runtime, how, codes, scales, src);
+  map_gradient<fused::GradientOfScale>(runtime, *this, terms, &codes);
+  sum_blocks(runtime, how.lengths, dst, terms);
 }
 
 }  // namespace typedcopy

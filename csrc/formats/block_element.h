@@ -92,27 +92,38 @@ TYPEDCOPY_INLINE constexpr FloatsLike<Bits> value_of(Bits code) {
   }
 }
 
-// The largest value; of a list, the largest magnitude.
+// The greatest value times `sign`.
 template <class E>
-inline constexpr float kLargest = [] {
+constexpr float furthest(float sign) {
   if constexpr (IsFloat<E>) {
     return value_of<E>(E::nonfinite - 1);
   } else if constexpr (IsInteger<E>) {
-    return float(kAllBits<E> / 2);
+    return float(kAllBits<E> / 2 + (sign < 0));
   } else {
-    float largest = 0;
+    float found = -INFINITY;
     for (uint32_t code = 0; code < 16; ++code) {
-      const float magnitude = lanes::view<float>(E::at(code) & ~kSign32);
-      largest = magnitude > largest ? magnitude : largest;
+      const float value = sign * lanes::view<float>(E::at(code));
+      found = value > found ? value : found;
     }
-    return largest;
+    return found;
   }
-}();
+}
 
-// What a block's largest magnitude is scaled to, unless scales are powers of two. For integers it
-// is half their range.
+// How far the values reach above and below 0. A list may have none on one side. Then no scale can
+// bring an element on that side into range, and an infinite reach keeps it from having a say.
 template <class E>
-inline constexpr float kReach = IsInteger<E> ? kLargest<E> + 0.5f : kLargest<E>;
+inline constexpr float kReachAbove = furthest<E>(1) > 0 ? furthest<E>(1) : INFINITY;
+template <class E>
+inline constexpr float kReachBelow = furthest<E>(-1) > 0 ? furthest<E>(-1) : INFINITY;
+
+template <class E>
+inline constexpr float kShorterReach =
+    kReachAbove<E> < kReachBelow<E> ? kReachAbove<E> : kReachBelow<E>;
+
+// The largest magnitude among the values.
+template <class E>
+inline constexpr float kLargest = furthest<E>(1) > furthest<E>(-1) ? furthest<E>(1)
+                                                                   : furthest<E>(-1);
 
 // One of a list's values, among them all in ascending order.
 struct Rung {
@@ -158,13 +169,38 @@ TYPEDCOPY_INLINE constexpr auto code_of(Floats x) {
   } else if constexpr (IsInteger<E>) {
     // Read as an integer, even a sum that is far out of range lies on the right side.
     constexpr float kZero = kRounder + kOffset<E>;
-    const Bits sum = lanes::at_least(bits_of(x + kZero), bits_of(kZero - kLargest<E> - 1));
-    return Bits(lanes::at_most(sum, bits_of(kZero + kLargest<E>)) & kAllBits<E>);
+    const Bits sum = lanes::at_least(bits_of(x + kZero), bits_of(kZero - kReachBelow<E>));
+    return Bits(lanes::at_most(sum, bits_of(kZero + kReachAbove<E>)) & kAllBits<E>);
   } else {
     constexpr Rung kLowest = rung_of<E>(0);
     Bits code = Bits{} + kLowest.code;
     climb<E>([&](Rung rung) { code = x > rung.floor ? rung.code : code; });
     return code;
+  }
+}
+
+struct Interval {
+  float low, high;
+};
+
+// The least and the greatest value of E whose magnitude is at most `bound`. For integers, they may
+// lie beyond the range.
+template <class E>
+TYPEDCOPY_INLINE Interval values_within(float bound) {
+  if constexpr (IsInteger<E>) {
+    return {-floorf(bound), floorf(bound)};
+  } else if constexpr (IsFloat<E>) {
+    const uint32_t code = code_of<E>(bound);
+    const float high = value_of<E>(code - (value_of<E>(code) > bound));
+    return {-high, high};
+  } else {
+    constexpr Rung kLowest = rung_of<E>(0);
+    Interval found{kLowest.value, kLowest.value};
+    climb<E>([&](Rung rung) {
+      if (found.low < -bound) found.low = rung.value;
+      if (rung.value <= bound) found.high = rung.value;
+    });
+    return found;
   }
 }
 

@@ -153,6 +153,8 @@ struct Range {
   int mantissa_bits = 0;
   int bias = 0;
   uint64_t largest_code = 0;
+
+  bool operator==(const Range&) const = default;
 };
 
 template <class F>
@@ -183,6 +185,7 @@ struct ScalarInfo {
   bool negatable;
   Facts facts;
   Range range;
+  bool is_redefined;  // its traits are not those that torch gives the dtype
 };
 
 inline int alignment_of(const ScalarInfo& scalar) {
@@ -198,10 +201,12 @@ template <class F>
 concept IsNegatable = IsInteger<F> || IsComplex<F> || F::has_sign_bit;
 
 template <class S, class F = typename S::Format>
-constexpr ScalarInfo describe(const char* name, const char* dtype, bool optional,
-                              Facts facts = {}) {
-  return {name,           dtype, optional,           S::id, F::bytes, F::kind,
-          IsNegatable<F>, facts, range_of<Real<F>>()};
+constexpr ScalarInfo describe(const char* name, const char* dtype, bool optional, Facts facts = {},
+                              bool is_redefined = false) {
+  return {name,           dtype,    optional,
+          S::id,          F::bytes, F::kind,
+          IsNegatable<F>, facts,    range_of<Real<F>>(),
+          is_redefined};
 }
 
 }  // namespace typedcopy

@@ -33,6 +33,7 @@ struct Rule {
   uint64_t seed;
   Narrowing narrows;
   bool holds_nan, holds_infinity;
+  bool is_power_of_two;  // of a global scale
 };
 
 // The power of two at or below a magnitude.
@@ -165,6 +166,44 @@ struct ScaleOfPeak : Rule {
   }
 };
 
+// A scale that was given, or NaN if it would hide a NaN or turn a block that is not zero into
+// zeros.
+template <class T>
+struct CheckedScale : Rule {
+  TYPEDCOPY_INLINE T operator()(T peak, T scale) const {
+    return (peak != peak) | ((scale == 0) & (peak != 0)) ? T(NAN) : scale;
+  }
+};
+
+// The global scale of a block format, with which a tensor's peak takes the largest scale and the
+// largest code. Their product is `reach`.
+struct GlobalScaleOfPeak : Rule {
+  TYPEDCOPY_INLINE float operator()(float peak, float reach) const {
+    const float scale = clamp(peak / reach * (is_power_of_two ? 2 : 1), float(low), float(high));
+    const float nonzero = is_power_of_two ? binade(scale) : scale;
+    return peak == 0 ? 0 : peak < INFINITY ? nonzero : NAN;
+  }
+};
+
+// The gradients of fake_quantize with given scales. The rule's bounds are those of the quotients
+// that round into range.
+
+template <class T>
+struct GradientOfValue : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T grad) const {
+    const T quotient = x / scale;
+    return (quotient < T(low)) | (quotient > T(high)) ? 0 : grad;
+  }
+};
+
+template <class T>
+struct GradientOfScale : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T grad, T code) const {
+    const T quotient = x / (scale == 0 ? T(INFINITY) : scale);
+    return grad * ((quotient < T(low)) | (quotient > T(high)) ? code : code - quotient);
+  }
+};
+
 // An integer as a double that rounds as the integer would: the bits beyond 53 fold into one.
 template <class I>
 TYPEDCOPY_INLINE double to_odd(I x) {
@@ -219,7 +258,10 @@ using Functions =
          Divide<float, Round::Later>, Divide<float, Round::ToInteger>, Divide<double, Round::Later>,
          Divide<double, Round::ToInteger>, Divide<double, Round::ToNearest>,  //
          Divide<float, Round::AtRandom>, Divide<double, Round::AtRandom>,     //
-         ScaleOfPeak<float>, ScaleOfPeak<double>,                             //
+         ScaleOfPeak<float>, ScaleOfPeak<double>, CheckedScale<float>, CheckedScale<double>,
+         GlobalScaleOfPeak,  //
+         GradientOfValue<float>, GradientOfValue<double>, GradientOfScale<float>,
+         GradientOfScale<double>,  //
          RoundInteger<int64_t, Round::ToNearest>, RoundInteger<int64_t, Round::AtRandom>,
          RoundInteger<uint64_t, Round::ToNearest>, RoundInteger<uint64_t, Round::AtRandom>,  //
          ClampInteger<int64_t>, ClampInteger<uint64_t>,                                      //

@@ -37,9 +37,14 @@ TYPEDCOPY_INLINE constexpr Bits at_most(Bits a, uint32_t limit) {
 }
 
 template <class Bits>
-TYPEDCOPY_INLINE constexpr Bits at_least(Bits a, uint32_t limit) {
-  const auto x = view<int32_t>(a), y = view<int32_t>(Bits{} + limit);
+TYPEDCOPY_INLINE constexpr Bits larger(Bits a, Bits b) {
+  const auto x = view<int32_t>(a), y = view<int32_t>(b);
   return __builtin_bit_cast(Bits, x > y ? x : y);
+}
+
+template <class Bits>
+TYPEDCOPY_INLINE constexpr Bits at_least(Bits a, uint32_t limit) {
+  return larger(a, Bits(Bits{} + limit));
 }
 
 }  // namespace lanes

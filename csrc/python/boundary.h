@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "torch/runtime/table.h"
@@ -71,10 +72,25 @@ inline bool imitates_tensor(PyObject* object) {
          PyObject_HasAttrString(object, "__torch_function__");
 }
 
+// The class of the mode that `torch.set_default_device` and `with torch.device(...)` enter.
+inline py::handle default_device_mode;
+
+// A default device does not count, since it only concerns the functions that make tensors.
+inline bool is_function_mode_active() {
+  if (!at::impl::torch_function_mode_enabled()) [[likely]]
+    return false;
+  using Modes = at::impl::PythonTorchFunctionTLS;
+  for (int64_t i = 0; i < Modes::stack_len(); ++i) {
+    const py::handle mode = Modes::get_stack_at(i)->ptr(getPyInterpreter());
+    if (!py::type::handle_of(mode).is(default_device_mode)) return true;
+  }
+  return false;
+}
+
 // What only Python knows of whether a tensor is ours: see ownership.h for the rest.
 inline const char* why_overridden(PyObject* tensor) {
   if (!THPVariable_CheckExact(tensor)) return "a subclass of Tensor";
-  return at::impl::torch_function_mode_enabled() ? "a torch function mode is active" : nullptr;
+  return is_function_mode_active() ? "a torch function mode is active" : nullptr;
 }
 
 // Taking the GIL back from a busy thread costs milliseconds, so short work keeps it.

@@ -10,7 +10,7 @@
 #include "python/shortcut.h"
 #include "python/to.h"
 #include "python/values.h"
-#include "torch/copy/copy.h"
+#include "torch/copy/delegation.h"
 #include "torch/copy/explain.h"
 #include "torch/copy/foreach.h"
 #include "torch/copy/operators.h"
@@ -23,11 +23,6 @@
 
 namespace typedcopy::python {
 namespace {
-
-py::object delegate() {
-  stats.count_delegated();
-  return py::none();
-}
 
 const char* why_delegated(PyObject* dst, PyObject* src) {
   const Tensor &to = tensor_argument(dst, "dst"), &from = tensor_argument(src, "src");
@@ -72,7 +67,21 @@ Source source_of_copy(PyObject* dst, PyObject* src) {
 // (dst, src, non_blocking)
 py::object copy(PyObject* const* args) {
   const Source src = source_of_copy(args[0], args[1]);
-  return src.why_delegated ? delegate() : run_copy(args[0], *src.tensor, args[2]);
+  if (!src.why_delegated) return run_copy(args[0], *src.tensor, args[2]);
+  if (THPVariable_Check(args[0])) check_version_counter(THPVariable_Unpack(args[0]));
+  stats.count_delegated();
+  return py::none();
+}
+
+// (tensor, name)
+py::object check_tensor_for_torch(PyObject* const* args) {
+  check_for_torch(tensor_argument(args[0], "tensor"), py::cast<std::string>(args[1]).c_str());
+  return py::none();
+}
+
+// (dst, src) -> bool
+py::object pair_needs_staging(PyObject* const* args) {
+  return py::bool_(needs_staging(tensor_argument(args[0], "dst"), tensor_argument(args[1], "src")));
 }
 
 // (tuple of dsts, tuple of srcs, non_blocking) -> True, or None if any pair is not ours. Either
@@ -174,6 +183,8 @@ py::object read_known_tensor(PyObject* const*) {
 // that would not run.
 py::object initialize(PyObject* const* args) {
   Warnings::issue = py::handle(args[1]).inc_ref();
+  default_device_mode =
+      py::object(py::module_::import("torch.utils._device").attr("DeviceContext")).release();
   initialize_registry();
   initialize_devices(locator_of(args[0]));
   register_device_copies();
@@ -201,6 +212,8 @@ py::object action(PyObject* const*) {
 
 PyMethodDef methods[] = {
     method<copy, 3>("copy_"),
+    method<check_tensor_for_torch, 2>("check_for_torch"),
+    method<pair_needs_staging, 2>("needs_staging"),
     method<copy_typed, 5>("copy_typed"),
     method<foreach_copy, 3>("foreach_copy_"),
     method_with_keywords<to>("to"),

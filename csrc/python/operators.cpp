@@ -3,6 +3,7 @@
 #include "engine/codec.h"
 #include "python/boundary.h"
 #include "python/values.h"
+#include "torch/copy/operators.h"
 #include "torch/dispatch/hooks.h"
 #include "torch/ops/block_format.h"
 #include "torch/ops/functors.h"
@@ -132,8 +133,7 @@ class DirectCall {
   }
 
   py::object call(PyObject* out, PyObject* const* args) const {
-    if (at::impl::torch_function_mode_enabled() || why_foreign_thread() || is_foreign(out))
-      return py::none();
+    if (is_function_mode_active() || why_foreign_thread() || is_foreign(out)) return py::none();
     for (size_t i = 0; i < parameters_.size(); ++i) {
       if (parameters_[i].kind == TypeKind::TensorType && is_foreign(args[i])) return py::none();
     }
@@ -169,7 +169,9 @@ py::object define_builtins(PyObject* const* args) {
     const py::gil_scoped_acquire gil;
     return py::module_::import("torch._C._functorch").attr("current_level")().cast<int64_t>();
   };
-  ops::Builtin::define_all(py::cast<std::string>(args[0]));
+  const auto space = py::cast<std::string>(args[0]);
+  ops::Builtin::define_all(space);
+  define_opaque_copy(space);
   return py::none();
 }
 

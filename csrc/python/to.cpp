@@ -6,7 +6,7 @@
 #include "python/boundary.h"
 #include "python/signature.h"
 #include "python/values.h"
-#include "torch/copy/copy.h"
+#include "torch/copy/delegation.h"
 #include "torch/runtime/ownership.h"
 #include "torch/runtime/profiler.h"
 
@@ -118,14 +118,16 @@ std::optional<Target> parse_to(PyObject* args, PyObject* kwargs, ToArguments& gi
 }
 
 py::object run_to(PyObject* args, PyObject* kwargs) {
-  if (at::impl::torch_function_mode_enabled()) return py::none();
   ToArguments given;
   const std::optional<Target> target = parse_to(args, kwargs, given);
   if (!target || imitates_tensor(given[kSrc])) return py::none();
   const Tensor& src = tensor_argument(given[kSrc], "src");
-  if (!THPVariable_CheckExact(given[kSrc]) || why_foreign_thread()) return py::none();
-  torch::utils::maybe_initialize_device(target->options);
-  if (typedcopy::why_delegated(src, *target)) return py::none();
+  const bool may_be_ours = !why_overridden(given[kSrc]) && !why_foreign_thread();
+  if (may_be_ours) torch::utils::maybe_initialize_device(target->options);
+  if (!may_be_ours || typedcopy::why_delegated(src, *target)) {
+    check_for_torch(src, *target);
+    return py::none();
+  }
 
   const Profiled event("typedcopy::to", [&] { return std::vector<c10::IValue>{src}; });
   if (is_at(src, *target)) {

@@ -76,7 +76,7 @@ struct EncodingBlocks {
       TYPEDCOPY_DEVICE_LOOP for (uint32_t i = leader; i < leader + group; ++i) {
         const Extremes other = shared.extremes[i];
         extremes.above = std::max(extremes.above, other.above);
-        if (B::traits.has_zero_points) extremes.below = std::max(extremes.below, other.below);
+        if (blocks::kHasTwoSides<B>) extremes.below = std::max(extremes.below, other.below);
       }
     }
     const auto scaling = run.scale<B>(place.block, extremes, /*writes=*/place.member == 0);
@@ -122,13 +122,14 @@ struct EncodingBlocks {
 
   // The values whose nearest codes are wanted. `index` is that of their unit.
   TYPEDCOPY_INLINE Floats scaled(Floats x, uint32_t index, Extremes extremes,
-                                 blocks::Scaling<uint32_t> scaling) const {
+                                 const blocks::Scaling& scaling) const {
     const auto apply = [&](auto f) {
       TYPEDCOPY_DEVICE_UNROLL for (uint32_t& bits : x.at) {
         bits = bits_as<uint32_t>(f(bits_as<float>(bits)));
       }
     };
-    if (MayBeRandom || !blocks::kCanAvoidDivision<B> || needs_division(extremes, scaling.by)) {
+    if (MayBeRandom || !blocks::kCanAvoidDivision<B> ||
+        blocks::needs_division(extremes.peak(), scaling.by)) {
       apply([&](float v) { return blocks::scaled<B>(v, scaling.by, scaling.zero_point); });
     } else {
       const float reciprocal = 1 / scaling.by;
@@ -137,6 +138,10 @@ struct EncodingBlocks {
             v, scaling.by, reciprocal, scaling.zero_point,
             [](float a, float b, float c) { return fmaf(a, b, c); });
       });
+    }
+    if (scaling.bound < INFINITY) [[unlikely]] {
+      const blocks::Interval allowed = blocks::allowed_values<B>(scaling);
+      apply([&](float v) { return fused::clamp(v, allowed.low, allowed.high); });
     }
     if (MayBeRandom && run.is_random) {
       uint64_t position = run.position + index * Count;

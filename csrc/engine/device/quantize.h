@@ -22,7 +22,7 @@ struct Quantizing {
   Habits habits;
   AnyOperand codes;
   const char* src;
-  char* scales;
+  char *scales, *peaks;
   uint64_t first_position;
 
   Quantizing(const QuantizePlan& plan, const Map& map, const Scaling& scaling)
@@ -34,6 +34,7 @@ struct Quantizing {
         codes(map, fused::kDst, kPacket),
         src(map.operands[fused::kSrc].data),
         scales(map.operands[fused::kScale].data),
+        peaks(scaling.peaks),
         first_position(kIsRandom ? map.operands[kPosition].constant.get<uint64_t>() : 0) {}
   int64_t blocks() const { return plan.blocks(plan.outer.count()); }
 
@@ -53,8 +54,9 @@ struct Quantizing {
   TYPEDCOPY_INLINE void finish(Thread thread, const Held& held, float peak) const {
     if (plan.number(thread) >= plan.outer.count()) return;
     const auto block = plan.outer.locate(plan.number(thread));
-    const float scale = scale_of(peak, largest);
-    if (plan.member(thread) == 0) write(scales + block.of[fused::kScale][0], scale);
+    const uint64_t offset = block.of[fused::kScale][0];
+    const float scale = peaks ? read<float>(scales + offset) : scale_of(peak, largest);
+    if (plan.member(thread) == 0) write((peaks ? peaks : scales) + offset, peaks ? peak : scale);
     AnyOperand dst = codes;
     dst.data += block.of[fused::kDst][0];
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kMaxLoads; ++i) {

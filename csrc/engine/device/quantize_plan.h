@@ -17,6 +17,9 @@ inline constexpr int kPosition = fused::kScale + 1;
 struct Scaling {
   fused::Rule rule;
   float largest;
+  // If there are these, the scales are given. Each block's peak is then written here instead, at
+  // the offset that its scale has.
+  char* peaks;
 };
 
 // The sides of each Indexer are the operands of a fused::Divide.

@@ -5,7 +5,7 @@
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "torch/copy/copy.h"
+#include "torch/copy/delegation.h"
 
 namespace typedcopy {
 namespace {

@@ -150,13 +150,4 @@ Tensor to_native(const Tensor& src, const Target& target) {
   return src;
 }
 
-Tensor to_anywhere(const Tensor& src, const Target& target) {
-  if (!why_delegated(src, target)) return to_native(src, target);
-  stats.count_delegated();
-  const auto& [options, non_blocking, copy, format] = target;
-  Tensor result = src.to(options.pinned_memory(std::nullopt), non_blocking, copy, format);
-  if (format != c10::MemoryFormat::Preserve && result.is_same(src)) result = src.contiguous(format);
-  return options.pinned_memory() ? result.pin_memory() : result;
-}
-
 }  // namespace typedcopy

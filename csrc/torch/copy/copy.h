@@ -35,7 +35,5 @@ bool is_at(const Tensor& src, const Target& target);
 Tensor copy_to(const Tensor& src, const Target& target);
 // The one or the other.
 Tensor to_native(const Tensor& src, const Target& target);
-// to_native, or else torch's.
-Tensor to_anywhere(const Tensor& src, const Target& target);
 
 }  // namespace typedcopy

@@ -6,7 +6,7 @@
 
 #include <mutex>
 
-#include "torch/copy/copy.h"
+#include "torch/copy/delegation.h"
 #include "torch/copy/scattered_options.h"
 #include "torch/runtime/checks.h"
 #include "torch/runtime/ownership.h"
@@ -15,19 +15,13 @@
 namespace typedcopy {
 namespace {
 
-void copy_operator(const Tensor& dst, const Tensor& src, bool non_blocking) {
-  if (!why_delegated(dst, src)) return copy_native(dst, src, non_blocking);
-  stats.count_delegated();
-  dst.copy_(src, non_blocking);
-}
-
 Tensor to_operator(const Tensor& src, c10::TensorOptions options, bool non_blocking, bool copy,
                    std::optional<c10::MemoryFormat> memory_format) {
   return to_anywhere(
       src, {options, non_blocking, copy, memory_format.value_or(c10::MemoryFormat::Preserve)});
 }
 
-static_assert(with_scattered_options<copy_operator> == copy_operator);
+static_assert(with_scattered_options<copy_anywhere> == copy_anywhere);
 
 // What torch would refuse is declined, so that the error is torch's own. The modes and transforms
 // above this kernel have had their turn.
@@ -99,10 +93,19 @@ void register_operators() {
         "MemoryFormat? memory_format=None) -> Tensor(a)",
         with_scattered_options<to_operator>);
     m->def("_copy(Tensor(a!) dst, Tensor src, bool non_blocking=False) -> ()",
-           with_scattered_options<copy_operator>);
+           with_scattered_options<copy_anywhere>);
     return m;
   }();
   static_cast<void>(library);
+}
+
+void define_opaque_copy(const std::string& space) {
+  auto& library =
+      *new torch::Library(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
+  library.def("_opaque_copy(Tensor(a!) dst, Tensor src, bool non_blocking) -> ()",
+              {at::Tag::pt2_compliant_tag});
+  library.impl("_opaque_copy", c10::DispatchKey::CompositeExplicitAutograd, copy_anywhere);
+  library.impl("_opaque_copy", c10::DispatchKey::Meta, [](const Tensor&, const Tensor&, bool) {});
 }
 
 // Other threads read the dispatcher's table without a lock. They are safe because this kernel,

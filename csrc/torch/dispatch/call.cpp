@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "torch/copy/copy.h"
 #include "torch/runtime/geometry.h"
 #include "torch/runtime/registry.h"
 
@@ -15,6 +16,11 @@ const Tensor kNoTensor;
 bool is_optional(const c10::Argument& argument, c10::TypeKind kind) {
   const auto* optional = argument.type()->castRaw<c10::OptionalType>();
   return optional && optional->getElementType()->kind() == kind;
+}
+
+std::string lost_in_float8(c10::ScalarType dtype) {
+  return c10::str("its scaled gradient would be rounded to ", dtype_name(dtype),
+                  ", mostly to 0 (to train through quantised values, use fake_quantize)");
 }
 
 }  // namespace
@@ -34,6 +40,14 @@ void Input::check_seed() const {
               "stochastic rounding needs a seed: an int64 tensor of rank 0");
 }
 
+uint64_t Input::seed(const Runtime& runtime) const {
+  const auto* const device = runtime.device();
+  TORCH_CHECK(!device || !device->primitives.is_capturing(device->queue),
+              "stochastic rounding cannot be captured in a graph, since each replay would repeat "
+              "the same noise; call it outside the graph");
+  return tensor.item<int64_t>();
+}
+
 Array Input::array() const {
   const Array array = array_of(view_of(tensor), name);
   TORCH_CHECK(tensor.is_cpu() || is_aligned(array.data, array.scalar()), "the elements of ", name,
@@ -44,8 +58,25 @@ Array Input::array() const {
 Term Input::term(const Runtime& runtime) const {
   if (!tensor.defined()) return number ? Term{.number = number_of(*number)} : Term{};
   const Array checked = array();
-  return tensor.is_cpu() && runtime.device() ? Term{.number = number_of(tensor.item())}
+  return tensor.is_cpu() && runtime.device() ? Term{.number = number_of(item_of(tensor))}
                                              : Term{checked};
+}
+
+void check_scaled_gradient(const Input& input) {
+  if (!input.needs_gradient() || !c10::isFloat8Type(input.tensor.scalar_type())) return;
+  throw_no_gradient(input.name, lost_in_float8(input.tensor.scalar_type()));
+}
+
+void check_scaled_gradient(c10::ScalarType result) {
+  if (c10::isFloat8Type(result)) throw_no_gradient("an input", lost_in_float8(result));
+}
+
+c10::Scalar item_of(const Tensor& tensor) {
+  const ScalarInfo& scalar = numeric_scalar(tensor, "a number");
+  c10::TensorOptions options(c10::kCPU);
+  if (scalar.is_redefined)
+    options = options.dtype(scalar.kind == Kind::Complex ? c10::kComplexFloat : c10::kFloat);
+  return (tensor.is_cpu() && !scalar.is_redefined ? tensor : to_native(tensor, {options})).item();
 }
 
 Array result_array(const Tensor& tensor) { return Input{"out", 0, tensor, {}}.array(); }

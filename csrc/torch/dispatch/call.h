@@ -44,7 +44,7 @@ struct Input {
   void check_real() const;
   // A seed is a tensor, drawn by one of torch's operators, so that ours are pure functions.
   void check_seed() const;
-  uint64_t seed() const { return tensor.item<int64_t>(); }
+  uint64_t seed(const Runtime& runtime) const;
 
   Input with(const Tensor& other) const { return {name, index, other, number}; }
 
@@ -52,6 +52,15 @@ struct Input {
   // As torch does, this reads a CPU tensor at once if the work is for a device.
   Term term(const Runtime& runtime) const;
 };
+
+// torch gives a gradient the dtype of its tensor, and float8 rounds most scaled ones to 0. So these
+// throw, in an operator that scales, for a float8 input that needs a gradient and for such a
+// result.
+void check_scaled_gradient(const Input& input);
+void check_scaled_gradient(c10::ScalarType result);
+
+// The one element of a tensor, as the declarations read it.
+c10::Scalar item_of(const Tensor& tensor);
 
 // Of a result, or of any other tensor that is ours to write.
 Array result_array(const Tensor& tensor);
@@ -110,6 +119,9 @@ class Call {
   // The results share no memory with the inputs, or are an input element for element.
   virtual void run(const Runtime& runtime, const Tensors& results) const = 0;
 
+  // Whether `run` may throw when it has written a part of a result.
+  virtual bool may_fail_midway() const { return false; }
+
   // Called if an input needs a gradient. Throws if there is none for it.
   virtual Saved save() const { return {}; }
   // The default is for operators that are themselves the gradient of another.
@@ -132,6 +144,13 @@ class Call {
 
   // For a `str` argument: the index of its value among the choices.
   int next_choice(std::initializer_list<std::string_view> choices);
+  // For a `str?`, whose choices are in the order of the enum.
+  template <class Enum>
+  std::optional<Enum> next_optional_choice(std::initializer_list<std::string_view> choices) {
+    if (!arguments_.values[position_].isNone()) return Enum(next_choice(choices));
+    next();
+    return {};
+  }
 
   // What the operator is the gradient of.
   virtual std::string primal() const;

@@ -86,14 +86,14 @@ bool takes_result(const Tensor& out, Arguments inputs) {
 }
 
 struct Pending {
-  const char* schema;
+  std::string schema;
   Operator::Maker make;
   bool has_out;
   const Operator* defined = nullptr;
 };
 
-std::map<std::string_view, Pending>& builtins() {
-  static auto& by_name = *new std::map<std::string_view, Pending>;
+std::map<std::string, Pending, std::less<>>& builtins() {
+  static auto& by_name = *new std::map<std::string, Pending, std::less<>>;
   return by_name;
 }
 
@@ -185,7 +185,7 @@ void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
   result_array(out);       // checks its storage
   out.mutable_data_ptr();  // ahead of the inputs: this may move storage that they share
   const Place place(anchor);
-  if (takes_result(out, {schema(), inputs})) {
+  if (!call->may_fail_midway() && takes_result(out, {schema(), inputs})) {
     prepare_if_fresh(out);
     call->run(place, {out});
   } else {
@@ -264,9 +264,11 @@ void Operator::check_out(std::span<IValue> values) const {
   }
 }
 
-Builtin::Builtin(const char* schema, Operator::Maker make, bool has_out) {
-  const std::string_view text = schema;
-  builtins().emplace(text.substr(0, text.find('(')), Pending{schema, std::move(make), has_out});
+Builtin::Builtin(std::string_view schema, Operator::Maker make, bool has_out, const char* alias) {
+  const size_t arguments = schema.find('(');
+  const std::string name = alias ? alias : std::string(schema.substr(0, arguments));
+  builtins().emplace(
+      name, Pending{name + std::string(schema.substr(arguments)), std::move(make), has_out});
 }
 
 void Builtin::define_all(const std::string& space) {
@@ -274,6 +276,10 @@ void Builtin::define_all(const std::string& space) {
     op.defined = &Operator::define(space, op.schema, op.make, op.has_out);
 }
 
-const Operator& Builtin::named(std::string_view name) { return *builtins().at(name).defined; }
+const Operator& Builtin::named(std::string_view name) {
+  const auto found = builtins().find(name);
+  TORCH_CHECK(found != builtins().end(), "no operator is named ", name);
+  return *found->second.defined;
+}
 
 }  // namespace typedcopy::ops

@@ -60,18 +60,19 @@ class Operator {
 // An operator that every binding has. Defining one of these in its file is all it takes to add it.
 class Builtin {
  public:
+  // An `alias` takes the place of the name in the schema.
   template <class C>
-  explicit Builtin(std::type_identity<C>, bool has_out = false)
+  explicit Builtin(std::type_identity<C>, bool has_out = false, const char* alias = nullptr)
       : Builtin(
-            C::kSchema, [](Arguments arguments) { return std::make_unique<C>(arguments); },
-            has_out) {}
+            C::kSchema, [](Arguments arguments) { return std::make_unique<C>(arguments); }, has_out,
+            alias) {}
 
   // Once, in the binding's namespace.
   static void define_all(const std::string& space);
   static const Operator& named(std::string_view name);
 
  private:
-  Builtin(const char* schema, Operator::Maker make, bool has_out);
+  Builtin(std::string_view schema, Operator::Maker make, bool has_out, const char* alias);
 };
 
 template <class C>

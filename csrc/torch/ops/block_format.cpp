@@ -64,6 +64,39 @@ class FormatCall : public Call {
     declared_scalar(input.tensor.scalar_type(), input.name);
   }
 
+  void check_dtype(const Input& input, bool fits, const char* own, const char* others) const {
+    TORCH_CHECK_TYPE(fits, input.name, " has the dtype ", dtype_name(input.tensor.scalar_type()),
+                     ", but ", codec.name, " takes ", own ? "torch." : "", own ? own : "", others);
+    check_rank(input);
+  }
+
+  // The kernels store scales of the source's dtype as torch does.
+  void check_holds_scales(const Input& input) const {
+    const ScalarInfo& scalar = declared_scalar(input.tensor.scalar_type(), input.name);
+    TORCH_CHECK_TYPE(codec.scale_dtype || blocks::can_hold_scales(scalar), codec.name,
+                     " has scales in the dtype of ", input.name, ", but the bits of ", scalar.name,
+                     " are declared otherwise than those of torch.", scalar.dtype);
+  }
+
+  void check_scale_dtype(const Input& scales) const {
+    const c10::ScalarType dtype = scales.tensor.scalar_type();
+    if (codec.scale_dtype) {
+      const bool are_bytes = codec.has_power_scale && dtype == c10::kByte;
+      check_dtype(scales, are_bytes || dtype == dtype_named(codec.scale_dtype), codec.scale_dtype,
+                  codec.has_power_scale ? ", or the same bytes as torch.uint8" : "");
+    } else {
+      check_dtype(scales, is_wide(dtype), nullptr, kWideDtypes);
+      check_holds_scales(scales);
+    }
+  }
+
+  void check_zero_points(const Input& zero_points, const Input& scales) const {
+    check_dtype(zero_points, zero_points.tensor.scalar_type() == c10::kChar, "int8", "");
+    const auto own = zero_points.tensor.sym_sizes(), wanted = scales.tensor.sym_sizes();
+    TORCH_CHECK(std::ranges::equal(own, wanted, can_be_equal), "zero_points has the shape ", own,
+                ", but scales has ", wanted);
+  }
+
   // What a length must be, if a call gives it.
   void check_length(const c10::SymInt& length, const char* what) const {
     TORCH_CHECK_VALUE(can_be_equal(length % codec.per_byte, 0), what, length, ", but ", codec.name,
@@ -98,22 +131,31 @@ struct EncodingCall : FormatCall {
   using FormatCall::FormatCall;
 
   const Input src = next_input();
-  const int64_t block = codec.traits.length ? codec.traits.length : next().toInt();
-  const ScaleRounding scale_rounding =
-      ScaleRounding(codec.has_power_scale ? next_choice({"floor", "ceil", "even", "rceil"}) : 0);
+  const std::optional<int64_t> wanted_block =
+      codec.traits.length ? codec.traits.length : next_optional<int64_t>();
+  const std::optional<ScaleRounding> scale_rounding =
+      codec.has_power_scale
+          ? next_optional_choice<ScaleRounding>({"floor", "ceil", "even", "rceil"})
+          : std::nullopt;
   const std::optional<Input> global_scale = next_input_if(codec.traits.has_global_scale);
   const bool is_stochastic = next_choice({"nearest", "stochastic"});
   const Input seed = next_input();
 
-  c10::SymInt length() const {
-    return block == kWholeDimension ? src.tensor.sym_size(-1).max(codec.per_byte) : block;
+  virtual c10::SymInt length() const {
+    if (wanted_block == kWholeDimension) return src.tensor.sym_size(-1).max(codec.per_byte);
+    return wanted_block.value_or(codec.default_length);
   }
 
-  void check() const {
+  void check_src() const {
     TORCH_CHECK_TYPE(is_wide(src.tensor.scalar_type()), "src has the dtype ",
                      dtype_name(src.tensor.scalar_type()), ", but ", codec.name, " takes ",
                      kWideDtypes);
     check_rank(src);
+    check_holds_scales(src);
+  }
+
+  void check_options() const {
+    const int64_t block = wanted_block.value_or(codec.default_length);
     TORCH_CHECK_VALUE(block > 0 || block == kWholeDimension, "block is ", block,
                       ", but must be at least 1, or -1 for the whole last dimension");
     check_length(length(), block > 0 ? "block is " : "the last dimension of src is ");
@@ -124,9 +166,9 @@ struct EncodingCall : FormatCall {
     if (is_stochastic) seed.check_seed();
   }
 
-  blocks::Encoding encoding() const {
+  blocks::Encoding encoding(const Runtime& runtime) const {
     return {length().expect_int(), scale_rounding,
-            is_stochastic ? std::optional(seed.seed()) : std::nullopt};
+            is_stochastic ? std::optional(seed.seed(runtime)) : std::nullopt};
   }
 
   void settle_global_scale(const Runtime& runtime, const Array& dst) const {
@@ -142,14 +184,53 @@ struct EncodingCall : FormatCall {
 struct QuantizeBlocks : EncodingCall {
   using EncodingCall::EncodingCall;
 
+  const Input scales = next_input();
+  const std::optional<Input> zero_points = next_input_if(codec.traits.has_zero_points);
+
+  // Given scales show the size of a block.
+  c10::SymInt length() const override {
+    if (wanted_block || !scales.is_given() || is_equal(scales.tensor.sym_size(-1), 0))
+      return EncodingCall::length();
+    const c10::SymInt size = src.tensor.sym_size(-1), blocks = scales.tensor.sym_size(-1);
+    TORCH_CHECK(size > 0 && can_be_equal(size % blocks, 0), "scales has the shape ",
+                scales.tensor.sym_sizes(), ", which does not cut src of the shape ",
+                src.tensor.sym_sizes(), " into whole blocks");
+    return size / blocks;
+  }
+
+  void check_given() const {
+    if (zero_points) {
+      TORCH_CHECK_TYPE(zero_points->is_given() == scales.is_given(), codec.name,
+                       " takes scales and zero_points together, or neither");
+    }
+    if (!scales.is_given()) return;
+    check_scale_dtype(scales);
+    if (zero_points) check_zero_points(*zero_points, scales);
+    TORCH_CHECK_TYPE(!scale_rounding,
+                     "scale_rounding is for choosing scales, but scales are given");
+    TORCH_CHECK_TYPE(!global_scale || global_scale->is_given(), codec.name,
+                     " needs the global_scale that the given scales were made for");
+  }
+
+  c10::ScalarType scale_dtype() const {
+    if (codec.scale_dtype) return dtype_named(codec.scale_dtype);
+    return (scales.is_given() ? scales : src).tensor.scalar_type();
+  }
+
   Shapes meta() const override {
-    check();
+    check_src();
+    check_given();
+    check_options();
     const auto sizes = src.tensor.sym_sizes();
     const SymSizes grid = with_last(sizes, sizes.back() / length());
+    TORCH_CHECK(
+        !scales.is_given() || std::ranges::equal(scales.tensor.sym_sizes(), grid, can_be_equal),
+        "scales has the shape ", scales.tensor.sym_sizes(), ", but src of the shape ", sizes,
+        " needs ", c10::SymIntArrayRef(grid), ": one for each ", length(),
+        " along the last dimension");
     Shapes shapes{Shape::contiguous(with_last(sizes, sizes.back() / codec.per_byte),
                                     dtype_named(codec.code_dtype)),
-                  Shape::contiguous(grid, codec.scale_dtype ? dtype_named(codec.scale_dtype)
-                                                            : src.tensor.scalar_type())};
+                  Shape::contiguous(grid, scale_dtype())};
     if (codec.traits.has_zero_points) shapes.push_back(Shape::contiguous(grid, c10::kChar));
     if (global_scale) shapes.push_back(Shape::contiguous({}, c10::kFloat));
     for (const Shape& shape : shapes) declared_scalar(shape.dtype, "the dtype of a result");
@@ -157,14 +238,23 @@ struct QuantizeBlocks : EncodingCall {
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
-    blocks::Encoded dst{result_array(results[0]), result_array(results[1])};
-    if (codec.traits.has_zero_points) dst.zero_points = result_array(results[2]);
-    if (global_scale) settle_global_scale(runtime, *(dst.global_scale = result_array(results[2])));
-    blocks::quantize(runtime, codec_for(src.tensor), encoding(), dst, src.array());
+    blocks::Encoding how = encoding(runtime);
+    if (scales.is_given()) how.given_scales = scales.array();
+    if (scales.is_given() && zero_points) how.given_zero_points = zero_points->array();
+    auto result = results.begin();
+    blocks::Encoded dst{result_array(*result++), result_array(*result++)};
+    if (zero_points) dst.zero_points = result_array(*result++);
+    if (global_scale) {
+      dst.global_scale = result_array(*result++);
+      settle_global_scale(runtime, *dst.global_scale);
+    }
+    blocks::quantize(runtime, codec_for(src.tensor), how, dst, src.array());
   }
 
   Saved save() const override {
-    throw_no_gradient(src.needs_gradient() ? src.name : global_scale->name,
+    throw_no_gradient(src.needs_gradient()      ? src.name
+                      : scales.needs_gradient() ? scales.name
+                                                : global_scale->name,
                       "quantize has no gradient, as fake_quantize has");
   }
 };
@@ -173,7 +263,8 @@ struct FakeQuantizeBlocks : EncodingCall {
   using EncodingCall::EncodingCall;
 
   Shapes meta() const override {
-    check();
+    check_src();
+    check_options();
     return {Shape::like(src.tensor, src.tensor.sym_sizes(), src.tensor.scalar_type())};
   }
 
@@ -181,8 +272,8 @@ struct FakeQuantizeBlocks : EncodingCall {
     std::optional<Temporary> scale;
     if (global_scale)
       settle_global_scale(runtime, scale.emplace(runtime, Sizes(), runtime.scalar<float>()));
-    blocks::fake_quantize(runtime, codec_for(src.tensor), encoding(), result_array(results[0]),
-                          src.array(), scale);
+    blocks::fake_quantize(runtime, codec_for(src.tensor), encoding(runtime),
+                          result_array(results[0]), src.array(), scale);
   }
 
   Saved save() const override {
@@ -203,31 +294,18 @@ struct DequantizeBlocks : FormatCall {
   const std::optional<Input> zero_points = next_input_if(codec.traits.has_zero_points),
                              global_scale = next_input_if(codec.traits.has_global_scale),
                              inverse = next_input_if(codec.traits.has_global_scale);
-  const c10::ScalarType dtype = next_optional<c10::ScalarType>().value_or(c10::kBFloat16);
+  const c10::ScalarType dtype = next_optional<c10::ScalarType>().value_or(
+      codec.scale_dtype ? c10::kBFloat16 : scales.tensor.scalar_type());
 
   const Input& given_global_scale() const { return inverse->is_given() ? *inverse : *global_scale; }
 
-  void check_dtype(const Input& input, bool fits, const char* own, const char* others) const {
-    TORCH_CHECK_TYPE(fits, input.name, " has the dtype ", dtype_name(input.tensor.scalar_type()),
-                     ", but ", codec.name, " takes ", own ? "torch." : "", own ? own : "", others);
-    check_rank(input);
-  }
-
   void check_dtypes() const {
-    const c10::ScalarType code = codes.tensor.scalar_type(), scale = scales.tensor.scalar_type();
+    const c10::ScalarType code = codes.tensor.scalar_type();
     check_dtype(codes,
                 code == c10::kByte || code == c10::kChar || code == c10::kInt ||
                     code == dtype_named(codec.code_dtype),
                 codec.code_dtype, ", or the same bytes as torch.uint8, torch.int8 or torch.int32");
-    if (codec.scale_dtype) {
-      const bool are_bytes = codec.has_power_scale && scale == c10::kByte;
-      check_dtype(scales, are_bytes || scale == dtype_named(codec.scale_dtype), codec.scale_dtype,
-                  codec.has_power_scale ? ", or the same bytes as torch.uint8" : "");
-    } else {
-      check_dtype(scales, is_wide(scale), nullptr, kWideDtypes);
-    }
-    if (zero_points)
-      check_dtype(*zero_points, zero_points->tensor.scalar_type() == c10::kChar, "int8", "");
+    check_scale_dtype(scales);
     TORCH_CHECK_TYPE(is_wide(dtype), codec.name, " decodes to ", kWideDtypes, ", not ",
                      dtype_name(dtype));
     declared_scalar(dtype, "dtype");
@@ -265,11 +343,7 @@ struct DequantizeBlocks : FormatCall {
     const SymSizes sizes =
         with_last(codes.tensor.sym_sizes(), codes.tensor.sym_size(-1) * per_element);
     check_scales(sizes);
-    if (zero_points) {
-      const auto own = zero_points->tensor.sym_sizes(), wanted = scales.tensor.sym_sizes();
-      TORCH_CHECK(std::ranges::equal(own, wanted, can_be_equal), "zero_points has the shape ", own,
-                  ", but scales has ", wanted);
-    }
+    if (zero_points) check_zero_points(*zero_points, scales);
     if (global_scale) {
       TORCH_CHECK_TYPE(global_scale->is_given() != inverse->is_given(), codec.name,
                        " needs global_scale, which multiplies, or inverse_global_scale, which ",

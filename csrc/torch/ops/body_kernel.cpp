@@ -8,6 +8,14 @@ namespace {
 
 using kernels::Step;
 
+void run_checked(BodyRun& run, const kernels::Code& code, int type, const char* kernel) {
+  try {
+    run.run(code.by_type[type], code.loops);
+  } catch (const std::out_of_range& error) {
+    C10_THROW_ERROR(IndexError, c10::str("in ", kernel, ", ", error.what()));
+  }
+}
+
 struct BodyForward : KernelCall {
   using KernelCall::KernelCall;
 
@@ -116,7 +124,7 @@ struct BodyForward : KernelCall {
     for (const Tensor& result : results)
       run.write(index++, result_array(result), seen({}, declared));
     const kernels::Code& code = kernel.describe_for(results[0]).forward;
-    run.run(code.by_type[type_index(declared, "an input")], code.loops);
+    run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 
   Saved save() const override {
@@ -124,6 +132,7 @@ struct BodyForward : KernelCall {
       throw_no_gradient(std::ranges::find_if(inputs, &Input::needs_gradient)->name,
                         c10::str(description.name, " declares no backward for it"));
     }
+    check_float8_gradients(inputs, check_dtypes(inputs));
     Saved saved;
     for (const size_t read : description.backward[0].reads) {
       read < inputs.size() ? saved.inputs.push_back(inputs[read].index)
@@ -205,7 +214,7 @@ struct BodyGradient : KernelCall {
       }
     }
     const kernels::Code& code = kernel.describe_for(results[0]).backward[0];
-    run.run(code.by_type[type_index(declared, "an input")], code.loops);
+    run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 };
 

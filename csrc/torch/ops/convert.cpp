@@ -12,31 +12,46 @@ namespace {
 struct Convert : Call {
   static constexpr char kSchema[] =
       "convert(Tensor src, ScalarType? dtype, Tensor? scale, Scalar? scale_number, Tensor? bias, "
-      "Scalar? bias_number, str overflow, str rounding, Tensor? seed, MemoryFormat memory_format) "
+      "Scalar? bias_number, str? overflow, str rounding, Tensor? seed, MemoryFormat memory_format) "
       "-> Tensor";
   using Call::Call;
 
   const Input src = next_input();
   const std::optional<c10::ScalarType> wanted = next_optional<c10::ScalarType>();
   const Input scale = next_input(), bias = next_input();
-  const Overflow overflow = Overflow(next_choice({"torch", "saturate", "raise"}));
+  const Overflow overflow =
+      next_optional_choice<Overflow>({"torch", "saturate", "raise"}).value_or(default_overflow());
   const Rounding rounding = Rounding(next_choice({"torch", "nearest", "stochastic"}));
   const Input seed = next_input();
   const c10::MemoryFormat memory_format = next().toMemoryFormat();
 
   c10::ScalarType dtype() const { return wanted.value_or(src.tensor.scalar_type()); }
 
+  bool is_affine() const { return scale.is_given() || bias.is_given(); }
+
+  // In `backward`, src may be undefined.
+  Overflow default_overflow() const {
+    const bool is_integer =
+        (wanted || src.tensor.defined()) && c10::isIntegralType(dtype(), /*includeBool=*/false);
+    return is_affine() && is_integer ? Overflow::Saturate : Overflow::Torch;
+  }
+
+  // torch would promote such a result, so the dtype of src is unlikely to be what is meant.
+  void check_default_dtype(const Input& term) const {
+    if (wanted || !term.is_given() || !c10::isIntegralType(dtype(), /*includeBool=*/true)) return;
+    const bool is_fraction =
+        term.number ? term.number->isFloatingPoint() : term.tensor.is_floating_point();
+    TORCH_CHECK_TYPE(!is_fraction && dtype() != c10::kBool, "with this ", term.name,
+                     ", the result may not fit the ", dtype_name(dtype()),
+                     " of src; give a dtype, such as torch.float32");
+  }
+
   Conversion conversion() const {
     const int64_t rank = src.tensor.dim();
     const int64_t product_rank = std::max(rank, scale.tensor.defined() ? scale.tensor.dim() : 0);
     const ScalarInfo& from = numeric_scalar(src.tensor, "src");
-    return {numeric_scalar(dtype(), "dtype"),
-            from,
-            scale.is_given() || bias.is_given(),
-            scale.widens(rank),
-            bias.widens(product_rank),
-            overflow,
-            rounding};
+    return {numeric_scalar(dtype(), "dtype"), from,     is_affine(), scale.widens(rank),
+            bias.widens(product_rank),        overflow, rounding};
   }
 
   Shapes meta() const override {
@@ -44,6 +59,7 @@ struct Convert : Call {
     shape.add(src.tensor, src.name);
     for (const Input* term : {&scale, &bias}) {
       term->check_real();
+      check_default_dtype(*term);
       if (term->tensor.defined()) shape.add(term->tensor, term->name);
     }
     const Conversion how = conversion();
@@ -64,7 +80,7 @@ struct Convert : Call {
     const Conversion how = conversion();
     const Array dst = result_array(results[0]);
     const ConvertInputs inputs{src.array(), scale.term(runtime), bias.term(runtime),
-                               rounding == Rounding::Stochastic ? seed.seed() : 0};
+                               rounding == Rounding::Stochastic ? seed.seed(runtime) : 0};
     if (src.tensor.is_complex()) warn_if_real(dtype());
     if (overflow == Overflow::Raise) {
       if (const auto first = find_overflow(runtime, how, dst.sizes, inputs)) {
@@ -84,7 +100,7 @@ struct Convert : Call {
       return one;
     };
     const auto spelled_item = [](const Tensor& one) {
-      return spelled(to_native(one, {c10::TensorOptions(c10::kCPU)}).item(), one.itemsize() >= 8);
+      return spelled(item_of(one), one.itemsize() >= 8);
     };
     const Tensor value = element(src.tensor);
     std::string becomes;
@@ -104,6 +120,11 @@ struct Convert : Call {
   }
 
   Saved save() const override {
+    if (scale.is_given()) {
+      check_scaled_gradient(dtype());
+      check_scaled_gradient(src);
+      check_scaled_gradient(scale);
+    }
     Saved saved;
     if (scale.needs_gradient()) saved.inputs.push_back(src.index);
     if (src.needs_gradient()) saved.inputs.push_back(scale.index);
@@ -148,6 +169,8 @@ struct Convert : Call {
 };
 
 const Builtin kConvert(kOf<Convert>, /*has_out=*/true);
+// For overflow="raise". torch.compile is told to run this one even if its result is not used.
+const Builtin kConvertOrRaise(kOf<Convert>, /*has_out=*/true, "convert_or_raise");
 
 }  // namespace
 }  // namespace typedcopy::ops

@@ -74,7 +74,16 @@ struct ElementForward : Expression {
     evaluate(runtime, kernel.describe_for(results[0]).forward, declared, results[0]);
   }
 
+  bool may_fail_midway() const override {
+    if (!description.forward.divides) return false;
+    const c10::ScalarType declared = declared_dtype(inputs);
+    return std::ranges::any_of(description.inputs, [&](const kernels::Argument& input) {
+      return c10::isIntegralType(stored(input, declared), /*includeBool=*/true);
+    });
+  }
+
   Saved save() const override {
+    check_float8_gradients(inputs, dtype.value_or(check_dtypes(inputs)));
     Saved saved;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].needs_gradient()) continue;

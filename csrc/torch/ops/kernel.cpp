@@ -60,6 +60,14 @@ void KernelCall::check_numeric(const Inputs& inputs) {
   }
 }
 
+void KernelCall::check_float8_gradients(const Inputs& inputs, c10::ScalarType result) {
+  for (const Input& input : inputs) {
+    if (!input.needs_gradient() || input.tensor.scalar_type() == result) continue;
+    check_scaled_gradient(input);
+    check_scaled_gradient(result);
+  }
+}
+
 c10::ScalarType KernelCall::check_dtypes(const Inputs& inputs) const {
   const Input* first = nullptr;
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -54,6 +54,8 @@ class KernelCall : public Call {
   Values next_parameters();
 
   static void check_numeric(const Inputs& inputs);
+  // Throws if a gradient would pass between float8 and another dtype: see check_scaled_gradient.
+  static void check_float8_gradients(const Inputs& inputs, c10::ScalarType result);
   // The dtype that the inputs without a type of their own share. Checks all the tensors' dtypes.
   c10::ScalarType check_dtypes(const Inputs& inputs) const;
   // The same without the checks, and from what the gradients know of the inputs.

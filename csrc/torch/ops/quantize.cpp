@@ -46,6 +46,11 @@ struct Grid {
 
   void check_scale(const Input& scale) const {
     scale.check_real();
+    const c10::ScalarType dtype = scale.tensor.defined() ? scale.tensor.scalar_type() : c10::kFloat;
+    TORCH_CHECK_TYPE(dtype != c10::kByte && dtype != c10::kChar, "scale has the dtype ",
+                     dtype_name(dtype),
+                     ". If its bytes are e8m0 exponents, as in an MX checkpoint, ",
+                     "pass scale.view(torch.float8_e8m0fnu); if they are numbers, scale.float()");
     const auto own = scale.tensor.defined() ? scale.tensor.sym_sizes() : c10::SymIntArrayRef();
     TORCH_CHECK(
         own.size() <= sizes.size() ? lacks_only_ones(own, sizes) : lacks_only_ones(sizes, own),
@@ -55,16 +60,10 @@ struct Grid {
         c10::SymIntArrayRef(sizes), "; pass the block that the scale was made for");
   }
 
-  // A checked scale in the grid's own shape. It warns of bytes that are likelier to be exponents.
+  // A checked scale in the grid's own shape.
   Tensor fitted(const Input& scale) const {
     const Tensor& tensor = scale.tensor;
     if (!tensor.defined()) return tensor;
-    if (tensor.scalar_type() == c10::kByte || tensor.scalar_type() == c10::kChar) {
-      TORCH_WARN("a scale of ", dtype_name(tensor.scalar_type()),
-                 " is taken for whole numbers. If ",
-                 "its bytes are e8m0 exponents, as in an MX checkpoint, pass ",
-                 "scale.view(torch.float8_e8m0fnu); if they are numbers, scale.float()");
-    }
     scale.array();  // checks its storage
     return are_same(tensor.sym_sizes(), sizes) ? tensor : tensor.view_symint(sizes);
   }
@@ -74,17 +73,11 @@ struct Grid {
   const Block& block_;
 };
 
-void check_quantizable(const Input& src, c10::ScalarType dtype) {
-  src.check_real();
-  const ScalarInfo& code = numeric_scalar(dtype, "dtype");
-  TORCH_CHECK_VALUE(code.width == 1 && code.range.is_signed,
-                    "dtype must be torch.int8 or a signed float8 type, not ", dtype_name(dtype));
-}
+IValue listed(const Block& block) { return block ? IValue(at::IntArrayRef(*block)) : IValue(); }
+IValue if_defined(const Tensor& tensor) { return tensor.defined() ? tensor : IValue(); }
 
-struct Quantize : Call {
-  static constexpr char kSchema[] =
-      "quantize(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, Scalar? scale_number, "
-      "str rounding, Tensor? seed, MemoryFormat memory_format) -> (Tensor, Tensor)";
+// The arguments that quantize, fake_quantize and its gradient start with.
+struct QuantizingCall : Call {
   using Call::Call;
 
   const Input src = next_input();
@@ -93,27 +86,55 @@ struct Quantize : Call {
   const Input scale = next_input();
   const bool is_stochastic = next_choice({"nearest", "stochastic"});
   const Input seed = next_input();
-  const c10::MemoryFormat memory_format = next().toMemoryFormat();
 
-  Shapes meta() const override {
-    check_quantizable(src, dtype);
+  Grid checked_grid() const {
+    src.check_real();
+    const ScalarInfo& code = numeric_scalar(dtype, "dtype");
+    TORCH_CHECK_VALUE(code.width == 1 && code.range.is_signed,
+                      "dtype must be torch.int8 or a signed float8 type, not ", dtype_name(dtype));
     const Grid grid(src, block);
     if (scale.is_given()) grid.check_scale(scale);
     if (is_stochastic) seed.check_seed();
+    return grid;
+  }
+
+  // Also writes the given scales, if there are any, into `scales`.
+  Quantization prepare(const Runtime& runtime, const Grid& grid, const Array& scales) const {
+    const auto drawn = is_stochastic ? std::optional(seed.seed(runtime)) : std::nullopt;
+    if (scale.is_given()) {
+      const Tensor fitted = grid.fitted(scale);
+      fill(runtime, scales, scale.with(fitted).term(runtime));
+    }
+    return {sizes_of(grid.lengths), !scale.is_given(), drawn};
+  }
+
+  static Temporary room_for_scales(const Runtime& runtime, const Grid& grid) {
+    return {runtime, sizes_of(C10_AS_INTARRAYREF_SLOW(grid.sizes)), runtime.scalar<float>()};
+  }
+
+  Batching batching() const override {
+    return block && !scale.is_given() && !is_stochastic ? Batching::Leading : Batching::OneByOne;
+  }
+};
+
+struct Quantize : QuantizingCall {
+  static constexpr char kSchema[] =
+      "quantize(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, Scalar? scale_number, "
+      "str rounding, Tensor? seed, MemoryFormat memory_format) -> (Tensor, Tensor)";
+  using QuantizingCall::QuantizingCall;
+
+  const c10::MemoryFormat memory_format = next().toMemoryFormat();
+
+  Shapes meta() const override {
+    const Grid grid = checked_grid();
     return {Shape::like(src.tensor, src.tensor.sym_sizes(), dtype, memory_format),
             Shape::contiguous(grid.sizes, c10::kFloat)};
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
     const Grid grid(src, block);
-    const Array scales = result_array(results[1]);
-    if (scale.is_given()) {
-      const Tensor fitted = grid.fitted(scale);
-      fill(runtime, scales, scale.with(fitted).term(runtime));
-    }
-    const Quantization how{sizes_of(grid.lengths), !scale.is_given(),
-                           is_stochastic ? std::optional(seed.seed()) : std::nullopt};
-    quantize(runtime, how, result_array(results[0]), scales, src.array());
+    const Array codes = result_array(results[0]), scales = result_array(results[1]);
+    quantize(runtime, prepare(runtime, grid, scales), codes, scales, src.array());
   }
 
   Saved save() const override {
@@ -122,9 +143,8 @@ struct Quantize : Call {
   }
 
   Batching batching() const override {
-    const bool is_stacked = block && !scale.is_given() && !is_stochastic &&
-                            memory_format == c10::MemoryFormat::Preserve;
-    return is_stacked ? Batching::Leading : Batching::OneByOne;
+    const bool keeps_layout = memory_format == c10::MemoryFormat::Preserve;
+    return keeps_layout ? QuantizingCall::batching() : Batching::OneByOne;
   }
 };
 
@@ -154,6 +174,9 @@ struct Dequantize : Call {
   }
 
   Saved save() const override {
+    check_scaled_gradient(q);
+    check_scaled_gradient(scale);
+    check_scaled_gradient(dtype);
     Saved saved;
     if (scale.needs_gradient()) saved.inputs.push_back(q.index);
     if (q.needs_gradient()) saved.inputs.push_back(scale.index);
@@ -163,9 +186,8 @@ struct Dequantize : Call {
   void backward(Gradients& gradients) const override {
     const Tensor grad = real_part(gradients.of_results[0]);
     if (gradients.wants(q)) {
-      const IValue scales = scale.tensor.defined() ? scale.tensor : IValue();
-      gradients.set(q, Builtin::named("dequantize")(
-                           {grad, scales, scale.number, gradients[q].dtype, listed(block)})[0]);
+      gradients.set(q, Builtin::named("dequantize")({grad, if_defined(scale.tensor), scale.number,
+                                                     gradients[q].dtype, listed(block)})[0]);
     }
     if (gradients.wants(scale)) {
       const Gradients::Source& source = gradients[scale];
@@ -174,10 +196,6 @@ struct Dequantize : Call {
       const Tensor sums = Builtin::named("_sum_blocks")({products, source.dtype, listed(block)})[0];
       gradients.set(scale, sums.view_symint(source.sizes));
     }
-  }
-
-  static IValue listed(const Block& block) {
-    return block ? IValue(at::IntArrayRef(*block)) : IValue();
   }
 
   Batching batching() const override {
@@ -211,20 +229,16 @@ struct SumBlocks : Call {
   Batching batching() const override { return block ? Batching::Leading : Batching::OneByOne; }
 };
 
-struct FakeQuantize : Call {
+struct FakeQuantize : QuantizingCall {
   static constexpr char kSchema[] =
-      "fake_quantize(Tensor src, ScalarType dtype, int[]? block) -> Tensor";
-  using Call::Call;
-
-  const Input src = next_input();
-  const c10::ScalarType dtype = next().toScalarType();
-  const Block block = next_optional_sizes();
+      "fake_quantize(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, "
+      "Scalar? scale_number, str rounding, Tensor? seed) -> Tensor";
+  using QuantizingCall::QuantizingCall;
 
   Shapes meta() const override {
-    check_quantizable(src, dtype);
+    checked_grid();
     TORCH_CHECK_TYPE(src.tensor.is_floating_point(), "src has the dtype ",
                      dtype_name(src.tensor.scalar_type()), ", but fake_quantize takes floats");
-    const Grid checked(src, block);
     return {Shape::like(src.tensor, src.tensor.sym_sizes(), src.tensor.scalar_type())};
   }
 
@@ -232,22 +246,72 @@ struct FakeQuantize : Call {
     const Grid grid(src, block);
     const Tensor codes =
         Shape::like(src.tensor, src.tensor.sym_sizes(), dtype).allocate(src.tensor.device());
-    const Temporary scales(runtime, sizes_of(C10_AS_INTARRAYREF_SLOW(grid.sizes)),
-                           runtime.scalar<float>());
-    const Sizes lengths = sizes_of(grid.lengths);
-    quantize(runtime, {lengths}, result_array(codes), scales, src.array());
-    dequantize(runtime, lengths, result_array(results[0]), result_array(codes), {scales},
+    const Temporary scales = room_for_scales(runtime, grid);
+    const Quantization how = prepare(runtime, grid, scales);
+    quantize(runtime, how, result_array(codes), scales, src.array());
+    dequantize(runtime, how.lengths, result_array(results[0]), result_array(codes), {scales},
                /*widen=*/false);
   }
 
-  void backward(Gradients& gradients) const override {
-    gradients.set(src, gradients.of_results[0]);
+  Saved save() const override {
+    if (!scale.is_given()) return {};
+    check_scaled_gradient(scale);
+    return {{src.index, scale.index, seed.index}, {}};
   }
-  Batching batching() const override { return block ? Batching::Leading : Batching::OneByOne; }
+
+  // Under a scale that was found, nothing saturates.
+  void backward(Gradients& gradients) const override {
+    const Tensor& grad = gradients.of_results[0];
+    if (!scale.is_given()) return gradients.set(src, grad);
+    const auto gradient = [&](bool is_of_scale) {
+      return Builtin::named("_fake_quantize_gradient")(
+          {src.tensor, dtype, listed(block), if_defined(scale.tensor), scale.number,
+           is_stochastic ? "stochastic" : "nearest", if_defined(seed.tensor), grad,
+           is_of_scale})[0];
+    };
+    if (gradients.wants(src)) gradients.set(src, gradient(false));
+    if (gradients.wants(scale))
+      gradients.set(scale, gradient(true).view_symint(gradients[scale].sizes));
+  }
+};
+
+// With given scales.
+struct FakeQuantizeGradient : QuantizingCall {
+  static constexpr char kSchema[] =
+      "_fake_quantize_gradient(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, "
+      "Scalar? scale_number, str rounding, Tensor? seed, Tensor grad, bool is_of_scale) -> Tensor";
+  using QuantizingCall::QuantizingCall;
+
+  const Input grad = next_input();
+  const bool is_of_scale = next().toBool();
+
+  Shapes meta() const override {
+    const Grid grid = checked_grid();
+    grad.check_real();
+    TORCH_CHECK(
+        src.tensor.is_floating_point() &&
+            std::ranges::equal(grad.tensor.sym_sizes(), src.tensor.sym_sizes(), can_be_equal) &&
+            (is_of_scale ? scale.tensor.defined() : scale.is_given()),
+        "these are not the arguments of a call of fake_quantize with a scale");
+    if (is_of_scale) return {Shape::contiguous(grid.sizes, scale.tensor.scalar_type())};
+    return {Shape::like(src.tensor, src.tensor.sym_sizes(), src.tensor.scalar_type())};
+  }
+
+  void run(const Runtime& runtime, const Tensors& results) const override {
+    const Grid grid(src, block);
+    const Temporary scales = room_for_scales(runtime, grid);
+    const FakeQuantization fake{prepare(runtime, grid, scales), numeric_scalar(dtype, "dtype"),
+                                src.array(), scales, grad.array()};
+    const Array dst = result_array(results[0]);
+    is_of_scale ? fake.gradient_of_scales(runtime, dst) : fake.gradient_of_src(runtime, dst);
+  }
+
+  std::string primal() const override { return "fake_quantize"; }
 };
 
 const Builtin kQuantize(kOf<Quantize>), kDequantize(kOf<Dequantize>, /*has_out=*/true),
-    kSumBlocks(kOf<SumBlocks>), kFakeQuantize(kOf<FakeQuantize>);
+    kSumBlocks(kOf<SumBlocks>), kFakeQuantize(kOf<FakeQuantize>),
+    kFakeQuantizeGradient(kOf<FakeQuantizeGradient>);
 
 }  // namespace
 }  // namespace typedcopy::ops

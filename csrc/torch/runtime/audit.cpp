@@ -82,7 +82,8 @@ std::vector<std::pair<const ScalarInfo*, const ScalarInfo*>> audit() {
   std::vector<std::pair<const ScalarInfo*, c10::ScalarType>> numeric;
   for (const ScalarInfo& scalar : kTable.scalars) {
     const auto dtype = torch_dtype(scalar);
-    if (dtype && scalar.kind != Kind::Opaque) numeric.emplace_back(&scalar, *dtype);
+    if (dtype && scalar.kind != Kind::Opaque && !scalar.is_redefined)
+      numeric.emplace_back(&scalar, *dtype);
   }
   std::vector<std::pair<const ScalarInfo*, const ScalarInfo*>> found;
   for (const auto& [src, from] : numeric) {

@@ -12,6 +12,7 @@
 namespace typedcopy {
 
 // Casts hard values both ways, and remembers and returns each (dst, src) on which the two differ.
+// A redefined type is meant to differ, and is not compared.
 std::vector<std::pair<const ScalarInfo*, const ScalarInfo*>> audit();
 
 inline constexpr int kDtypes = int(c10::ScalarType::NumOptions);

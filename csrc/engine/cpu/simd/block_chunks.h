@@ -29,6 +29,24 @@ struct alignas(kVectorBytes) PerBlock {
   T at[kChunkBlocks + 16] = {};
 };
 
+// Fills `to` with value(words) for `count` entries of `Width` bytes, a register at a time.
+template <int Width, class T, class Value>
+TYPEDCOPY_INLINE void widen_each(PerBlock<T>& to, const char* from, int64_t count, Value value) {
+  char padded[kLanes * Width] = {};
+  for (int64_t i = 0; i < count; i += kLanes, from += sizeof padded) {
+    if (count - i < kLanes) from = (char*)__builtin_memcpy(padded, from, (count - i) * Width);
+    if constexpr (Width == 4) {
+      store(to.at + i, value(load<Words>(from)));
+    } else {
+      store(to.at + i, value(Words(load_widened<format::Unsigned<8 * Width>>(from))));
+    }
+  }
+}
+
+TYPEDCOPY_INLINE void widen_zero_points(PerBlock<float>& to, const char* from, int64_t count) {
+  widen_each<1>(to, from, count, [](Words v) { return blocks::value_of<format::Signed<8>>(v); });
+}
+
 // All that a table of every scale depends on, besides its format.
 class MadeFor {
  public:
@@ -101,6 +119,8 @@ TYPEDCOPY_INLINE void for_each_chunk(const Run& run, int value_bytes, Visit visi
     chunk.codes += chunk.elements() / kPerByte<B>;
     chunk.scales += chunk.blocks * scale_bytes;
     if constexpr (B::traits.has_zero_points) chunk.zero_points += chunk.blocks;
+    if (chunk.given_scales) chunk.given_scales += chunk.blocks * scale_bytes;
+    if (chunk.given_zero_points) chunk.given_zero_points += chunk.blocks;
     chunk.position += chunk.elements();
   }
 }

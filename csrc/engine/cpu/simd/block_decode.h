@@ -57,13 +57,11 @@ struct Factors {
   [[gnu::flatten, gnu::noinline]] void read(const Run& chunk) {
     const GlobalScale global = chunk.global<B>();
     blocks::visit_scale<B>(chunk.scale_type, [&]<class S>(S) {
-      widen<S::bytes>(factors, chunk.scales, chunk.blocks,
-                      [=](Words v) { return blocks::factor_of<B, S>(v, global); });
+      widen_each<S::bytes>(factors, chunk.scales, chunk.blocks,
+                           [=](Words v) { return blocks::factor_of<B, S>(v, global); });
     });
-    if constexpr (B::traits.has_zero_points) {
-      widen<1>(zero_points, chunk.zero_points, chunk.blocks,
-               [](Words v) { return blocks::value_of<format::Signed<8>>(v); });
-    }
+    if constexpr (B::traits.has_zero_points)
+      widen_zero_points(zero_points, chunk.zero_points, chunk.blocks);
   }
 
   // The results of a register of indices. block_of(i) is the block of its piece i.
@@ -76,21 +74,6 @@ struct Factors {
                                                Floats(splat(zero_points.at[block]))));
     }
     return cast<To, format::Float32>(x, {});
-  }
-
- private:
-  template <int Width, class Value>
-  TYPEDCOPY_INLINE static void widen(PerBlock<float>& to, const char* from, int64_t count,
-                                     Value value) {
-    char padded[kLanes * Width] = {};
-    for (int64_t i = 0; i < count; i += kLanes, from += sizeof padded) {
-      if (count - i < kLanes) from = (char*)__builtin_memcpy(padded, from, (count - i) * Width);
-      if constexpr (Width == 4) {
-        store(to.at + i, value(load<Words>(from)));
-      } else {
-        store(to.at + i, value(Words(load_widened<format::Unsigned<8 * Width>>(from))));
-      }
-    }
   }
 };
 

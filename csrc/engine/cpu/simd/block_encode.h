@@ -1,8 +1,9 @@
 // Values to a block format. A chunk is read twice, for its scales and then for its codes.
-// The bits are those of formats/block_format.h.
+// A block that is not ordinary, such as one with a NaN, is then encoded again by `encode_block`.
 #pragma once
 
 #include "engine/cpu/simd/block_extremes.h"
+#include "engine/cpu/simd/block_reference.h"
 #include "engine/cpu/simd/block_thresholds.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
@@ -19,7 +20,7 @@ class Encoder {
   using Element = typename B::Element;
   static constexpr int kLength = B::traits.length;
   static constexpr bool kAvoidsDivision = kSet.multiplies_and_adds && blocks::kCanAvoidDivision<B>;
-  // A wide scale follows its block's extremes, so no quotient is far out of range.
+  // A wide scale follows an ordinary block's extremes, so no quotient is far out of range.
   static constexpr bool kHasNearIntegers = IsInteger<Element> && B::Scale::bytes > 1;
 
   // A quotient of two 16-bit floats is a tie, or at least 2^-13 away from one. A product with the
@@ -34,14 +35,11 @@ class Encoder {
   TYPEDCOPY_INLINE void encode_chunks(const Run& run) {
     constexpr bool kCompares = HasThresholds<B, From> && !IsRandom;
     for_each_chunk<B>(run, From::bytes, [&](const Run& chunk) {
-      if constexpr (B::traits.has_zero_points) {
-        find<From, Side::Above>(above_, chunk);
-        find<From, Side::Below>(below_, chunk);
-      } else {
-        find<From, Side::Either>(above_, chunk);
-      }
-      const bool loses_any = blocks::visit_scale<B>(
-          chunk.scale_type, [&]<class S>(S) { return scale<S, kCompares>(chunk); });
+      find_extremes<From>(chunk);
+      const bool is_any_special = blocks::visit_scale<B>(chunk.scale_type, [&]<class S>(S) {
+        return chunk.given_scales ? take_scales<S, kCompares>(chunk)
+                                  : choose_scales<S, kCompares>(chunk);
+      });
       for_all_steps<B, /*Encodes=*/true>(chunk, From::bytes, [&](Steps steps) {
         if constexpr (kCompares) {
           compare<From>(chunk, steps);
@@ -49,39 +47,88 @@ class Encoder {
           compute<From, IsRandom>(chunk, steps);
         }
       });
-      if (loses_any) clear_lost(chunk);
+      for (int64_t i = 0; is_any_special && i < chunk.blocks; ++i) {
+        if (is_special_.at[i]) encode_block<B, From>(chunk, i);
+      }
     });
   }
 
-  template <class From, Side S>
-  TYPEDCOPY_INLINE static void find(PerBlock<uint32_t>& found, const Run& chunk) {
-    find_largest<From::bytes, S, kLength>(found, chunk);
-    for (int64_t i = 0; IsNarrow<From> && i < chunk.blocks; i += kLanes)
-      store(found.at + i, blocks::widened<From>(load<Words>(found.at + i)));
+  template <class From>
+  TYPEDCOPY_INLINE void find_extremes(const Run& chunk) {
+    const auto widen = [&](PerBlock<uint32_t>& found) {
+      for (int64_t i = 0; IsNarrow<From> && i < chunk.blocks; i += kLanes)
+        store(found.at + i, blocks::widened<From>(load<Words>(found.at + i)));
+    };
+    if constexpr (blocks::kHasTwoSides<B>) {
+      find_largest<From::bytes, kLength, Side::Above, Side::Below>(chunk, {&above_, &below_});
+      widen(below_);
+    } else {
+      find_largest<From::bytes, kLength, Side::Either>(chunk, {&above_});
+    }
+    widen(above_);
   }
 
-  // Writes the scales and zero points. Returns whether a block may be lost.
+  // Each of the next two writes the scales and zero points, and returns whether a block is special.
+
   template <class S, bool Compares>
-  [[gnu::flatten, gnu::noinline]] bool scale(const Run& chunk) {
+  [[gnu::flatten, gnu::noinline]] bool choose_scales(const Run& chunk) {
+    const float global_scale = chunk.global<B>().value;
+    const ScaleRule rule = chunk.rule;
+    const uint32_t greatest_peak = blocks::greatest_ordinary_peak<B, S>(rule, global_scale);
+    return prepare<S, Compares>(chunk, [&](int64_t, blocks::Extremes<Words> extremes) {
+      return std::pair(blocks::choose_scale<B, S>(extremes, rule, global_scale),
+                       Words(lanes::above(extremes.peak(), greatest_peak)));
+    });
+  }
+
+  template <class S, bool Compares>
+  [[gnu::flatten, gnu::noinline]] bool take_scales(const Run& chunk) {
+    widen_each<S::bytes>(scales_, chunk.given_scales, chunk.blocks, [](Words v) { return v; });
+    if constexpr (B::traits.has_zero_points)
+      widen_zero_points(zero_points_, chunk.given_zero_points, chunk.blocks);
+    const GlobalScale global = chunk.global<B>();
+    const float limit = fminf(chunk.rule.limit, FLT_MAX);
+    const bool is_any_special =
+        prepare<S, Compares>(chunk, [&](int64_t i, blocks::Extremes<Words> extremes) {
+          const blocks::Choice<Words> given{load<Words>(scales_.at + i),
+                                            load<Floats>(zero_points_.at + i)};
+          const Floats factor = blocks::factor_of<B, S>(given.scale, global);
+          const Floats far = factor * (4 * blocks::kLargest<Element>);
+          const Floats widest = B::traits.has_zero_points ? far + factor * 128 : far;
+          const auto is_ordinary = (lanes::view<float>(extremes.peak()) < far) & (widest <= limit);
+          return std::pair(given, global.value > 0 ? Words(!is_ordinary) : ~Words{});
+        });
+    divides_ |= S::bytes == 4;  // which may be given for a 16-bit source, and rules out snapping
+    return is_any_special;
+  }
+
+  // choose(i, extremes) gives the choice for the blocks from i on, and which of them are special.
+  template <class S, bool Compares, class Choose>
+  TYPEDCOPY_INLINE bool prepare(const Run& chunk, Choose choose) {
     constexpr bool kHasReciprocals = kAvoidsDivision && !Compares;
     const float global_scale = chunk.global<B>().value;
-    const ScaleRounding rounding = chunk.scale_rounding;
     Storage<S> scales[kChunkBlocks];
     int8_t zero_points[kChunkBlocks];
-    Words any_lost{}, any_divides{};
+    Words any_special{}, any_divides{};
     for (int64_t i = 0, count = chunk.blocks; i < count; i += kLanes) {
       const blocks::Extremes<Words> extremes{
           load<Words>(above_.at + i),
-          B::traits.has_zero_points ? load<Words>(below_.at + i) : Words{}};
-      const auto scaling = blocks::scaling_of<B, S>(extremes, rounding, global_scale);
-      store(scales + i, cut_to<S::bytes>(scaling.scale));
-      Compares ? store(scales_.at + i, scaling.scale) : store(by_.at + i, scaling.by);
-      store(is_lost_.at + i, scaling.is_lost);
-      any_lost |= scaling.is_lost;
-      if constexpr (kHasReciprocals) any_divides |= Words(needs_division(extremes, scaling.by));
+          blocks::kHasTwoSides<B> ? load<Words>(below_.at + i) : Words{}};
+      const auto [choice, is_special] = choose(i, extremes);
+      store(scales + i, cut_to<S::bytes>(choice.scale));
+      store(is_special_.at + i, is_special);
+      any_special |= is_special;
+      if constexpr (Compares) {
+        store(scales_.at + i, choice.scale);
+      } else {
+        const Floats by = blocks::by_of<B, S>(choice.scale, global_scale);
+        store(by_.at + i, by);
+        if constexpr (kHasReciprocals)
+          any_divides |= Words(blocks::needs_division(extremes.peak(), by));
+      }
       if constexpr (B::traits.has_zero_points) {
-        store(zero_points_.at + i, scaling.zero_point);
-        store(zero_points + i, cut_to<1>(Words(scaling.zero_point + blocks::kRounder) & 0xff));
+        store(zero_points_.at + i, choice.zero_point);
+        store(zero_points + i, cut_to<1>(Words(choice.zero_point + blocks::kRounder) & 0xff));
       }
     }
     // In a loop of their own, since the chain of latencies above is long enough.
@@ -90,7 +137,7 @@ class Encoder {
     copy_bytes(chunk.scales, scales, chunk.blocks * S::bytes);
     if (B::traits.has_zero_points) copy_bytes(chunk.zero_points, zero_points, chunk.blocks);
     divides_ = any_bit(Register(any_divides));
-    return any_bit(Register(any_lost));
+    return any_bit(Register(any_special));
   }
 
   // Lanes that fit `Width` bytes, side by side.
@@ -106,13 +153,6 @@ class Encoder {
     }
   }
 
-  void clear_lost(const Run& chunk) const {
-    const int64_t bytes = chunk.length / kPerByte<B>;
-    for (int64_t i = 0; i < chunk.blocks; ++i) {
-      if (is_lost_.at[i]) __builtin_memset(chunk.codes + i * bytes, blocks::kZeroCodes<B>, bytes);
-    }
-  }
-
   // Of x less an even `excess`. The low half of a rounded lane counts from the least integer, and
   // its high half is negative. So packing drops the one and clamps the other.
   TYPEDCOPY_INLINE static Register near_integers_of(const Batch<4>& x, float excess) {
@@ -125,7 +165,7 @@ class Encoder {
     return Register(min(counts, most) ^ uint8_t(kHalf - blocks::kOffset<Element>));
   }
 
-  // A byte for each element. Only a lost block has a NaN.
+  // A byte for each element. Only a special block has a NaN.
   TYPEDCOPY_INLINE static Register codes_of(const Batch<4>& x) {
     if constexpr (kHasNearIntegers) {
       return near_integers_of(x, 0);
@@ -237,7 +277,7 @@ class Encoder {
     });
   }
 
-  PerBlock<uint32_t> above_, below_, scales_, is_lost_;
+  PerBlock<uint32_t> above_, below_, scales_, is_special_;
   PerBlock<float> by_, reciprocals_, zero_points_;
   bool divides_ = true;
 };

@@ -2,6 +2,8 @@
 // tree of shuffles folds as many registers as one has lanes, at three instructions for each.
 #pragma once
 
+#include <array>
+
 #include "engine/cpu/simd/block_chunks.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
@@ -31,14 +33,6 @@ struct Largest {
     return Register(max(Lanes(a), Lanes(b)));
   }
 
-  // The last load may overlap the one before it.
-  TYPEDCOPY_INLINE static Register of_block(const char* from, int64_t bytes) {
-    Register found = key(load(from + bytes - kVectorBytes));
-    _Pragma("GCC unroll 4") for (int64_t at = 0; at < bytes - kVectorBytes; at += kVectorBytes)
-        found = of(found, key(load(from + at)));
-    return found;
-  }
-
   template <int Parity>
   struct PickEveryOtherSlot {
     static constexpr int of(int i, int) { return (i / 2 * 2 + Parity) * 2 + i % 2; }
@@ -63,45 +57,70 @@ struct Largest {
     static constexpr int of(int i, int) { return i / 8 * 8 + i % 2 * 4 + i % 8 / 2; }
   };
 
-  // Of kLanes blocks.
-  TYPEDCOPY_INLINE static Register of_blocks(const char* from, int64_t bytes) {
-    if constexpr (kPiece * Width < kVectorBytes) {
-      if (bytes < kVectorBytes) {
-        const Register found =
-            of_each<kLanes / 2>([=](int i) { return key(load(from + i * kVectorBytes)); });
-        return shuffle<uint32_t, PickHalvesInTurn>(found, found);
-      }
-    }
-    Register parts[kLanes];
-    for (int i = 0; i < kLanes; ++i) parts[i] = of_block(from + i * bytes, bytes);
-    return of_each<kLanes>([&](int i) { return parts[i]; });
+  // Of kLanes blocks that are each half a register.
+  TYPEDCOPY_INLINE static Register of_half_registers(const char* from) {
+    const Register found =
+        of_each<kLanes / 2>([=](int i) { return key(load(from + i * kVectorBytes)); });
+    return shuffle<uint32_t, PickHalvesInTurn>(found, found);
   }
 
-  // Of one block, in every lane.
-  static Register of_one(const char* from, int64_t bytes) {
-    Register padded{};
-    if (bytes < kVectorBytes) __builtin_memcpy(&padded, from, bytes);
-    const Register found = bytes < kVectorBytes ? key(padded) : of_block(from, bytes);
-    return of_each<kLanes>([=](int) { return found; });
+  // From the result of `of_each`, the magnitude for each block in a lane of 32 bits.
+  TYPEDCOPY_INLINE static Words settled(Register keys) {
+    const Register v = magnitude(keys);
+    return Width == 4 ? Words(v) : Words(of(v, Register(Words(v) << 16))) >> 16;
   }
 };
 
-// For each block of a chunk, the bits of a magnitude of `Width` bytes. `Length` is that of a block,
-// if it is known.
-template <int Width, Side S, int Length>
-[[gnu::flatten, gnu::noinline]] void find_largest(PerBlock<uint32_t>& found, const Run& chunk) {
-  using Op = Largest<Width, S>;
-  const auto settled = [](Register v) {
-    v = Op::magnitude(v);
-    return Width == 4 ? Words(v) : Words(Op::of(v, Register(Words(v) << 16))) >> 16;
+// Folds a block of at least one register into one for each side, and reads it only once. The last
+// load may overlap the one before it.
+template <int Width, Side... S>
+TYPEDCOPY_INLINE Batch<sizeof...(S)> fold_block(const char* from, int64_t bytes) {
+  const Register last = load(from + bytes - kVectorBytes);
+  Batch<sizeof...(S)> found{Largest<Width, S>::key(last)...};
+  _Pragma("GCC unroll 4") for (int64_t at = 0; at < bytes - kVectorBytes; at += kVectorBytes) {
+    const Register x = load(from + at);
+    int side = 0;
+    found = {Largest<Width, S>::of(found.part[side++], Largest<Width, S>::key(x))...};
+  }
+  return found;
+}
+
+// For each block of a chunk and each side, the bits of a magnitude of `Width` bytes. `Length` is
+// that of a block, if it is known.
+template <int Width, int Length, Side... S>
+[[gnu::flatten, gnu::noinline]] void find_largest(
+    const Run& chunk, const std::array<PerBlock<uint32_t>*, sizeof...(S)>& results) {
+  const auto found = results;
+  const auto for_each_side = [](auto visit) {
+    int side = 0;
+    (visit(Largest<Width, S>{}, side++), ...);
   };
   const int64_t bytes = (Length ? Length : chunk.length) * Width, count = chunk.blocks;
-  const char* const values = chunk.values;
+  const bool is_half_register = kPiece * Width < kVectorBytes && bytes < kVectorBytes;
+  const char* from = chunk.values;
   int64_t block = 0;
-  for (; block + kLanes <= count; block += kLanes)
-    store(found.at + block, settled(Op::of_blocks(values + block * bytes, bytes)));
-  for (; block < count; ++block)
-    found.at[block] = settled(Op::of_one(values + block * bytes, bytes))[0];
+  for (; block + kLanes <= count; block += kLanes, from += kLanes * bytes) {
+    Batch<sizeof...(S)> parts[kLanes];
+    for (int i = 0; !is_half_register && i < kLanes; ++i)
+      parts[i] = fold_block<Width, S...>(from + i * bytes, bytes);
+    for_each_side([&]<class Op>(Op, int side) {
+      const Register keys =
+          is_half_register
+              ? Op::of_half_registers(from)
+              : Op::template of_each<kLanes>([&](int i) { return parts[i].part[side]; });
+      store(found[side]->at + block, Op::settled(keys));
+    });
+  }
+  for (; block < count; ++block, from += bytes) {
+    char padded[kVectorBytes] = {};
+    if (is_half_register) __builtin_memcpy(padded, from, kVectorBytes / 2);
+    const auto folded = is_half_register ? fold_block<Width, S...>(padded, kVectorBytes)
+                                         : fold_block<Width, S...>(from, bytes);
+    for_each_side([&]<class Op>(Op, int side) {
+      const Register keys = Op::template of_each<kLanes>([&](int) { return folded.part[side]; });
+      found[side]->at[block] = Op::settled(keys)[0];
+    });
+  }
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

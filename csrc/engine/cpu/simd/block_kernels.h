@@ -15,42 +15,12 @@ void encode_any(const Run& run, const device::Queue* queue) {
     if (run.length % kPiece == 0)
       return Encoder<B>::template encode<format::Float32, /*IsRandom=*/true>(run, queue);
   }
-  if constexpr (MayHaveOddBlocks<B>) {
-    using Element = typename B::Element;
-    for (int64_t block = 0, at = 0; block < run.blocks; ++block) {
-      const int64_t end = at + run.length;
-      const auto value = [&](int64_t i) { return load<float>(run.values + 4 * i); };
-      blocks::Extremes<uint32_t> extremes{};
-      _Pragma("GCC unroll 1") for (int64_t i = at; i < end; ++i)
-          blocks::include<B>(extremes, blocks::bits_of(value(i)));
-      const auto scaling = run.scale<B>(block, extremes);
-      for (; at < end; at += kPerByte<B>) {
-        uint32_t byte = 0;
-        for (int i = 0; i < kPerByte<B>; ++i) {
-          float x = blocks::scaled<B>(value(at + i), scaling.by, scaling.zero_point);
-          if (run.is_random) x = blocks::at_random<Element>(x, run.seed, run.position + at + i);
-          byte |= blocks::code_of<Element>(x) << blocks::shift_of<B>(i);
-        }
-        run.codes[at / kPerByte<B>] = scaling.is_lost ? blocks::kZeroCodes<B> : byte;
-      }
-    }
-  }
+  for (int64_t block = 0; block < run.blocks; ++block) encode_block<B, format::Float32>(run, block);
 }
 
 template <class B>
 void decode_any(const Run& run, const device::Queue*) {
-  for (int64_t block = 0, at = 0; block < run.blocks; ++block) {
-    blocks::Restoring restoring[1];
-    run.restore<B>({uint32_t(block)}, restoring);
-    for (const int64_t end = at + run.length; at < end; ++at) {
-      const uint32_t code =
-          uint8_t(run.codes[at / kPerByte<B>]) >> blocks::shift_of<B>(at % kPerByte<B>);
-      const float value =
-          blocks::value_of<typename B::Element>(code & blocks::kAllBits<typename B::Element>);
-      store(run.values + 4 * at,
-            blocks::restored<B>(value, restoring->factor, restoring->zero_point));
-    }
-  }
+  for (int64_t block = 0; block < run.blocks; ++block) decode_block<B>(run, block);
 }
 
 template <class B>

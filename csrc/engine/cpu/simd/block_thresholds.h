@@ -67,7 +67,7 @@ class Thresholds {
     constexpr int kCount = (1 << kLevels) - 1;
     for (uint32_t first = 0; first < B::Scale::nonfinite; first += kLanes) {
       const Words scales = Words(portable::lanes_of<uint32_t>([](int i) { return i; })) + first;
-      const Floats by = blocks::by_of<B>(scales, global_scale);
+      const Floats by = blocks::by_of<B, typename B::Scale>(scales, global_scale);
       Words found[kCount] = {};
       _Pragma("GCC unroll 1") for (uint32_t bit = From::sign / 2; bit > 0; bit /= 2) {
         _Pragma("GCC unroll 1") for (int k = 0; k < kCount; ++k) {
