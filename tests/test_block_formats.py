@@ -9,11 +9,11 @@ import pytest
 import torch
 from format_checks import (
     DTYPES,
+    LAYOUT_CHECKS,
     RULES,
+    SCALE_CHECKS,
     SHIPPED,
     assert_same_parts,
-    check_decoding,
-    check_encoding,
     check_stochastic,
     check_ties,
     seeded,
@@ -41,7 +41,7 @@ def codec(format):
     return getattr(formats, format.name)
 
 
-@pytest.mark.parametrize("check", [check_encoding, check_decoding], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("check", LAYOUT_CHECKS, ids=lambda f: f.__name__)
 @settings(max_examples=120)
 @given(st.sampled_from(list(SHIPPED.values())), st.data())
 def test_random_layouts(check, format, data):
@@ -83,6 +83,30 @@ def test_16_bit_values_at_each_tie_of_each_scale(dtype, format, size):
 
 def test_stochastic_rounding(format):
     check_stochastic(Host(), formats, format)
+
+
+def test_the_mean_of_a_value_that_the_nearest_scale_would_saturate(codec):
+    x = torch.full((2000, 128), 7.9)
+    mean = codec.fake_quantize(x, rounding="stochastic", generator=seeded(0)).double().mean()
+    assert mean.item() == pytest.approx(7.9, abs=0.01)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("check", SCALE_CHECKS, ids=lambda f: f.__name__)
+def test_the_choice_of_scales(check, format, dtype):
+    check(Host(), formats, format, dtype)
+
+
+def test_an_extreme_of_int4_lands_on_a_code():
+    x = torch.tensor([[-8.0, 3], [7, -1], [-16, 14], [-4, 7]])
+    assert int4.quantize(x, block=2)[1].view(-1).tolist() == [1, 1, 2, 1]
+    assert torch.equal(int4.fake_quantize(x, block=2), x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_the_default_dtype_of_decoding(format, codec, dtype):
+    got = codec.dequantize(*codec.quantize(torch.ones(128, dtype=dtype)))
+    assert got.dtype == (bf16 if format.scale else dtype)
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
@@ -224,8 +248,22 @@ def test_infinity_with_other_scales():
         assert codec.fake_quantize(x).isnan().all(1).tolist() == [True, False]
     assert nvfp4.fake_quantize(x).isnan().all()
     assert nvfp4.fake_quantize(x, global_scale=0.5)[0, 0] == 1344
-    assert nvfp4.fake_quantize(x, global_scale=0.0).isnan().sum() == 16
+    assert nvfp4.quantize(x)[2].isnan()
     assert nvfp4.fake_quantize(block_with(math.nan), global_scale=0.5).isnan().sum() == 16
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(("codec", "top"), [(mxfp4, 2), (mxfp8, 8)], ids=repr)
+def test_powers_of_two_at_both_ends(codec, top, rule):
+    x = torch.tensor([2.0**-130, 2.0**-149, math.inf])[:, None].repeat(1, 32)
+    scales = codec.quantize(x, scale_rounding=rule)[1].view(u8)
+    assert scales.view(-1).tolist() == [0, 0, 127 + 128 - top]
+
+
+def test_a_global_scale_of_0_does_not_wipe_a_block_in_silence():
+    x = torch.ones(2, 16)
+    x[0] = 0
+    assert nvfp4.quantize(x, global_scale=0.0)[1].float().isnan().tolist() == [[False], [True]]
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -1.0])
@@ -255,9 +293,9 @@ def test_signatures_and_docstrings():
 
     random = ["rounding=nearest", "generator=None"]
     assert formats.__all__ == ["mxfp4", "mxfp8", "nvfp4", "int4", "int4_affine"]
-    assert parameters(mxfp4.quantize) == ["src", "scale_rounding=floor", *random]
+    assert parameters(mxfp4.quantize) == ["src", "scale_rounding=None", *random, "scales=None"]
     assert parameters(nvfp4.fake_quantize) == ["src", "global_scale=None", *random]
-    assert parameters(int4.quantize) == ["src", "block=128", *random]
+    assert parameters(int4.quantize) == ["src", "block=None", *random, "scales=None"]
     assert parameters(int4_affine.dequantize)[2:] == ["zero_points", "dtype=None", "out=None"]
     assert "`(codes, scales, global_scale)`" in nvfp4.quantize.__doc__
     assert "inverse_global_scale" in nvfp4.dequantize.__doc__
@@ -316,6 +354,13 @@ MISTAKES = {
     "not both": lambda: nvfp4.dequantize(CODES, E4M3, 1.0, inverse_global_scale=1.0),
     "decodes to .* not torch.float64": lambda: mxfp4.dequantize(CODES, SCALES, torch.float64),
     r"out has the shape \[64, 2\]": lambda: mxfp4.dequantize(CODES, SCALES, out=X.t()),
+    r"scales has the shape \[2, 1\], but src .* needs \[2, 2\]": lambda: mxfp4.quantize(
+        X, scales=SCALES[:, :1]
+    ),
+    "does not cut src": lambda: int4.quantize(X, scales=X[:, :3]),
+    "scales and zero_points together": lambda: int4_affine.quantize(X, scales=X[:, :2]),
+    "needs the global_scale that": lambda: nvfp4.quantize(X, scales=E4M3),
+    "but scales are given": lambda: mxfp4.quantize(X, scales=SCALES, scale_rounding="ceil"),
     "src requires grad": lambda: int4.quantize(LEAF, block=2),
     "scales requires grad": lambda: int4.dequantize(CODES, LEAF),
     "global_scale requires grad": lambda: nvfp4.fake_quantize(X, global_scale=LEAF[0, 0]),

@@ -5,11 +5,12 @@ import pickle
 import pytest
 import torch
 from format_checks import (
+    DTYPES,
+    LAYOUT_CHECKS,
     NF4,
     OWN,
     OWN_FORMATS,
-    check_decoding,
-    check_encoding,
+    SCALE_CHECKS,
     check_stochastic,
     check_ties,
     weights,
@@ -29,7 +30,7 @@ def formats():
     return typedcopy.load(OWN_FORMATS).formats
 
 
-@pytest.mark.parametrize("check", [check_encoding, check_decoding], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("check", LAYOUT_CHECKS, ids=lambda f: f.__name__)
 @settings(max_examples=100)
 @given(st.sampled_from(list(OWN.values())), st.data())
 def test_random_layouts(formats, check, format, data):
@@ -40,6 +41,13 @@ def test_random_layouts(formats, check, format, data):
 @pytest.mark.parametrize("name", OWN)
 def test_rounding(formats, name, check):
     check(Host(), formats, OWN[name])
+
+
+@pytest.mark.parametrize("check", SCALE_CHECKS, ids=lambda f: f.__name__)
+@pytest.mark.parametrize("name", OWN)
+def test_the_choice_of_scales(formats, name, check):
+    for dtype in DTYPES:
+        check(Host(), formats, OWN[name], dtype)
 
 
 def test_a_table_rounds_as_a_float_does_in_vectors_too():

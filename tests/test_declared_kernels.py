@@ -60,6 +60,23 @@ kernels:
     scalars: {n: 1, N: - 2, M_PI: 0x10}
     types: [Float]
     forward: n * x + N * X + M_PI + floor(M_E)
+  gather:
+    inputs: {x: [n], at: [m]}
+    input_types: {at: Long}
+    outputs: {y: [m]}
+    types: [Float]
+    forward: {each: {i: m}, body: y(i) = x(at(i));}
+    backward: for (int64_t i = 0; i <= m; ++i) grad_x(at(i)) += grad_y(i);  # one too far
+  modulo: {inputs: [x, y], types: [Int, Long], forward: "x % y + 0 * (x / y)"}
+  shares:
+    inputs: {x: [n]}
+    scalars: {parts: 1}
+    outputs: {y: [n / int(parts)]}
+    types: [Int]
+    forward: |
+      y(0) = 2 * 30 / x(0) / 2;  // 1 / 0 is a comment here
+      y(0) /= x(1) + 1;
+      y(0) %= x(2);
   trace:
     inputs: {a: [3, 3]}
     outputs: {t: 0}
@@ -121,6 +138,44 @@ def test_integers(own, dtype):
     for low in 0.5, 2**63:
         with pytest.raises(ValueError, match=f"low is .* which {dtype} cannot hold"):
             own.clip(x, two, low)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_an_integer_division_by_0_raises(own, dtype, threads):
+    x, y = torch.full((200_000,), 7, dtype=dtype), torch.full((200_000,), 4, dtype=dtype)
+    assert (own.modulo(x, y) == 3).all()
+    y[-1] = 0
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        own.modulo(x, y, out=x)
+    assert (x == 7).all()
+    assert own.modulo(torch.tensor([torch.iinfo(dtype).min], dtype=dtype), -1) == 0
+
+
+def test_divisions_in_statements_and_sizes(own):
+    def shares(*values, parts=3):
+        return own.shares(torch.tensor(values, dtype=torch.int32), parts)
+
+    assert shares(2, 1, 4).tolist() == [2 * 30 // 2 // 2 // 2 % 4]
+    for values, parts in ((0, 1, 4), 3), ((2, -1, 4), 3), ((2, 1, 0), 3), ((2, 1, 4), 0):
+        with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+            shares(*values, parts=parts)
+
+
+@pytest.mark.parametrize("index", [-1, 5, 10**9, -(2**63)])
+def test_an_index_out_of_bounds_raises(own, index, threads):
+    x, at = torch.arange(5.0), torch.arange(200_000) % 5
+    assert torch.equal(own.gather(x, at), x[at])
+    at[-1] = index
+    with pytest.raises(
+        IndexError, match=f"index {index} .* dimension 0 of x, which has the size 5"
+    ):
+        own.gather(x, at)
+
+
+def test_a_backward_is_checked_too(own):
+    y = own.gather(torch.ones(5, requires_grad=True), torch.arange(3))
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        y.sum().backward()
 
 
 def test_an_optional_input(own):

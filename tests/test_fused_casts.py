@@ -3,7 +3,6 @@
 import hashlib
 import math
 import pickle
-import warnings
 from functools import partial
 
 import pytest
@@ -275,11 +274,43 @@ def test_a_finite_scale_means_that_the_block_survived(src_dtype, dtype):
 @pytest.mark.parametrize("held", [torch.uint8, torch.int8], ids=name)
 def test_scales_that_may_be_the_bytes_of_exponents(held):
     scale = torch.full((4, 1), 126, dtype=held)
-    with pytest.warns(UserWarning, match=r"e8m0 .* scale.view\(torch.float8_e8m0fnu\)"):
-        assert dequantize(Q, scale, torch.float32, block=(1, -1)).eq(126).all()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert dequantize(Q, scale.view(E8M0), torch.float32, block=(1, -1)).eq(0.5).all()
+    calls = [
+        lambda: dequantize(Q, scale, torch.float32, block=(1, -1)),
+        lambda: quantize(X, E4M3, scale=scale, block=(1, -1)),
+        lambda: typedcopy.fake_quantize(X, E4M3, scale=scale, block=(1, -1)),
+    ]
+    for call in calls:
+        with pytest.raises(TypeError, match=r"e8m0 .* scale.view\(torch.float8_e8m0fnu\)"):
+            call()
+    assert dequantize(Q, scale.view(E8M0), torch.float32, block=(1, -1)).eq(0.5).all()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=name)
+def test_a_scaled_integer_saturates_and_truncates(dtype):
+    x, info = torch.tensor([1e30, -1e30, 0.99, math.nan]), torch.iinfo(dtype)
+    want = [info.max, info.min, 9, 0]
+    assert convert(x, dtype, scale=10).tolist() == want
+    assert convert(x, bias=9, out=torch.empty(4, dtype=dtype)).tolist() == want
+    assert dequantize(x, 10, dtype).tolist() == want
+
+
+def test_pixels_wrap_only_on_request():
+    x = torch.tensor([1.01, -0.01])
+    assert convert(x, torch.uint8, scale=255).tolist() == [255, 0]
+    assert convert(x, torch.uint8, scale=255, overflow="torch").tolist() == [1, 254]
+    assert convert(torch.tensor([200], dtype=torch.uint8), scale=2).tolist() == [255]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_check_is_made_though_its_result_is_unused(backend):
+    @torch.compile(backend=backend, fullgraph=True)
+    def checked(x):
+        convert(x, torch.half, overflow="raise")
+        return x + 1
+
+    assert checked(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(OverflowError, match=r"index \(1,\)"):
+        checked(torch.tensor([1, 1e6]))
 
 
 def test_empty_tensors():
@@ -325,6 +356,9 @@ Q = X.to(E4M3)
         (lambda: convert(X, torch.int8, rounding="stochastic"), ValueError, "dtype is torch.int8"),
         (lambda: convert(X, generator=0), TypeError, "generator must be"),
         (lambda: convert(X, scale="2"), TypeError, "scale must be a number"),
+        (lambda: convert(X.byte(), scale=1 / 255), TypeError, "give a dtype"),
+        (lambda: convert(X.long(), bias=X), TypeError, "give a dtype"),
+        (lambda: convert(X.bool(), scale=2), TypeError, "give a dtype"),
         (lambda: convert(X, bias=1j), TypeError, "bias must be real"),
         (lambda: convert(X, scale=torch.ones(4)), RuntimeError, r"scale has the shape \[4\]"),
         (lambda: convert(X.cfloat(), scale=2), NotImplementedError, "view_as_real"),

@@ -6,11 +6,14 @@ import pytest
 import torch
 from oracle import assert_same, delegated, hard_values, natively
 from processes import run_python
+from typedcopy.codegen import load_scalars
+from typedcopy.codegen.model import Scalar
 
 import typedcopy
 from typedcopy import _binding
 
-# Wrong on purpose: torch's e5m2 overflows to infinity, and its e4m3fnuz has the bias 8.
+# torch's e5m2 overflows to infinity, and its e4m3fnuz has the bias 8. These stand for shipped types
+# that a newer torch has changed.
 WRONG = """\
 backends: [CPU]
 densities: [Dense]
@@ -20,11 +23,15 @@ scalar_types:
   Float8_e5m2:
     {dtype: float8_e5m2, kind: float, exponent_bits: 5, mantissa_bits: 2, overflow: saturate}
   Float8_e4m3fnuz:
-    {dtype: float8_e4m3fnuz, kind: float, exponent_bits: 4, mantissa_bits: 3, nan: negative_zero}
+    {dtype: float8_e4m3fnuz, kind: float, exponent_bits: 4, mantissa_bits: 3, bias: 7}
   Container: {dtype: bits8, kind: float, exponent_bits: 3, mantissa_bits: 4}
 """
 E5M2, FNUZ = torch.float8_e5m2, torch.float8_e4m3fnuz
 NEWER = "from typedcopy import _binding; _binding.NEWEST_TESTED_TORCH = (2, 0, 0)"
+
+
+def as_if_shipped(name, dtype, format, optional, is_redefined):
+    return Scalar(name, dtype, format, optional, is_redefined and dtype == "bits8")
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +40,7 @@ def wrong(tmp_path_factory):
     path.write_text(WRONG)
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning) as seen:
         patch.setattr(_binding, "NEWEST_TESTED_TORCH", (2, 0, 0))
+        patch.setattr(load_scalars, "Scalar", as_if_shipped)
         library = typedcopy.load(path)
     (warning,) = seen
     assert "left to it: Float to Float8_e5m2, Float to Float8_e4m3fnuz," in str(warning.message)

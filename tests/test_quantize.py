@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from cast_checks import QUANTIZED, check_given_scales, check_stochastic_quantize, eager_quantize
+from cast_checks import (
+    QUANTIZED,
+    check_given_scales,
+    check_learned_scales,
+    check_nan_under_given_scales,
+    check_stochastic_quantize,
+    eager_quantize,
+)
 from kernel_checks import Host, numbers
 from oracle import assert_same, name, natively
 
@@ -15,6 +22,7 @@ X = numbers(3 * 50 * 70, f32).view(3, 50, 70)
 @pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
 def test_given_scales(dtype):
     check_given_scales(Host(), dtype)
+    check_nan_under_given_scales(Host(), dtype)
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
@@ -110,11 +118,65 @@ def test_fake_quantize_is_the_round_trip(dtype, src_dtype, block):
     assert torch.equal(torch.autograd.grad(got, x, grad)[0], grad)
 
 
-def test_a_float8_tensor_loses_small_gradients():
-    """The docs warn of it."""
-    w = X.clone().requires_grad_()
-    dequantize(convert(w, E4M3, scale=100), 0.01, f32).mean().backward()
-    assert not w.grad.any()
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
+def test_the_gradients_of_a_given_scale(dtype):
+    check_learned_scales(Host(), dtype)
+
+
+@pytest.mark.parametrize("is_per_row", [False, True])
+def test_the_gradients_are_those_of_torchs_learnable_fake_quantiser(is_per_row):
+    w, grad = X[0].clone().requires_grad_(), X[1]
+    s = (torch.rand(50 if is_per_row else 1) / 100 + 0.01).requires_grad_()
+    zero = torch.zeros_like(s)
+    if is_per_row:
+        want = torch._fake_quantize_learnable_per_channel_affine(w, s, zero, 0, -128, 127)
+    else:
+        want = torch._fake_quantize_learnable_per_tensor_affine(w, s, zero, -128, 127)
+    got = fake_quantize(w, torch.int8, scale=s, block=(-1,) if is_per_row else None)
+    ours, theirs = (torch.autograd.grad(y, (w, s), grad) for y in (got, want))
+    assert 0.01 < (theirs[0] == 0).float().mean() < 0.5
+    torch.testing.assert_close((got, *ours), (want, *theirs), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [E4M3, torch.int8], ids=name)
+def test_fake_quantize_rounds_stochastically_as_quantize_does(dtype):
+    def options():
+        generator = torch.Generator().manual_seed(3)
+        return {"rounding": "stochastic", "generator": generator}
+
+    s = torch.tensor(0.05, requires_grad=True)
+    got = fake_quantize(X, dtype, scale=s, **options())
+    q, _ = quantize(X, dtype, scale=s.detach(), **options())
+    assert_same(got.detach(), dequantize(q, s.detach(), f32))
+    want = (q.double() - X / s.detach()).sum().float()
+    torch.testing.assert_close(torch.autograd.grad(got.sum(), s)[0], want, rtol=0, atol=0.01)
+    found = dequantize(*quantize(X, dtype, **options()), f32)
+    assert_same(fake_quantize(X, dtype, **options()), found)
+
+
+W, W8 = X.clone().requires_grad_(), X.to(E4M3).requires_grad_()
+LOST_GRADIENTS = {
+    "into float8": lambda: convert(W, E4M3, scale=100),
+    "into float8, by a learned scale": lambda: convert(X, torch.float8_e5m2, scale=W),
+    "out of float8": lambda: convert(W8, f32, scale=0.01),
+    "dequantize": lambda: dequantize(W8, 0.01, f32),
+    "dequantize after a plain cast": lambda: dequantize(convert(W * 100, E4M3), 0.01, f32),
+    "a kernel": lambda: kernels.mul(W, alpha=100, dtype=E4M3),
+}
+
+
+@pytest.mark.parametrize("case", LOST_GRADIENTS)
+def test_a_scaled_gradient_is_not_rounded_to_float8(case):
+    with pytest.raises(RuntimeError, match="use fake_quantize"):
+        LOST_GRADIENTS[case]()
+    with torch.no_grad():
+        assert LOST_GRADIENTS[case]().shape == X.shape
+
+
+def test_the_scale_of_float8_codes_can_be_trained():
+    s = torch.tensor(0.01, requires_grad=True)
+    dequantize(W8.detach(), s, f32).sum().backward()
+    torch.testing.assert_close(s.grad, W8.detach().float().sum())
 
 
 @pytest.mark.parametrize(

@@ -65,8 +65,8 @@ class FusedCasts:
         draws one number from `generator`, which then fixes every bit of the result.
 
         Gradients reach `src`, `scale` and `bias`, straight through rounding and saturation. If
-        one is needed, an integer `dtype` or an `out` raises. So does a `scale` with float8 on either
-        side, since that would round the gradient away: use `fake_quantize`.
+        one is needed, an integer `dtype` or an `out` raises. So does a `scale` with float8 on
+        either side, since that would round the gradient away: use `fake_quantize`.
         """
         seed = seed_for(rounding, generator)
         operator = self._convert_or_raise if overflow == "raise" else self._convert

@@ -120,9 +120,19 @@ TYPEDCOPY_INLINE Choice<Bits> affine_choice(Extremes<Bits> extremes, bool avoids
   const Floats part = above > 1 ? Floats{} + 0.5f : Floats{} + 1;  // or the sum could overflow
   const Floats span = above * part + below * part;
   if (!avoids_saturation) {
-    const Bits scale = nearest_scale<S>(span / (kSteps * part));
-    return {scale,
-            nearest_integer(within(kLeast + below / widened<S>(scale), kLeast, -kLeast - 1))};
+    const auto zero_point_for = [&](Bits scale) {
+      return nearest_integer(within(kLeast + below / widened<S>(scale), kLeast, -kLeast - 1));
+    };
+    // A scale that was rounded up can leave the greatest code unused. The decoded values would then
+    // span a step less, and shrink again each time that they are encoded. In float32 it takes
+    // several codes to outweigh the rounding of the quotients.
+    constexpr uint32_t kStepDown = S::bytes == 4 ? 4 : 1;
+    const Bits nearest = nearest_scale<S>(span / (kSteps * part));
+    const auto falls_short =
+        above / widened<S>(nearest) + zero_point_for(nearest) <= -kLeast - 1.5f;
+    const Bits scale =
+        falls_short & lanes::above(nearest, kStepDown) ? nearest - kStepDown : nearest;
+    return {scale, zero_point_for(scale)};
   }
 
   // The zero point is whole, so the best share is one of the two around the exact one.
@@ -255,6 +265,7 @@ TYPEDCOPY_INLINE Scaling chosen_scaling(Extremes<uint32_t> extremes, ScaleRule r
 template <class B>
 TYPEDCOPY_INLINE Interval allowed_values(const Scaling& scaling) {
   const Interval around = values_within<typename B::Element>(scaling.bound);
+  if (!B::traits.has_zero_points) return around;  // a sum would lose the sign of -0
   return {scaling.zero_point + around.low, scaling.zero_point + around.high};
 }
 

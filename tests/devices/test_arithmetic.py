@@ -8,6 +8,8 @@ from cast_checks import (
     check_convert,
     check_double_result,
     check_given_scales,
+    check_learned_scales,
+    check_nan_under_given_scales,
     check_nearest,
     check_overflow,
     check_quantize,
@@ -131,6 +133,8 @@ def test_a_lone_scale_on_the_cpu_is_read_at_the_call(rig):
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn], ids=name)
 def test_the_options_of_quantize(rig, dtype):
     check_given_scales(rig, dtype)
+    check_nan_under_given_scales(rig, dtype)
+    check_learned_scales(rig, dtype)
     check_stochastic_quantize(rig, dtype, (40, 101))
     x = numbers(5003, torch.bfloat16)
     got = rig.library.fake_quantize(rig.put(x), dtype, block=(32,))
@@ -139,6 +143,13 @@ def test_the_options_of_quantize(rig, dtype):
 
 def test_inputs_of_their_own_types_and_numbers(rig, tmp_path):
     check_own_types_and_numbers(rig, rig.load(OWN, tmp_path))
+
+
+def test_a_wrong_index_is_caught(emulated, tmp_path):
+    """A GPU traps instead, which would end its use in this process."""
+    own, table = emulated.load(OWN, tmp_path), emulated.put(torch.ones(12)).view(3, 4)
+    with pytest.raises((IndexError, RuntimeError), match="index -1 is out of bounds"):
+        emulated.get(own.take(table, emulated.put(torch.tensor([0, -1])))[0])
 
 
 def test_a_wrong_device_names_the_argument(rig):

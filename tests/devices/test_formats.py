@@ -7,12 +7,12 @@ import pytest
 import torch
 from format_checks import (
     DTYPES,
+    LAYOUT_CHECKS,
     OWN,
     OWN_FORMATS,
+    SCALE_CHECKS,
     SHIPPED,
     assert_same_parts,
-    check_decoding,
-    check_encoding,
     check_stochastic,
     check_ties,
     put,
@@ -33,7 +33,7 @@ def formats(rig, tmp_path_factory):
     return rig.load(OWN_FORMATS, tmp_path_factory.mktemp("formats")).formats
 
 
-@pytest.mark.parametrize("check", [check_encoding, check_decoding], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("check", LAYOUT_CHECKS, ids=lambda f: f.__name__)
 @settings(max_examples=150)
 @given(st.sampled_from(list(FORMATS.values())), st.data())
 def test_random_layouts(rig, formats, check, format, data):
@@ -43,6 +43,12 @@ def test_random_layouts(rig, formats, check, format, data):
 @pytest.mark.parametrize("name", FORMATS)
 def test_ties(rig, formats, name):
     check_ties(rig, formats, FORMATS[name])
+
+
+@pytest.mark.parametrize("check", SCALE_CHECKS, ids=lambda f: f.__name__)
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_choice_of_scales(rig, formats, name, check):
+    check(rig, formats, FORMATS[name], torch.bfloat16)
 
 
 @pytest.mark.sanitized

@@ -204,6 +204,22 @@ def test_what_a_graph_could_not_replay_is_refused(emulated):
                 copy_(dst, src, non_blocking)
 
 
+def test_a_graph_never_replays_a_seed(emulated):
+    library, x = emulated.library, emulated.put(torch.ones(64))
+    calls = [
+        lambda **how: library.convert(x, torch.half, **how),
+        lambda **how: library.quantize(x, torch.int8, **how),
+        lambda **how: library.fake_quantize(x, torch.int8, **how),
+        lambda **how: library.formats.mxfp4.quantize(x, **how),
+        lambda **how: library.formats.nvfp4.fake_quantize(x, **how),
+    ]
+    for call in calls:
+        with emulated.setting("is_capturing", 1):
+            call(rounding="nearest")
+            with pytest.raises(RuntimeError, match="each replay would repeat the same noise"):
+                call(rounding="stochastic")
+
+
 def test_pinned_memory_that_torch_cannot_keep_alive_is_read_at_once(emulated):
     owner = emulated.place(VALUES, "pinned")
     src, dst = torch.from_numpy(owner.numpy()[2:])[::2], zeros(emulated, 0, f32, N * N - 1)

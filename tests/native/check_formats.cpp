@@ -65,10 +65,18 @@ class Trial {
     src.assign([&](const Index&) {
       return one_in(hard_one_in) ? hard_value(type_) : Value::of(ordinary_number());
     });
-    Encoding how{length_, ScaleRounding(below(4))};
+    Encoding how{length_};
+    if (one_in(2)) how.scale_rounding = ScaleRounding(below(4));
     if (one_in(4)) how.seed = random_word();
+    const bool is_given = one_in(4);
+    if (is_given) {
+      randomize({&given_scales_, &given_zero_points_});
+      how.given_scales = given_scales_;
+      if (B::traits.has_zero_points) how.given_zero_points = given_zero_points_;
+    }
     quantize(runtime_, codec_, how, encoded(), src);
     visit_scale<B>(value_type(), [&]<class S>(S) { expect_encoded<S>(src, how); });
+    if (is_given) return;
 
     const Tensor dst = operand(type_, sizes_);
     fake_quantize(runtime_, codec_, how, dst, src, encoded().global_scale);
@@ -76,8 +84,7 @@ class Trial {
   }
 
   void check_decoding() {
-    for (Tensor* part : {&codes_, &scales_, &zero_points_})
-      part->assign([&](const Index&) { return with_bits(part->scalar(), random_word()); });
+    randomize({&codes_, &scales_, &zero_points_});
     const Tensor dst = operand(random_value_type(), sizes_);
     const bool divides = one_in(2);
     dequantize(runtime_, codec_, dst, encoded(), divides);
@@ -90,6 +97,11 @@ class Trial {
   static int64_t random_length() {
     constexpr int64_t kLengths[] = {2, 6, 16, 32, 48, 128, 128, 1040, 4112};
     return B::traits.length ? B::traits.length : kLengths[below(std::size(kLengths))];
+  }
+
+  static void randomize(std::initializer_list<Tensor*> parts) {
+    for (Tensor* part : parts)
+      part->assign([&](const Index&) { return with_bits(part->scalar(), random_word()); });
   }
 
   Shape random_layout(int64_t most) const {
@@ -126,14 +138,24 @@ class Trial {
     std::vector<float> x;
     for_each_index(sizes_, [&](const Index& index) { x.push_back(src[index].as<float>()); });
     std::vector<uint32_t> codes(x.size() / kPerByte<B>), scales, zero_points;
+    const auto given = bits_in(given_scales_), given_zeros = bits_in(given_zero_points_);
+    const ScaleRule rule = scale_rule(codec_, how, type_);
     for (size_t first = 0; first < x.size(); first += length_) {
       Extremes<uint32_t> extremes{};
       for (size_t i = first; i < first + length_; ++i) include<B>(extremes, bits_of(x[i]));
-      const auto scaling = scaling_of<B, S>(extremes, how.scale_rounding, global_);
+      const size_t block = first / length_;
+      const float given_zero = B::traits.has_zero_points ? int8_t(given_zeros[block]) : 0;
+      const Scaling scaling = how.given_scales
+                                  ? given_scaling<B, S>({given[block], given_zero}, extremes.peak(),
+                                                        rule.limit, global_)
+                                  : chosen_scaling<B, S>(extremes, rule, global_);
+      const Interval allowed =
+          scaling.bound < INFINITY ? allowed_values<B>(scaling) : Interval{-INFINITY, INFINITY};
       scales.push_back(scaling.scale);
       zero_points.push_back(int(scaling.zero_point));
       for (size_t i = first; i < first + length_; ++i) {
         float y = scaling.is_lost ? 0 : scaled<B>(x[i], scaling.by, scaling.zero_point);
+        y = std::clamp(y, allowed.low, allowed.high);
         if (how.seed) y = at_random<E>(y, *how.seed, i);
         codes[i / kPerByte<B>] |= code_of<E>(y) << shift_of<B>(i % kPerByte<B>);
       }
@@ -164,6 +186,7 @@ class Trial {
       B::traits.has_global_scale ? std::ldexp(0.37f, one_in(4) ? below(270) - 150 : -4) : 1;
   Tensor codes_ = part(byte_, kPerByte<B>), zero_points_ = part(byte_, length_);
   Tensor scales_ = part(B::Scale::bytes == 1 ? byte_ : type_, length_);
+  Tensor given_scales_ = part(scales_.scalar(), length_), given_zero_points_ = part(byte_, length_);
   Tensor global_scale_ = Tensor::plain(scalar_for<float>(), {});
 };
 

@@ -17,16 +17,14 @@ float scale_of(double peak, const ScalarInfo& code, bool is_wide) {
   return scale;
 }
 
-void expect_scales(const Tensor& scales, const Tensor& src, const ScalarInfo& code, Grid& grid) {
+std::vector<double> peaks_of(const Tensor& src, Grid& grid) {
   std::vector<double> peaks(numel(grid.sizes()));
   for_each_index(src.sizes(), [&](const Index& index) {
     double& peak = peaks[grid.block_of(index).position];
     const double magnitude = std::abs(src[index].as<double>());
     if (magnitude > peak || std::isnan(magnitude)) peak = magnitude;
   });
-  scales.expect(std::string("the scales of ") + src.scalar().name, [&](const Index& block) {
-    return Value::of(scale_of(peaks[block.position], code, src.scalar().width == 8));
-  });
+  return peaks;
 }
 
 template <class T>
@@ -39,15 +37,26 @@ void check_codes(const TestRuntime& runtime, const ScalarInfo& code, const Tenso
                  const std::optional<Tensor>& given_scales = {}) {
   Grid grid(src.sizes(), lengths);
   const Tensor codes = Tensor::output(code, src.sizes());
-  const Tensor scales = given_scales.value_or(Tensor::plain(scalar_for<float>(), grid.sizes()));
+  const std::vector<double> peaks = peaks_of(src, grid);
+  const bool is_wide = src.scalar().width == 8;
+  const auto used_scale = [&](const Index& block) {
+    return given_scales ? (*given_scales)[block].as<float>()
+                        : scale_of(peaks[block.position], code, is_wide);
+  };
+  Tensor scales = Tensor::plain(scalar_for<float>(), grid.sizes());
+  if (given_scales) scales.assign([&](const Index& block) { return (*given_scales)[block]; });
   Quantization how{lengths, /*finds_scales=*/!given_scales};
   if (rounding == Rounding::Stochastic) how.seed = random_word();
   quantize(runtime, how, codes, scales, src);
 
-  if (how.finds_scales) expect_scales(scales, src, code, grid);
-  const auto divide = src.scalar().width == 8 ? quotient<double> : quotient<float>;
+  scales.expect(std::string("the scales of ") + src.scalar().name, [&](const Index& block) {
+    const double peak = peaks[block.position];
+    const bool is_wiped = given_scales && used_scale(block) == 0 && peak != 0;
+    return Value::of(is_wiped || std::isnan(peak) ? NAN : used_scale(block));
+  });
+  const auto divide = is_wide ? quotient<double> : quotient<float>;
   const auto formula = [&](const Index& index) {
-    const Value x = divide(src[index], scales[grid.block_of(index)].as<float>());
+    const Value x = divide(src[index], used_scale(grid.block_of(index)));
     return settled(x, code, Overflow::Saturate, rounding, how.seed.value_or(0), index.position);
   };
   codes.expect(std::string("quantize ") + src.scalar().name + (how.seed ? " at random" : ""),
@@ -95,7 +104,10 @@ void check_dequantize(const TestRuntime& runtime) {
   const auto formula = [&](const Index& index) {
     const float code = codes[index].as<float>();
     const Value scale = has_one_scale ? Value::of(number) : scales[grid.block_of(index)];
-    return widens ? Value::of(code * scale.as<double>()) : Value::of(code * scale.as<float>());
+    const Value product =
+        widens ? Value::of(code * scale.as<double>()) : Value::of(code * scale.as<float>());
+    if (dst.scalar().kind != Kind::Integer) return product;
+    return settled(product, dst.scalar(), Overflow::Saturate, Rounding::Torch, 0, 0);
   };
   dst.expect(std::string("dequantize ") + codes.scalar().name + " by " + scales.scalar().name,
              formula, runtime.habits(dst.scalar()));

@@ -64,9 +64,9 @@ void measure(Body& body) { std::copy_n(body.tensors[kLoops].size, 2, body.each);
 
 // It adds, so that it shows an output that was not cleared and a point that ran twice.
 void run_body(const Body& body, int64_t first, int64_t last) {
-  const BodyTensor<const float, 2> input(body.tensors[kInput]);
-  const BodyTensor<const float, 1> zeros(body.tensors[kZeros]);
-  const BodyTensor<float, 2> output(body.tensors[kOutput]);
+  const BodyTensor<const float, 2> input(body.tensors[kInput], "input");
+  const BodyTensor<const float, 1> zeros(body.tensors[kZeros], "zeros");
+  const BodyTensor<float, 2> output(body.tensors[kOutput], "output");
   for (int64_t point = first; point < last; ++point) {
     const int64_t i = point / body.each[1], j = point % body.each[1];
     output(j, i) += expression(input(i, j), zeros(j), body.parameters.get<double>());

@@ -11,7 +11,7 @@ import torch
 from hypothesis import strategies as st
 from kernel_checks import check_out, numbers, operand
 from layouts import broadcast_views, shapes, views
-from oracle import DTYPES, assert_same, expected, hard_values, is_integer, natively, ordinary
+from oracle import DTYPES, WORDS, assert_same, expected, hard_values, is_integer, natively, ordinary
 
 import typedcopy
 
@@ -36,7 +36,18 @@ def eager_convert(src, dtype, scale, bias):
     is_wide = src.itemsize == 8 or dtype.to_real().itemsize == 8
     value = expected(src, torch.float64 if is_wide else torch.float32)
     value = value if scale is None else value * scale
-    return expected(value if bias is None else value + bias, dtype)
+    value = value if bias is None else value + bias
+    return saturated(value, dtype) if is_integer(dtype) else expected(value, dtype)
+
+
+def saturated(value, dtype):
+    """Truncated to an integer dtype, or the nearer end of its range. NaN becomes 0."""
+    (low, high), value = limits(dtype), value.double().nan_to_num(0)
+    is_high = value >= float(high)
+    within = expected(value.clamp(min=low).masked_fill(is_high, 0), dtype)
+    words = WORDS[dtype.itemsize]
+    top = torch.tensor(high, dtype=dtype).view(words)
+    return top.where(is_high, within.view(words)).view(dtype)
 
 
 def term(place, draw, shape, seed):
@@ -271,8 +282,45 @@ def check_given_scales(place, dtype):
                 )
             used = used.float()
             want = (x.view(6, 70) / used).clamp(low, high).where(used != 0, x.view(6, 70) * 0)
-            assert_same(place.get(back), used)
+            is_wiped = (used == 0) & (sizes != 0)
+            assert_same(place.get(back), used.where(~is_wiped, math.nan) if block else used)
             assert_same(place.get(q), (want.round() if dtype == torch.int8 else want).to(dtype))
+
+
+def check_nan_under_given_scales(place, dtype):
+    library = place.library
+    for shape, block in ((4, 64), (1, 32)), ((4, 70), (-1,)), ((4, 70), None):
+        x = torch.ones(shape)
+        x[2, 5] = math.nan
+        found = library.quantize(place.put(x.view(-1)).view(shape), dtype, block=block)[1]
+        ones = place.put(torch.ones(found.numel())).view(found.shape)
+        given = library.quantize(place.put(x.view(-1)).view(shape), dtype, block=block, scale=ones)
+        assert place.get(given[1]).isnan().sum() == 1 and (place.get(ones) == 1).all()
+        assert torch.equal(place.get(given[1]).isnan(), place.get(found).isnan())
+
+
+def check_learned_scales(place, dtype):
+    """Elements are well within the range, or well beyond it."""
+    (low, high), shape, block = limits(dtype), (9, 70), (4, 32)
+    scale = numbers(9, torch.float32, 1).abs().view(3, 3)
+    ratios = numbers(9 * 70, torch.float32).view(shape).clamp(-2, 2) * (high / 4)
+    ratios[:, ::7] *= 50
+    x, grad = ratios * spread(scale, shape, block), numbers(9 * 70, torch.float32, 2).view(shape)
+    placed = [place.put(t.view(-1)).view(t.shape).requires_grad_() for t in (x, scale)]
+    got = place.library.fake_quantize(placed[0], dtype, block=block, scale=placed[1])
+    got.backward(place.put(grad.view(-1)).view(shape))
+
+    ratios = x / spread(scale, shape, block)
+    within = ratios.clamp(low, high)
+    q = (within.round() if dtype == torch.int8 else within).to(dtype).float()
+    assert_same(place.get(got), q * spread(scale, shape, block))
+    assert_same(place.get(placed[0].grad), grad.where(within == ratios, 0))
+    terms = (grad * (q - ratios).where(within == ratios, q)).double()
+    want = [[part.sum() for part in rows.split(32, 1)] for rows in terms.split(4)]
+    tolerance = 1e-5 * high
+    torch.testing.assert_close(
+        place.get(placed[1].grad), torch.tensor(want).float(), rtol=1e-5, atol=tolerance
+    )
 
 
 def check_stochastic_quantize(place, dtype, shape):

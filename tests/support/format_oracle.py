@@ -22,9 +22,16 @@ def values_of(format):
     return torch.arange(256, dtype=u8).view(getattr(torch, format.element.dtype)).float()
 
 
-def largest_of(format):
+def ladder_of(format):
+    """The finite values, in ascending order."""
     values = values_of(format)
-    return (values if format.has_integers else values[values.isfinite()].abs()).max().item()
+    return values[values.isfinite()].unique()
+
+
+def reach_of(format):
+    """How far the values go above 0 and below it. A side without values has no say in a scale."""
+    ladder = ladder_of(format)
+    return [end if end > 0 else math.inf for end in (ladder[-1].item(), -ladder[0].item())]
 
 
 def nearest_codes(format, x):
@@ -58,54 +65,143 @@ def unpacked(format, codes):
     return torch.stack(pair[::-1] if format.high_nibble_first else pair, -1).flatten(-2)
 
 
-def _exponents(format, peak, rule):
-    largest, element = largest_of(format), format.element.format
-    if rule == "rceil":
-        return ((peak / largest).view(torch.int32).long() + 0x7FFFFF) >> 23
-    fraction, exponent = math.frexp(largest)
+def _exponents(format, magnitude, reach, rule):
+    """Biased, and not yet within the range of a scale."""
+    element, bits = format.element.format, magnitude.view(torch.int32).long()
+    fraction, exponent = math.frexp(reach)
     needed = fraction.as_integer_ratio()[1].bit_length() - 2
     m = element.mantissa_bits if isinstance(element, Floating) else min(needed, 22)
-    nudge = {"floor": 0, "ceil": 0x7FFFFF, "even": 1 << (22 - m)}[rule]
-    return ((peak.view(torch.int32).long() + nudge) >> 23) - (exponent - 1)
+    mantissa = bits % 2**23
+    goes_up = {
+        "floor": False,
+        "ceil": mantissa > 0,
+        "even": mantissa >= 2**23 - 2 ** (22 - m),
+        "rceil": mantissa > (2 * fraction - 1) * 2**23,
+    }[rule]
+    return (bits >> 23) + goes_up - (exponent - 1)
 
 
-def quantize(format, src, block=None, scale_rounding="floor", global_scale=None):
+def _power_scales(format, above, below, rule):
+    up, down = reach_of(format)
+    if format.has_integers:
+        below, down = below.nextafter(torch.zeros(())), up
+    exponents = _exponents(format, above, up, rule).maximum(_exponents(format, below, down, rule))
+    return exponents.clamp(0, 254).to(u8).view(torch.float8_e8m0fnu)
+
+
+def _nearest_scales(exact, dtype):
+    info = torch.finfo(dtype)
+    least = info.smallest_normal * info.eps if dtype.itemsize == 1 else 0
+    return exact.nan_to_num(0, math.inf).clamp(least, info.max).to(dtype)
+
+
+def _global_scale(format, peak):
+    (up, down), largest = reach_of(format), torch.finfo(getattr(torch, format.scale.dtype)).max
+    if peak == 0 or not peak.isfinite():
+        return peak * 0
+    reach, info = min(up, down) * largest, torch.finfo(f32)
+    widest = max(reach, largest) if up == down else largest
+    greatest = (torch.tensor(info.max) / widest * (1 - 2.0**-22)).item()
+    if up == down:
+        return (peak / reach).clamp(info.tiny, greatest)
+    twice = (peak / reach * 2).clamp(info.tiny, greatest).item()
+    return torch.tensor(2.0 ** (math.frexp(twice)[1] - 1))
+
+
+def _chosen(format, above, below, dtype, rule, g):
+    """Scales, and zero points that are 0 in a format without them."""
+    (up, down), zero_points = reach_of(format), torch.zeros_like(above)
+    if format.has_power_scale:
+        return _power_scales(format, above, below, rule), zero_points
+    if format.has_zero_points:
+        span = (above.double() + below) / 2  # halved, so that it fits a float32
+        exact = ((above + below) / (up + down)).where(span < 1e38, span.float() / ((up + down) / 2))
+        scales = _nearest_scales(exact, dtype)
+
+        def zero_points_for(scales):
+            return (below / scales.float() - down).clamp(-down, up).round()
+
+        falls_short = (above / scales.float() + zero_points_for(scales)).round() < up
+        scales = _select(falls_short, _lower(scales, 4 if dtype == f32 else 1), scales)
+        zero_points = zero_points_for(scales)
+    else:
+        scales = _nearest_scales((above / (up * g)).fmax(below / (down * g)), dtype)
+    if format.has_integers and dtype.itemsize > 1:
+        zero_points[scales == 0] = 0
+        scales[scales == 0] = torch.finfo(dtype).eps
+    return scales, zero_points
+
+
+def _scaled(x, scales, zero_points, g):
+    factor = (scales.float() * g)[..., None]
+    quotients = x / factor.where(factor != 0, math.inf)
+    return quotients.where(zero_points[..., None] == 0, quotients + zero_points[..., None])
+
+
+def _overflows(format, x, scales, zero_points, g, dtype):
+    """Whether each element would decode to infinity, though its block has none."""
+    codes = nearest_codes(format, _scaled(x, scales, zero_points, g).nan_to_num(0))
+    decoded = (values_of(format)[codes] - zero_points[..., None]) * (scales.float() * g)[..., None]
+    return decoded.to(dtype).isinf() & x.isfinite().all(-1, keepdim=True)
+
+
+def _lower(scales, steps=1):
+    """So many codes lower, unless that is 0."""
+    codes = scales.view({1: u8, 2: torch.int16, 4: torch.int32}[scales.itemsize])
+    return (codes - steps).where(codes > steps, codes).view(scales.dtype)
+
+
+def _select(condition, these, others):
+    return these.float().where(condition, others.float()).to(others.dtype)
+
+
+def quantize(
+    format, src, block=None, scale_rounding=None, global_scale=None, scales=None, zero_points=None
+):
     """With the codes as uint8."""
     length = block or format.block
     x = src.float().reshape(*src.shape[:-1], src.shape[-1] // length, length)
-    peak, extras = x.abs().amax(-1), []
-    dtype = getattr(torch, format.scale.dtype) if format.scale else src.dtype
-    reach = largest_of(format) + 0.5 * format.has_integers
-    if format.has_power_scale:
-        scales = _exponents(format, peak, scale_rounding).clamp(0, 254).to(u8).view(dtype)
-        factor, is_lost = scales.float(), peak.isnan()
-    elif dtype.itemsize == 1:
-        g, info = torch.tensor(1.0), torch.finfo(dtype)
-        if format.has_global_scale:
-            g = peak.max() / (reach * info.max) if global_scale is None else global_scale
-            extras = [g := torch.as_tensor(g, dtype=f32)]
-        wanted = (peak / (reach * g)).nan_to_num(0)
-        scales = wanted.clamp(info.smallest_normal * info.eps, info.max).to(dtype)
-        factor = scales.float() * g
-        is_lost = (peak * factor).isnan() | ~factor.isfinite() | factor.signbit()
-    else:
-        low, high = x.amin(-1).clamp(max=0), x.amax(-1).clamp(min=0)
-        wanted = (high - low).abs() / (2 * reach) if format.has_zero_points else peak / reach
-        scales = wanted.to(dtype)
-        is_zero, is_lost = scales == 0, ~scales.isfinite()
-        if format.has_integers:
-            scales[is_zero] = torch.finfo(dtype).eps
-        factor = scales.float()
+    above, below = x.amax(-1).clamp(min=0).abs(), x.amin(-1).clamp(max=0).abs()
+    peak, g = above.maximum(below), torch.tensor(1.0)
+    if format.has_global_scale:
+        g = _global_scale(format, peak.max()) if global_scale is None else global_scale
+        g = torch.as_tensor(g, dtype=f32)
 
-    x = x / factor.where(factor != 0, math.inf)[..., None]
+    is_lost = peak.isnan() | ((g == 0) & (peak != 0))
+    stays_finite = not format.has_power_scale or (
+        scales is None and scale_rounding in (None, "floor")
+    )
+    if scales is None:
+        dtype = getattr(torch, format.scale.dtype) if format.scale else src.dtype
+        scales, zero_points = _chosen(format, above, below, dtype, scale_rounding or "floor", g)
+        if format.has_power_scale:
+            is_lost |= peak.isinf() & (min(reach_of(format)) < 2)
+        else:
+            is_lost |= peak.isinf() & (not format.has_global_scale)
+            lower = _lower(scales)
+            overflows, still = (
+                _overflows(format, x, tried, zero_points, g, src.dtype).any(-1)
+                for tried in (scales, lower)
+            )
+            scales = _select(overflows & ~still, lower, scales)
+    else:
+        is_lost |= (scales.float() == 0) & (peak != 0)
+        zero_points = torch.zeros_like(peak) if zero_points is None else zero_points.float()
+    is_lost |= ~(scales.float() * g).isfinite() | g.signbit()
+
+    scaled = _scaled(x, scales, zero_points, g).where(~is_lost[..., None], 0)
+    if stays_finite:  # an element that would decode to infinity is rounded towards 0 instead
+        ladder = ladder_of(format)
+        rung = torch.bucketize(values_of(format)[nearest_codes(format, scaled)], ladder)
+        inner = ladder[(rung - x.sign().nan_to_num(0).long()).clamp(0, len(ladder) - 1)]
+        overflows = _overflows(format, x, scales, zero_points, g, src.dtype)
+        scaled = inner.where(overflows & ~is_lost[..., None], scaled)
+
+    parts = [packed(format, nearest_codes(format, scaled.flatten(-2)))]
+    parts.append(_select(is_lost, torch.tensor(math.nan), scales))
     if format.has_zero_points:
-        least = -largest_of(format) - 1
-        zero_points = (least - low / factor).clamp(least, -least - 1).round()
-        extras = [zero_points.where(~(is_zero | is_lost), 0).to(torch.int8)]
-        x = x + extras[0][..., None]
-    codes = nearest_codes(format, x.where(~is_lost[..., None], 0).flatten(-2))
-    scales = scales.float().where(~is_lost, math.nan).to(dtype) if is_lost.any() else scales
-    return packed(format, codes), scales, *extras
+        parts.append(zero_points.where(~is_lost, 0).to(torch.int8))
+    return (*parts, g) if format.has_global_scale else tuple(parts)
 
 
 def dequantize(format, codes, scales, extra=None, dtype=f32, inverse_global_scale=None):

@@ -20,12 +20,14 @@ NAMES = [
     "convert_double",
     "convert_int8",
     "convert_out",
+    "convert_raise",
     "quantize",
     "quantize_whole",
     "quantize_given",
     "dequantize",
     "dequantize_out",
     "fake_quantize",
+    "fake_quantize_given",
     "formats_quantize",
     "formats_dequantize",
     "formats_fake_quantize",
@@ -113,6 +115,7 @@ def cases():
         "convert_out": Case(
             lambda x: convert(x, scale=3, out=torch.empty_like(x, dtype=bf16)), matrix, False
         ),
+        "convert_raise": Case(lambda x: convert(x, torch.half, scale=3, overflow="raise"), matrix),
         "quantize": Case(lambda x: quantize(x, torch.int8, block=(2, 3)), matrix, False),
         "quantize_whole": Case(lambda x: quantize(x, torch.int8), matrix, False),
         "quantize_given": Case(
@@ -127,6 +130,10 @@ def cases():
             lambda q: dequantize(q, 0.5, f32, out=torch.empty_like(q)), matrix, False
         ),
         "fake_quantize": Case(lambda x: fake_quantize(x, E4M3, block=(4,)), matrix),
+        "fake_quantize_given": Case(
+            lambda x, s: fake_quantize(x, torch.int8, block=(-1,), scale=s / 100),
+            floats((None, 8), (None,)),
+        ),
         "formats_quantize": Case(
             lambda x: _in_each_format("quantize", x), floats((None, 64)), False
         ),

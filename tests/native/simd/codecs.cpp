@@ -10,7 +10,7 @@ constexpr blocks::Codec codec_without_half(const char* name) {
   using format::BFloat16, format::Float32;
   using E = Encoder<B>;
   return blocks::codec_of<B>(
-      name, "", "",
+      name, "", "", /*default_length=*/128,
       {{nullptr, E::template encode<BFloat16>, E::template encode<Float32>}, encode_any<B>},
       {{nullptr, Decoder<B, BFloat16>::decode, Decoder<B, Float32>::decode}, decode_any<B>});
 }
