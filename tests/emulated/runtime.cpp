@@ -16,6 +16,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <utility>
 
 #include "stream.h"
 
@@ -57,10 +58,27 @@ void spend_allocation() {
 
 bool is_pinned(const void* host);
 
+// As on a GPU, a kernel that traps is reported by a later wait. Unlike a GPU, the device recovers.
+std::exception_ptr trap;
+
+void run_or_trap(const std::function<void()>& task) {
+  try {
+    task();
+  } catch (...) {
+    trap = std::current_exception();
+  }
+}
+
+void wait_for(const auto& event) {
+  ++state.waits;
+  event.finish();
+  if (trap) std::rethrow_exception(std::exchange(trap, nullptr));
+}
+
 struct Stream final : EmulatedStream {
   int device() const;
   void enqueue(std::function<void()> task, int peer) override {
-    tasks.push_back([=, this] { with_memory({device(), peer}, task); });
+    tasks.push_back([=, this] { with_memory({device(), peer}, [&] { run_or_trap(task); }); });
   }
   void count_bus_bytes(int64_t bytes) override { state.bus_bytes += bytes; }
   void note_launch(const std::type_info& kernel) override {
@@ -134,10 +152,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return static_cast<EmulatedStream*>(&stream_of(s));
   }
   bool queryStream(const c10::Stream& s) const override { return stream_of(s).tasks.empty(); }
-  void synchronizeStream(const c10::Stream& s) const override {
-    ++state.waits;
-    event_on(stream_of(s)).finish();
-  }
+  void synchronizeStream(const c10::Stream& s) const override { wait_for(event_on(stream_of(s))); }
   void synchronizeDevice(c10::DeviceIndex device) const override {
     for (Stream& stream : streams) {
       if (stream.device() == device) event_on(stream).finish();
@@ -152,10 +167,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     stream_of(s).tasks.push_back([awaited = *static_cast<Event*>(event)] { awaited.finish(); });
   }
   bool queryEvent(void* event) const override { return static_cast<Event*>(event)->done(); }
-  void synchronizeEvent(void* event) const override {
-    ++state.waits;
-    static_cast<Event*>(event)->finish();
-  }
+  void synchronizeEvent(void* event) const override { wait_for(*static_cast<Event*>(event)); }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
     delete static_cast<Event*>(event);
   }
