@@ -195,7 +195,9 @@ def test_an_operator_binds_its_arguments_as_its_signature_says(function, values)
 def test_a_plain_call_runs_no_python(call):
     call()
     assert python_calls_in(call) == []
-    with torch.device("cpu"):  # a mode
+    with torch.device("cpu"):
+        assert python_calls_in(call) == []
+    with torch.overrides.BaseTorchFunctionMode():
         assert call.func.__name__ in python_calls_in(call)
 
 

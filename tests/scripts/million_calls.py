@@ -56,7 +56,7 @@ COMMON = [
 SLOW = [
     lambda: typedcopy.explain(half, x),
     lambda: torch.autograd.grad(kernels.mul(leaf, leaf), leaf, x),
-    lambda: torch.ops.typedcopy.fake_quantize(leaf, torch.int8, None),
+    lambda: torch.ops.typedcopy.fake_quantize(leaf, torch.int8, None, None, 0.1, "nearest", None),
     lambda: typedcopy.accelerate()(x.half)(),
     lambda: failing(typedcopy.copy_, half, x.t()),
     lambda: failing(kernels.add, x, "y"),
