@@ -1,4 +1,4 @@
-"""Routes each division in a user's C++ through the checks of engine/checked.h."""
+"""Routes each division in a user's C++ through the checks of engine/declared/checked.h."""
 
 import re
 

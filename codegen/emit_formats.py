@@ -26,8 +26,8 @@ codec_of<format_${name}>("${name}", "${code_dtype}", ${scale_dtype}, /*default_l
 
 # One file for them all, since they share much of their code.
 FORMATS_SOURCE = Fragment("""
-// Compiled once for each instruction set and each device backend, after that one's block_kernels.h.
-#include "engine/codec.h"
+// Compiled once for each instruction set and each device backend, after its blocks/kernels.h.
+#include "engine/blocks/codec.h"
 
 namespace typedcopy::blocks {
 

@@ -92,7 +92,7 @@ struct ${name} : Declared<${id}, ${format}> {};
 SCALARS_HEADER = Fragment("""
 #pragma once
 
-#include "formats/format.h"
+#include "scalar/format.h"
 ${undefine}
 
 namespace typedcopy::declared {
@@ -112,7 +112,7 @@ ${casts}
 
 CPU_CASTS_SOURCE = Fragment("""
 // Compiled once for each instruction set.
-#include "engine/cpu/simd/cast_kernels.h"
+#include "engine/cpu/simd/casts/kernels.h"
 #include "scalars.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
@@ -151,7 +151,7 @@ const Launcher* const kCastsByDst[] = {
 
 DEVICE_CASTS_SOURCE = Fragment("""
 // Compiled once for each device backend.
-#include "engine/device/casts.h"
+#include "engine/device/copy/casts.h"
 #include "scalars.h"
 
 namespace typedcopy::device {
@@ -169,7 +169,7 @@ struct ${type}Type { static Copy s_copy_; static CopyFrom _s_copy_from; };
 TYPES_HEADER = Fragment("""
 #pragma once
 
-#include "torch/runtime/table.h"
+#include "torch/table/table.h"
 #include "scalars.h"
 ${undefine}
 

@@ -87,7 +87,7 @@ constexpr ${type} ${name}[] = {
 
 KERNEL_SOURCE = Fragment("""
 // Compiled once for each instruction set and each device backend.
-#include "engine/user_code.h"
+#include "engine/declared/prelude.h"
 #include "scalars.h"
 
 ${undefine}
@@ -116,7 +116,7 @@ namespace ${namespace} { extern const Description kKernel; }
 
 INDEX_SOURCE = Fragment("""
 // The one symbol that a library of declared kernels exports.
-#include "engine/description.h"
+#include "engine/declared/description.h"
 
 namespace typedcopy::kernels {
 

@@ -20,7 +20,7 @@ from .model import (
 )
 
 MAX_FORMATS = 64
-MAX_BLOCK = 1 << 30  # see engine/codec.h
+MAX_BLOCK = 1 << 30  # see engine/blocks/codec.h
 
 # Required and optional keys, besides `kind` and `dtype`.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {

@@ -25,7 +25,7 @@ from .model import (
     Scalar,
 )
 
-# The C++ has room for these: see engine/map.h and engine/body.h.
+# The C++ has room for these: see engine/map/map.h and engine/declared/body.h.
 MAX_INPUTS = 8
 MAX_TENSORS = 12
 MAX_PARAMETERS = 16

@@ -1,4 +1,4 @@
-"""How C++ names the formats of the model: see csrc/formats."""
+"""How C++ names the formats of the model: see csrc/scalar."""
 
 import struct
 

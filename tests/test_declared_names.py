@@ -89,7 +89,7 @@ def kernels_with(name):
 
 def check_kernels(folder, declared):
     output.write(emit.emit(declared), folder)
-    header = load.SOURCES / "engine/cpu/simd/user_kernel.h"
+    header = load.SOURCES / "engine/cpu/simd/maps/declared.h"
     check_syntax(folder, sorted(folder.glob("kernel_*.cpp")), "-include", str(header))
 
 

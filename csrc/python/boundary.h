@@ -5,7 +5,7 @@
 #include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "torch/runtime/table.h"
+#include "torch/table/table.h"
 
 namespace typedcopy::python {
 

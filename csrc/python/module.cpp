@@ -4,7 +4,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/as_strided_native.h>
 
-#include "engine/cpu/cache.h"
+#include "engine/cpu/streaming.h"
 #include "python/boundary.h"
 #include "python/operators.h"
 #include "python/shortcut.h"
@@ -14,12 +14,12 @@
 #include "torch/copy/explain.h"
 #include "torch/copy/foreach.h"
 #include "torch/copy/operators.h"
-#include "torch/runtime/audit.h"
-#include "torch/runtime/checks.h"
-#include "torch/runtime/devices.h"
-#include "torch/runtime/ownership.h"
-#include "torch/runtime/profiler.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/checks.h"
+#include "torch/core/ownership.h"
+#include "torch/core/profiler.h"
+#include "torch/table/audit.h"
+#include "torch/table/devices.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy::python {
 namespace {

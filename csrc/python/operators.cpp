@@ -1,13 +1,13 @@
 #include "python/operators.h"
 
-#include "engine/codec.h"
+#include "engine/blocks/codec.h"
 #include "python/boundary.h"
 #include "python/values.h"
 #include "torch/copy/operators.h"
+#include "torch/core/ownership.h"
 #include "torch/dispatch/hooks.h"
 #include "torch/ops/block_format.h"
 #include "torch/ops/functors.h"
-#include "torch/runtime/ownership.h"
 
 namespace typedcopy::python {
 namespace {

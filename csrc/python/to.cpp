@@ -7,8 +7,8 @@
 #include "python/signature.h"
 #include "python/values.h"
 #include "torch/copy/delegation.h"
-#include "torch/runtime/ownership.h"
-#include "torch/runtime/profiler.h"
+#include "torch/core/ownership.h"
+#include "torch/core/profiler.h"
 
 namespace typedcopy::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <torch/csrc/MemoryFormat.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "torch/runtime/libraries.h"
+#include "torch/table/libraries.h"
 
 namespace typedcopy::python {
 

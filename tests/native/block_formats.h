@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "engine/codec.h"
+#include "engine/blocks/codec.h"
 
 namespace typedcopy::checks {
 

@@ -3,8 +3,8 @@
 
 #include "checks.h"
 #include "contract.h"
-#include "engine/convert.h"
-#include "formats/hard_values.h"
+#include "engine/map/convert.h"
+#include "scalar/hard_values.h"
 #include "test_runtime.h"
 
 namespace typedcopy::checks {

@@ -1,8 +1,8 @@
-// Planned copies, against formats/cast.h and a plain loop. Even a NaN must have the same bits.
+// Planned copies, against scalar/cast.h and a plain loop. Even a NaN must have the same bits.
 #include <set>
 
 #include "checks.h"
-#include "engine/cpu/run.h"
+#include "engine/cpu/copy/run.h"
 #include "samples.h"
 
 namespace typedcopy::checks {

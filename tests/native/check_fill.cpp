@@ -1,6 +1,6 @@
 // fill and clear.
 #include "checks.h"
-#include "engine/copy.h"
+#include "engine/copy/copy.h"
 #include "tensor.h"
 #include "test_runtime.h"
 

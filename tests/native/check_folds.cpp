@@ -1,9 +1,9 @@
 // sum and sum_blocks, and the folds of every real type that lie beneath them.
 #include "checks.h"
 #include "contract.h"
-#include "engine/execute.h"
-#include "engine/mapping.h"
-#include "engine/sum.h"
+#include "engine/map/execute.h"
+#include "engine/map/mapping.h"
+#include "engine/map/sum.h"
 #include "test_runtime.h"
 
 namespace typedcopy::checks {

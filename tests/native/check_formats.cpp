@@ -1,7 +1,7 @@
-// Block formats, against loops over formats/block_format.h that know nothing of tiles or registers.
+// Block formats, against loops over scalar/block_format.h that know nothing of tiles or registers.
 #include "block_formats.h"
 #include "checks.h"
-#include "engine/block_codec.h"
+#include "engine/blocks/calls.h"
 #include "tensor.h"
 #include "test_runtime.h"
 

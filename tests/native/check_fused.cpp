@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "checks.h"
-#include "engine/execute.h"
-#include "engine/mapping.h"
-#include "formats/rules.h"
+#include "engine/map/execute.h"
+#include "engine/map/mapping.h"
+#include "scalar/rules.h"
 #include "tensor.h"
 #include "test_runtime.h"
 

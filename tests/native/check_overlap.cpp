@@ -1,6 +1,6 @@
 // can_write_beside, against a search of every byte.
 #include "checks.h"
-#include "engine/overlap.h"
+#include "engine/core/overlap.h"
 #include "tensor.h"
 
 namespace typedcopy::checks {

@@ -1,7 +1,7 @@
 // quantize and dequantize, against loops that know nothing of regions or slabs.
 #include "checks.h"
 #include "contract.h"
-#include "engine/quantize.h"
+#include "engine/map/quantize.h"
 #include "test_runtime.h"
 
 namespace typedcopy::checks {

@@ -2,9 +2,9 @@
 #include <stdexcept>
 
 #include "checks.h"
-#include "engine/body_run.h"
-#include "engine/execute.h"
-#include "engine/mapping.h"
+#include "engine/declared/body_run.h"
+#include "engine/map/execute.h"
+#include "engine/map/mapping.h"
 #include "tensor.h"
 #include "test_runtime.h"
 

@@ -1,6 +1,6 @@
 #include "contract.h"
 
-#include "engine/blocks.h"
+#include "engine/map/scale_grid.h"
 
 namespace typedcopy::checks {
 namespace {

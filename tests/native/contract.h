@@ -2,7 +2,7 @@
 // that shares nothing with the engine's rules, so that it can contradict them.
 #pragma once
 
-#include "formats/rules.h"
+#include "scalar/rules.h"
 #include "tensor.h"
 
 namespace typedcopy::checks {

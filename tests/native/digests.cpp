@@ -4,10 +4,10 @@
 #include <cstdlib>
 
 #include "checks.h"
-#include "engine/convert.h"
-#include "engine/cpu/run.h"
-#include "engine/quantize.h"
-#include "formats/hard_values.h"
+#include "engine/cpu/copy/run.h"
+#include "engine/map/convert.h"
+#include "engine/map/quantize.h"
+#include "scalar/hard_values.h"
 #include "tensor.h"
 #include "test_runtime.h"
 

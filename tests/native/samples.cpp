@@ -4,8 +4,8 @@
 #include <cstring>
 #include <random>
 
-#include "engine/blocks.h"
-#include "formats/hard_values.h"
+#include "engine/map/scale_grid.h"
+#include "scalar/hard_values.h"
 
 namespace typedcopy::checks {
 

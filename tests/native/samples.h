@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "engine/array.h"
+#include "engine/core/array.h"
 #include "value.h"
 
 namespace typedcopy::checks {
@@ -42,7 +42,7 @@ double ordinary_number();
 
 // One of the elements in `pool`.
 Value random_value(const ScalarInfo& scalar, const Bytes& pool);
-// One of formats/hard_values.h, or of `values`.
+// One of scalar/hard_values.h, or of `values`.
 Value hard_value(const ScalarInfo& scalar);
 
 // Each is at least 2, and their product at most `most`.

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "checks.h"
-#include "formats/hard_values.h"
+#include "scalar/hard_values.h"
 
 namespace typedcopy::checks {
 namespace {

@@ -34,7 +34,7 @@ class Tensor {
   // One value in `hard_one_in` is hard, and the others are ordinary.
   static Tensor input(const ScalarInfo& scalar, const Shape& sizes, int64_t hard_one_in);
 
-  // All of formats/hard_values.h for a cast to that type, in a row.
+  // All of scalar/hard_values.h for a cast to that type, in a row.
   static Tensor hard_for(const ScalarInfo& to, const ScalarInfo& scalar);
 
   operator Array() const;

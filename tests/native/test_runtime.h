@@ -1,7 +1,7 @@
-// A host that takes every liberty that engine/runtime.h allows, and is seeded all the same.
+// A host that takes every liberty that engine/core/runtime.h allows, and is seeded all the same.
 #pragma once
 
-#include "engine/runtime.h"
+#include "engine/core/runtime.h"
 #include "samples.h"
 
 namespace typedcopy::checks {

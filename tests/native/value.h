@@ -1,11 +1,11 @@
-// The declared types at run time, and one element of any of them, cast as formats/cast.h says.
+// The declared types at run time, and one element of any of them, cast as scalar/cast.h says.
 #pragma once
 
 #include <span>
 #include <string>
 
-#include "engine/map.h"
-#include "formats/number.h"
+#include "engine/map/map.h"
+#include "scalar/number.h"
 
 namespace typedcopy::checks {
 

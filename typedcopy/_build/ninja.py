@@ -32,9 +32,8 @@ class Object:
 
     @property
     def name(self) -> str:
-        return ".".join(
-            filter(None, (self.source.parent.name, self.source.name, self.variant, "o"))
-        )
+        """With two folders, since cpu/copy/plan.cpp and device/copy/plan.cpp must differ."""
+        return ".".join(filter(None, (*self.source.parts[1:][-3:], self.variant, "o")))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .cache import folder_for
 from .sections import Section
 from .torches import Torch
 
-_ENGINE_SOURCES = "formats engine device"
+_ENGINE_SOURCES = "scalar engine device"
 _BINDING_SOURCES = f"{_ENGINE_SOURCES} torch python"
 
 

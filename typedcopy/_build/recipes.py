@@ -81,8 +81,10 @@ def for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
 
 def engine(generated: Path) -> Library:
     """The planners, and all else that knows nothing of torch, types or instruction sets."""
-    sources = [*_sources(SOURCES / "formats"), *_sources(ENGINE), *_sources(ENGINE / "cpu")]
-    sources += _sources(ENGINE / "device", "*plan.cpp")
+    folders = "core", "copy", "map", "blocks", "declared", "cpu", "cpu/copy", "cpu/map"
+    sources = _sources(SOURCES / "scalar")
+    sources += [source for folder in folders for source in _sources(ENGINE / folder)]
+    sources += _sources(ENGINE / "device", "*/*plan.cpp")
     command = compile(generated, *frame_limit())
     return Library("engine.a", [Object(s, command) for s in sources if s != _MACHINE], archive())
 
@@ -91,8 +93,8 @@ def moves(generated: Path) -> Library:
     """The CPU kernels that serve any scalar types, and the choice of an instruction set."""
     limit = frame_limit()
     objects = [
-        *for_each_set(ENGINE / "cpu/simd/moves.cpp", compile(generated, *limit)),
-        *for_each_set(ENGINE / "cpu/simd/fused.cpp", _compile_loops(generated, *limit)),
+        *for_each_set(ENGINE / "cpu/simd/moves/moves.cpp", compile(generated, *limit)),
+        *for_each_set(ENGINE / "cpu/simd/maps/fused.cpp", _compile_loops(generated, *limit)),
         Object(_MACHINE, compile(generated, *limit, sets.as_macro(host.target()))),
     ]
     return Library("moves.a", objects, archive())
@@ -100,7 +102,7 @@ def moves(generated: Path) -> Library:
 
 def kernels(generated: Path) -> Library:
     """The CPU kernels of the declared scalar types."""
-    sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/arithmetic.cpp"
+    sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/maps/arithmetic.cpp"
     command = compile(generated, *frame_limit())
     objects = [item for source in sources for item in for_each_set(source, command)]
     return Library("kernels.a", objects, archive())
@@ -126,7 +128,8 @@ def _link_with_torch(root: Path, *flags: str) -> str:
 
 
 def _copies() -> list[Path]:
-    return _sources(SOURCES / "torch/runtime") + _sources(SOURCES / "torch/copy")
+    folders = "table", "core", "transport", "copy"
+    return [source for folder in folders for source in _sources(SOURCES / "torch" / folder)]
 
 
 def _switches(generated: Path) -> list[Object]:
@@ -185,25 +188,26 @@ def device_toolchain(generated: Path, header: Path) -> Toolchain:
 
 def device(generated: Path, toolchain: Toolchain) -> Library:
     """The kernels and primitives of one device backend. They know nothing of torch either."""
-    sources = [*_sources(ENGINE / "device"), ENGINE / "map.cpp", ENGINE / "overlap.cpp"]
+    sources = _sources(ENGINE / "device", "*/*.cpp")
+    sources += [ENGINE / "map/map.cpp", ENGINE / "core/overlap.cpp"]
     sources += _sources(generated, "device_casts_*.cpp")
     return Library("device.so", [Object(s, toolchain.compile) for s in sources], toolchain.link)
 
 
 def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
     """Declared kernels, for one instruction set or one device backend."""
-    header = ENGINE / ("cpu/simd/user_kernel.h" if is_host else "device/user_kernel.h")
+    header = ENGINE / ("cpu/simd/maps/declared.h" if is_host else "device/map/declared.h")
     command = [*toolchain.compile, "-include", str(header)]
     sources = [
         *_sources(generated, "kernel*.cpp"),
-        *([] if is_host else [ENGINE / "map.cpp", ENGINE / "device/map_plan.cpp"]),
+        *([] if is_host else [ENGINE / "map/map.cpp", ENGINE / "device/map/map_plan.cpp"]),
     ]
     return Library("declared.so", [Object(source, command) for source in sources], toolchain.link)
 
 
 def formats(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
     """The same for block formats."""
-    header = ENGINE / ("cpu/simd" if is_host else "device") / "block_kernels.h"
+    header = ENGINE / ("cpu/simd" if is_host else "device") / "blocks/kernels.h"
     command = [*toolchain.compile, "-include", str(header)]
     return Library("formats.so", [Object(generated / "formats.cpp", command)], toolchain.link)
 

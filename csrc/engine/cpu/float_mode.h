@@ -3,7 +3,7 @@
 
 #include <cfenv>
 
-#include "formats/format.h"
+#include "scalar/format.h"
 
 namespace typedcopy::cpu {
 

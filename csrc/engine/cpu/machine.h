@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/cpu/strip.h"
-#include "engine/transfer.h"
+#include "engine/core/transfer.h"
+#include "engine/cpu/map/strip.h"
 
 namespace typedcopy::cpu {
 

@@ -9,9 +9,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "device/primitives.h"
 #include "engine/cuda/conversions.cuh"
-#include "engine/device/contiguous.h"
-#include "engine/device/primitives.h"
+#include "engine/device/copy/contiguous.h"
 
 namespace typedcopy::cuda {
 

@@ -6,7 +6,7 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "engine/device/packet.h"
+#include "device/kernels.h"
 
 namespace typedcopy::device {
 

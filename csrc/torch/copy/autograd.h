@@ -1,7 +1,7 @@
 // The gradient of a copy.
 #pragma once
 
-#include "torch/runtime/table.h"
+#include "torch/table/table.h"
 
 namespace typedcopy {
 

@@ -10,11 +10,11 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "torch/copy/autograd.h"
-#include "torch/runtime/audit.h"
-#include "torch/runtime/checks.h"
-#include "torch/runtime/geometry.h"
-#include "torch/runtime/ownership.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/checks.h"
+#include "torch/core/geometry.h"
+#include "torch/core/ownership.h"
+#include "torch/table/audit.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy {
 namespace {

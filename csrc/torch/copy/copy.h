@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "torch/runtime/table.h"
+#include "torch/table/table.h"
 
 namespace typedcopy {
 

@@ -2,9 +2,9 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include "engine/overlap.h"
-#include "torch/runtime/checks.h"
-#include "torch/runtime/ownership.h"
+#include "engine/core/overlap.h"
+#include "torch/core/checks.h"
+#include "torch/core/ownership.h"
 
 namespace typedcopy {
 namespace {

@@ -1,12 +1,12 @@
 #include "torch/copy/explain.h"
 
-#include "engine/device/plan.h"
-#include "engine/overlap.h"
+#include "engine/core/overlap.h"
+#include "engine/device/copy/plan.h"
 #include "torch/copy/host.h"
-#include "torch/copy/transport.h"
-#include "torch/runtime/checks.h"
-#include "torch/runtime/geometry.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/checks.h"
+#include "torch/core/geometry.h"
+#include "torch/table/registry.h"
+#include "torch/transport/transport.h"
 
 namespace typedcopy {
 namespace {

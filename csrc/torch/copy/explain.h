@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "torch/runtime/table.h"
+#include "torch/table/table.h"
 
 namespace typedcopy {
 

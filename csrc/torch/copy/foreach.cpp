@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "engine/overlap.h"
+#include "engine/core/overlap.h"
 #include "torch/copy/autograd.h"
-#include "torch/copy/batches.h"
 #include "torch/copy/copy.h"
-#include "torch/runtime/geometry.h"
-#include "torch/runtime/place.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/geometry.h"
+#include "torch/core/torch_runtime.h"
+#include "torch/table/registry.h"
+#include "torch/transport/batches.h"
 
 namespace typedcopy {
 namespace {

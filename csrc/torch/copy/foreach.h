@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "torch/runtime/table.h"
+#include "torch/table/table.h"
 
 namespace typedcopy {
 

@@ -2,15 +2,15 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "engine/copy.h"
+#include "engine/copy/copy.h"
+#include "engine/copy/staging.h"
+#include "engine/core/overlap.h"
+#include "engine/cpu/copy/run.h"
 #include "engine/cpu/pages.h"
-#include "engine/cpu/run.h"
-#include "engine/overlap.h"
-#include "engine/staging.h"
-#include "torch/runtime/checks.h"
-#include "torch/runtime/geometry.h"
-#include "torch/runtime/place.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/checks.h"
+#include "torch/core/geometry.h"
+#include "torch/core/torch_runtime.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy {
 namespace {

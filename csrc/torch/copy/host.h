@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "engine/transfer.h"
-#include "torch/runtime/table.h"
+#include "engine/core/transfer.h"
+#include "torch/table/table.h"
 
 namespace typedcopy {
 

@@ -8,9 +8,9 @@
 
 #include "torch/copy/delegation.h"
 #include "torch/copy/scattered_options.h"
-#include "torch/runtime/checks.h"
-#include "torch/runtime/ownership.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/checks.h"
+#include "torch/core/ownership.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy {
 namespace {

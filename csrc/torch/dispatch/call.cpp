@@ -5,8 +5,8 @@
 #include <charconv>
 
 #include "torch/copy/copy.h"
-#include "torch/runtime/geometry.h"
-#include "torch/runtime/registry.h"
+#include "torch/core/geometry.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy::ops {
 namespace {

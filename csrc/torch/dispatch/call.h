@@ -8,7 +8,7 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
-#include "engine/runtime.h"
+#include "engine/core/runtime.h"
 #include "torch/dispatch/shape.h"
 
 namespace typedcopy::ops {

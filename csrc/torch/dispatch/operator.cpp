@@ -5,15 +5,15 @@
 
 #include <map>
 
-#include "engine/overlap.h"
+#include "engine/core/overlap.h"
 #include "torch/copy/copy.h"
 #include "torch/copy/host.h"
+#include "torch/core/ownership.h"
+#include "torch/core/profiler.h"
+#include "torch/core/torch_runtime.h"
 #include "torch/dispatch/batching.h"
 #include "torch/dispatch/recording.h"
-#include "torch/runtime/ownership.h"
-#include "torch/runtime/place.h"
-#include "torch/runtime/profiler.h"
-#include "torch/runtime/registry.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy::ops {
 namespace {

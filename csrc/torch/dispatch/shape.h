@@ -1,7 +1,7 @@
 // What a result will be like. Sizes and strides may be symbols.
 #pragma once
 
-#include "torch/runtime/checks.h"
+#include "torch/core/checks.h"
 
 namespace typedcopy::ops {
 

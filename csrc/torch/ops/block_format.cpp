@@ -2,10 +2,10 @@
 // codegen/format_functions.py.
 #include "torch/ops/block_format.h"
 
-#include "engine/block_codec.h"
-#include "engine/blocks.h"
-#include "engine/copy.h"
-#include "torch/runtime/registry.h"
+#include "engine/blocks/calls.h"
+#include "engine/copy/copy.h"
+#include "engine/map/scale_grid.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy::ops {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "torch/dispatch/operator.h"
-#include "torch/runtime/libraries.h"
+#include "torch/table/libraries.h"
 
 namespace typedcopy::ops {
 

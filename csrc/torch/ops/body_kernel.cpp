@@ -1,7 +1,7 @@
 // A kernel that is declared by bodies, and its gradient.
-#include "engine/body_run.h"
+#include "engine/declared/body_run.h"
+#include "torch/core/geometry.h"
 #include "torch/ops/kernel.h"
-#include "torch/runtime/geometry.h"
 
 namespace typedcopy::ops {
 namespace {

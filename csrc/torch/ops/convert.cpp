@@ -1,10 +1,10 @@
 // typedcopy.convert.
-#include "engine/convert.h"
+#include "engine/map/convert.h"
 
 #include "torch/copy/copy.h"
+#include "torch/core/geometry.h"
 #include "torch/dispatch/hooks.h"
 #include "torch/ops/gradients.h"
-#include "torch/runtime/geometry.h"
 
 namespace typedcopy::ops {
 namespace {

@@ -1,12 +1,12 @@
 // A kernel that is declared by expressions, and its gradient.
 #include <ATen/EmptyTensor.h>
 
-#include "engine/cpu/short_map.h"
-#include "engine/execute.h"
-#include "engine/mapping.h"
+#include "engine/cpu/map/short_map.h"
+#include "engine/map/execute.h"
+#include "engine/map/mapping.h"
 #include "torch/ops/gradients.h"
 #include "torch/ops/kernel.h"
-#include "torch/runtime/audit.h"
+#include "torch/table/audit.h"
 
 namespace typedcopy::ops {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "engine/mapping.h"
-#include "formats/range.h"
-#include "torch/runtime/registry.h"
+#include "engine/map/mapping.h"
+#include "scalar/range.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy::ops {
 namespace {

@@ -1,9 +1,9 @@
 // A kernel from a declaration file, and what the calls of both kinds of kernel share.
 #pragma once
 
-#include "engine/description.h"
+#include "engine/declared/description.h"
 #include "torch/dispatch/operator.h"
-#include "torch/runtime/libraries.h"
+#include "torch/table/libraries.h"
 
 namespace typedcopy::ops {
 

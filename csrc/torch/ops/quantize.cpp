@@ -1,10 +1,10 @@
 // typedcopy.quantize, dequantize and fake_quantize.
-#include "engine/quantize.h"
+#include "engine/map/quantize.h"
 
-#include "engine/copy.h"
-#include "engine/sum.h"
+#include "engine/copy/copy.h"
+#include "engine/map/sum.h"
+#include "torch/core/geometry.h"
 #include "torch/ops/gradients.h"
-#include "torch/runtime/geometry.h"
 
 namespace typedcopy::ops {
 namespace {

@@ -1,5 +1,5 @@
 // Kernels that are copies between views. Each returns a new, contiguous tensor.
-#include "engine/rearrange.h"
+#include "engine/copy/rearrange.h"
 #include "torch/copy/host.h"
 #include "torch/ops/gradients.h"
 

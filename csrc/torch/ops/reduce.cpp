@@ -1,7 +1,7 @@
 // Sums: typedcopy.kernels.reduce, and that of a broadcast input's gradient.
 #include <bit>
 
-#include "engine/sum.h"
+#include "engine/map/sum.h"
 #include "torch/ops/gradients.h"
 
 namespace typedcopy::ops {

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "torch/copy/operators.h"
-#include "torch/runtime/audit.h"
-#include "torch/runtime/devices.h"
-#include "torch/runtime/registry.h"
+#include "torch/table/audit.h"
+#include "torch/table/devices.h"
+#include "torch/table/registry.h"
 
 namespace typedcopy::detail {
 namespace {

@@ -2,7 +2,7 @@
 // that the contract there allows. Like that folder, this is compiled once for each set.
 #include "../checks.h"
 #include "../samples.h"
-#include "engine/cpu/simd/vector.h"
+#include "engine/cpu/simd/vector/vector.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 namespace {

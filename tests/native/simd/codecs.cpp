@@ -1,6 +1,6 @@
 // The kernels of block_formats.h. This is compiled once for each instruction set.
 #include "../block_formats.h"
-#include "engine/cpu/simd/block_kernels.h"
+#include "engine/cpu/simd/blocks/kernels.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 namespace {

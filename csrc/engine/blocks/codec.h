@@ -1,0 +1,120 @@
+// What a library of block formats gives the binding. There is one library for each instruction set
+// and each device backend, all from the same generated source. None knows torch.
+#pragma once
+
+#include "scalar/block_scale.h"
+
+namespace typedcopy {
+namespace device {
+struct Queue;
+}
+
+namespace blocks {
+
+struct Restoring {
+  float factor, zero_point;
+};
+
+// Blocks that follow one another in each operand. There are some, and at most kMaxRun elements.
+// Elements are aligned; on a device, so is an operand's share of a block, up to a packet.
+struct Run {
+  char *values, *codes, *scales, *zero_points;
+  int64_t blocks, length;
+  ValueType scale_type;  // where the format leaves it open
+  const char* global_scale = nullptr;
+  bool global_scale_divides = false;
+  ScaleRule rule = {};
+  // If there are these, encoding chooses no scales. It writes them again, or NaN for a lost block.
+  const char *given_scales = nullptr, *given_zero_points = nullptr;
+  bool is_random = false;
+  uint64_t seed = 0, position = 0;  // that of the first element, in row-major order
+  bool streams = false;             // on the CPU, decoded values are written past the cache
+
+  TYPEDCOPY_INLINE int64_t elements() const { return blocks * length; }
+
+  template <class B>
+  TYPEDCOPY_INLINE GlobalScale global() const {
+    if constexpr (!B::traits.has_global_scale) return {};
+    return {*reinterpret_cast<const float*>(global_scale), global_scale_divides};
+  }
+
+  // The rest is for kernels that take a block at a time.
+
+  // Of the threads that share a block, only one `writes` its scale and zero point.
+  template <class B>
+  TYPEDCOPY_INLINE Scaling scale(int64_t block, Extremes<uint32_t> extremes,
+                                 bool writes = true) const {
+    return visit_scale<B>(scale_type, [&]<class S>(S) {
+      const float global_scale = global<B>().value;
+      const Scaling scaling =
+          given_scales
+              ? given_scaling<B, S>(given<B, S>(block), extremes.peak(), rule.limit, global_scale)
+              : chosen_scaling<B, S>(extremes, rule, global_scale);
+      if (writes) reinterpret_cast<Storage<S>*>(scales)[block] = scaling.scale;
+      if (writes && B::traits.has_zero_points) zero_points[block] = char(int(scaling.zero_point));
+      return scaling;
+    });
+  }
+
+  template <class B, class S>
+  TYPEDCOPY_INLINE Choice<uint32_t> given(int64_t block) const {
+    return {reinterpret_cast<const Storage<S>*>(given_scales)[block],
+            float(B::traits.has_zero_points ? int8_t(given_zero_points[block]) : 0)};
+  }
+
+  // For several blocks at once, so that a device can start all the loads before it waits for one.
+  template <class B, int Count>
+  TYPEDCOPY_INLINE void restore(const uint32_t (&which)[Count], Restoring (&found)[Count]) const {
+    const GlobalScale own_global = global<B>();
+    for (int i = 0; i < Count; ++i)
+      found[i].zero_point = B::traits.has_zero_points ? int8_t(zero_points[which[i]]) : 0;
+    visit_scale<B>(scale_type, [&]<class S>(S) {
+      uint32_t stored[Count];
+      for (int i = 0; i < Count; ++i) stored[i] = reinterpret_cast<Storage<S>*>(scales)[which[i]];
+      for (int i = 0; i < Count; ++i) found[i].factor = factor_of<B, S>(stored[i], own_global);
+    });
+  }
+};
+
+inline constexpr int64_t kMaxRun = 1 << 30;
+
+// The fast kernels take blocks that are made of pieces of this many elements.
+inline constexpr int kPiece = 16;
+
+template <class B>
+concept MayHavePieces = B::traits.length % kPiece == 0;
+template <class B>
+concept MayHaveOddBlocks = B::traits.length == 0 || !MayHavePieces<B>;
+
+// The queue is null on the CPU.
+using Kernel = void (*)(const Run&, const device::Queue*);
+
+struct Kernels {
+  Kernel by_type[kValueTypes];  // of the values; for whole pieces, and rounding to nearest
+  Kernel general;               // for any run of float32 values
+};
+
+struct Codec {
+  const char* name;
+  const char* code_dtype;
+  const char* scale_dtype;  // null for that of the source
+  BlockTraits traits;
+  int default_length;  // of a block
+  int per_byte;        // codes
+  bool has_power_scale;
+  GlobalRule global_rule;
+  Kernels encode, decode;
+};
+
+template <class B>
+constexpr Codec codec_of(const char* name, const char* code_dtype, const char* scale_dtype,
+                         int default_length, Kernels encode, Kernels decode) {
+  return {name,        code_dtype,       scale_dtype,      B::traits, default_length,
+          kPerByte<B>, HasPowerScale<B>, global_rule<B>(), encode,    decode};
+}
+
+// A function that returns the codecs, in the order of their declarations.
+inline constexpr char kEntryPoint[] = "typedcopy_codecs";
+
+}  // namespace blocks
+}  // namespace typedcopy

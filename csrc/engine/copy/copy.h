@@ -1,0 +1,33 @@
+// Copies within one place, and the temporaries that they go to.
+#pragma once
+
+#include <vector>
+
+#include "engine/core/runtime.h"
+
+namespace typedcopy {
+
+// The two sides must not overlap. For `fresh`, see cpu::Circumstances.
+void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh = false);
+
+// The same for a src that broadcasts to dst, which may be empty.
+void copy(const Runtime& runtime, const Array& dst, const Array& src, bool fresh = false);
+
+// The same for an array or a number. A number is rounded to float32 on the way.
+void fill(const Runtime& runtime, const Array& dst, const Term& src);
+
+// Sets every bit to 0.
+void clear(const Runtime& runtime, const Array& dst);
+
+// A contiguous array with memory of its own.
+class Temporary : public Array {
+ public:
+  Temporary(const Runtime& runtime, Sizes sizes, const ScalarInfo& scalar);
+  Temporary(Temporary&&) = default;
+
+ private:
+  std::vector<int64_t> geometry_;
+  Memory memory_;
+};
+
+}  // namespace typedcopy

@@ -1,0 +1,18 @@
+// Copies between views. dst shares no memory with src. For `fresh`, see cpu::Circumstances.
+#pragma once
+
+#include "engine/core/runtime.h"
+
+namespace typedcopy {
+
+// Dimension i of src is dimension places[i] of dst.
+void transpose(const Runtime& runtime, Array dst, const Array& src, Sizes places, bool conjugate,
+               bool fresh);
+
+// Every steps[i]-th element of src along each dimension i.
+void stride(const Runtime& runtime, const Array& dst, Array src, Sizes steps, bool fresh);
+
+// The adjoint: the elements that far apart, and zeros elsewhere.
+void inflate(const Runtime& runtime, Array dst, const Array& src, Sizes steps);
+
+}  // namespace typedcopy

@@ -1,0 +1,35 @@
+// Whether the bytes that a copy writes can be bytes that it reads, or writes again.
+#pragma once
+
+#include "engine/core/array.h"
+
+namespace typedcopy {
+
+enum class Overlap {
+  None,
+  Identical,  // each element is its own source, so there is nothing to do
+  Possible,
+};
+
+// From the first byte of one side or array, which is not empty, to past its last.
+struct Extent {
+  uintptr_t begin, end;
+
+  Extent(const char* data, int64_t bytes) : begin(uintptr_t(data)), end(begin + bytes) {}
+  explicit Extent(const Array& array);
+
+  bool meets(const Extent& other) const { return begin < other.end && other.begin < end; }
+};
+
+// Never None for sides that share a byte. Views that interleave without touching, such as two
+// column ranges of one matrix, are told apart; an exact answer would be integer programming.
+Overlap overlap(const Transfer& transfer);
+
+// Whether a map can write dst while it reads this input, which need not broadcast to it.
+bool can_write_beside(const Array& dst, const Array& input);
+
+// Whether two elements of dst may share memory, as windows made by `unfold` do.
+// The layout must be in dst order.
+bool may_write_twice(const Layout& layout, int dst_width);
+
+}  // namespace typedcopy

@@ -1,0 +1,280 @@
+#include "engine/cpu/copy/plan.h"
+
+#include <algorithm>
+
+#include "engine/cpu/streaming.h"
+
+namespace typedcopy::cpu {
+namespace {
+
+// Appends stages, tracking where the tile's elements stand after each.
+class Pipeline {
+ public:
+  Pipeline(const Machine& machine, const Cast& cast, Plan& plan)
+      : machine_(machine),
+        cast_(cast),
+        plan_(plan),
+        rows_(plan.tiling.rows().tile),
+        cols_(plan.tiling.cols().tile + plan.overhang),
+        dst_{plan.tiling.rows().dst, plan.tiling.cols().dst},
+        at_{plan.tiling.rows().src, plan.tiling.cols().src},
+        width_(cast.src.width()) {}
+
+  void build(bool casts, bool aligned) {
+    if (plan_.tiling.detours) add_detour();
+    bool done = false;
+    if (casts && casts_first()) {
+      if (at_.col == 0 && rows_ > 1 && at_.row != width_) add_detour();
+      add_cast(/*flipped=*/true);
+    } else if (casts) {
+      if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
+      add_cast(/*flipped=*/false);
+      // The last conversion can write dst itself, unless its one row is to be repeated.
+      done = runs_along_rows(dst_, width_) && !repeats_rows() && (aligned || !plan_.streams);
+    }
+    if (done) return;
+
+    if (plan_.streams && aligned && transpose_can_stream()) {
+      add(Step::Transpose, machine_.moves_of(width_).transpose_streaming, dst_);
+    } else if (plan_.streams) {
+      if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
+      add(Step::Stream, machine_.moves_of(width_).stream, dst_);
+    } else {
+      if (lists_cols(at_) && lists_cols(dst_)) add_move(buffer(width_));
+      add_move(dst_);
+    }
+  }
+
+ private:
+  static bool lists_cols(Strides side) { return side.col == kListed; }
+
+  bool runs_along_rows(Strides side, int width) const {
+    const int batch = max_batch(cast_.dst.width(), cast_.src.width());
+    return side.col == width && (rows_ == 1 || cols_ >= batch || side.row == cols_ * width);
+  }
+
+  bool runs_down(Strides side) const {
+    return side.row == width_ && rows_ > 1 && plan_.tiling.pattern != Pattern::Indexed &&
+           !in_cells(side);
+  }
+
+  bool in_cells(Strides side) const { return lists_cols(side) && plan_.tiling.cell > 1; }
+
+  // Casting ahead of a fill casts each value once; ahead of a transpose, it leaves fewer
+  // bytes to shuffle.
+  bool casts_first() const {
+    if (at_.col == 0) return casts_before_filling(plan_.tiling, width_);
+    const bool runs = runs_down(at_) && (rows_ >= kMaxBatch || at_.col == rows_ * width_);
+    return runs && at_.col != width_ && cast_.dst.width() < width_;
+  }
+
+  // Rows a power of two apart would compete for a few sets of the cache.
+  static int64_t pitch(int64_t bytes, int64_t elements) {
+    return elements >= kMaxBatch && bytes % 256 == 0 ? bytes + kCacheLine : bytes;
+  }
+
+  // What src repeats is held once: see Stage.
+  bool repeats_rows() const { return at_.row == 0 && rows_ > 1 && cols_ >= kMaxBatch; }
+
+  Strides buffer(int width) const {
+    return {repeats_rows() ? 0 : pitch(cols_ * width, cols_), width};
+  }
+
+  Strides flipped_buffer(int width) const {
+    return {width, at_.col == 0 ? 0 : pitch(rows_ * width, rows_)};
+  }
+
+  void add(Step step, Kernel kernel, Strides to, bool flipped = false) {
+    plan_.stages[plan_.length++] = {kernel, step, flipped, to};
+    at_ = to;
+  }
+
+  // Copies each column to a buffer, where it is a run.
+  void add_detour() {
+    const MoveKernels& kernels = machine_.moves_of(width_);
+    const bool has_gaps = at_.row != width_;
+    add(has_gaps ? Step::Strided : Step::Rows, has_gaps ? kernels.strided : kernels.rows,
+        flipped_buffer(width_), /*flipped=*/true);
+  }
+
+  // Resolves src's sign bits, casts, and applies dst's.
+  void add_cast(bool flipped) {
+    const CastTable& table = *machine_.casts;
+    const auto step = [&](Step step, Kernel kernel) {
+      add(step, kernel, flipped ? flipped_buffer(width_) : buffer(width_), flipped);
+    };
+    const auto signs = [&](const Element& side) {
+      if (side.negated) step(Step::Negate, table.signs[side.scalar->id].negate);
+      if (side.conjugated) step(Step::Conjugate, table.signs[side.scalar->id].conjugate);
+    };
+    const auto& [dst, src, habits] = cast_;
+    signs(src);
+    width_ = dst.width();
+    if (const Kernel kernel = machine_.kernel_for(cast_)) step(Step::Cast, kernel);
+    signs(dst);
+  }
+
+  // The best kernel from where the elements stand to `to`.
+  void add_move(Strides to) {
+    const MoveKernels& kernels = machine_.moves_of(width_);
+    const Strides from = at_;
+    if (in_cells(from)) return add(Step::Cells, kernels.cells, to);
+    if (lists_cols(from) && !runs_down(from)) return add(Step::Gather, kernels.strided, to);
+    if (lists_cols(to)) return add(Step::Scatter, kernels.strided, to);
+    if (to.col != width_) return add(Step::Strided, kernels.strided, to);
+    if (from.col == width_) return add(Step::Rows, kernels.rows, to);
+
+    if (from.col == 0 && !interleaves(to)) return add(Step::Fill, kernels.fill, to);
+    if (runs_down(from)) return add_transpose(to);
+    const int64_t step = from.col / width_;
+    if (width_ < 8 && step <= max_group(width_) && cols_ >= kMaxBatch) {
+      return add(Step::Pick, kernels.deinterleave[step], to);
+    }
+    add(Step::Strided, kernels.strided, to);
+  }
+
+  // It writes one line of each row in turn. Where memory needs prompting, it is also slow to take
+  // single lines that lie far apart.
+  bool transpose_can_stream() const {
+    const Axis& cols = plan_.tiling.cols();
+    return plan_.tiling.pattern == Pattern::Transpose && runs_down(at_) &&
+           (cols.size | cols.tile) * width_ % kCacheLine == 0 &&
+           (!plan_.prompts || cols.tile * width_ <= 4 * kCacheLine);
+  }
+
+  bool interleaves(Strides to) const {
+    return runs_down(at_) && !lists_cols(at_) && cols_ > 1 &&
+           cols_ <= std::min<int64_t>(max_group(width_), rows_) && to.row == cols_ * width_;
+  }
+
+  bool deinterleaves(Strides to) const {
+    const int64_t group = at_.col / width_;
+    return rows_ <= group && group <= max_group(width_) && to.row != kListed;
+  }
+
+  Kernel choose_transpose(const MoveKernels& kernels) const {
+    if (plan_.large) return plan_.streams ? kernels.transpose_in : kernels.transpose;
+    const bool from_buffer = plan_.length > 0;
+    return from_buffer ? kernels.transpose_out : kernels.transpose;
+  }
+
+  void add_transpose(Strides to) {
+    const MoveKernels& kernels = machine_.moves_of(width_);
+    // A side of under 16 bytes would go element by element. If it has enough of them, it pays to
+    // make its groups dense in a buffer.
+    const auto [narrow, length] = std::minmax(rows_, cols_);
+    const bool by_groups = narrow >= 4 && narrow * width_ < 16 && length >= kMaxBatch;
+    if (by_groups && !interleaves(buffer(width_)) && !deinterleaves(buffer(width_))) add_detour();
+    const Strides next = by_groups && !interleaves(to) && !deinterleaves(to) ? buffer(width_) : to;
+    if (interleaves(next)) {
+      add(Step::Interleave, kernels.interleave[cols_], next);
+    } else if (deinterleaves(next)) {
+      add(Step::Deinterleave, kernels.deinterleave[at_.col / width_], next);
+    } else {
+      add(Step::Transpose, choose_transpose(kernels), next);
+    }
+    if (next.row != to.row) add(Step::Rows, kernels.rows, to);
+  }
+
+  const Machine& machine_;
+  const Cast& cast_;
+  Plan& plan_;
+  const int64_t rows_, cols_;
+  const Strides dst_;
+  Strides at_;
+  int width_;
+};
+
+bool gains_from_streaming(const Plan& plan, bool outgrows_cache) {
+  const Tiling& tiling = plan.tiling;
+  // It writes short runs far apart. Fetching those lines costs more than the next operator could
+  // gain from them.
+  if (tiling.pattern == Pattern::Transpose) return plan.large;
+  // It mostly reads, and a stage that only writes would leave the reads waiting.
+  if (tiling.pattern == Pattern::Strided && tiling.cols().src >= 2 * tiling.cols().dst)
+    return false;
+  return outgrows_cache;
+}
+
+// Whether dst's runs are long enough. Lines that one only partly covers go through the cache.
+bool can_stream(const Tiling& tiling, int width, bool aligned) {
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const Dim& first = tiling.first_of_rows();
+  const bool dense = cols.tile == cols.size && first.dst == cols.size * width;
+  return cols.dst == width && !tiling.ordered &&
+         cols.tile * (dense ? std::min(first.size, rows.tile) : 1) * width >= (aligned ? 128 : 256);
+}
+
+// Whether every row of every tile starts a cache line. One run can be made to.
+bool starts_on_lines(const Tiling& tiling, const char* dst) {
+  if (tiling.pattern == Pattern::Contiguous) return true;
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const bool dense = cols.tile == cols.size && rows.dst == cols.size * cols.dst;
+  uintptr_t offsets = uintptr_t(dst) | (cols.tile < cols.size ? cols.tile * cols.dst : 0);
+  for (const Dim& dim : tiling.listed_rows) offsets |= dim.dst;
+  if (rows.size > 1 && rows.dst != kListed)
+    offsets |= dense && cols.size < kMaxBatch ? rows.tile * rows.dst : rows.dst;
+  for (int i = 2; i < tiling.rank; ++i) offsets |= tiling.axes[i].dst;
+  return offsets % kCacheLine == 0;
+}
+
+// Whether src is read from front to back, with no more than small gaps.
+bool reads_one_run(const Tiling& tiling, int64_t width) {
+  if (tiling.pattern == Pattern::Transpose || tiling.depth == 0 || tiling.loops[0] > 1)
+    return false;
+  const Axis &inner = tiling.axes[tiling.loops[0]], &other = tiling.axes[1 - tiling.loops[0]];
+  const int64_t gap = inner.src - (other.tile > 1 ? other.tile * std::max(other.src, width) : 0);
+  return 0 <= gap && gap < kCacheLine;
+}
+
+}  // namespace
+
+Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances circumstances) {
+  const Layout& layout = transfer.layout;
+  const auto& [dst, src, habits] = transfer.cast;
+  const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
+                     dst.conjugated != src.conjugated;
+  const bool has_signs = dst.negated || src.negated || dst.conjugated || src.conjugated;
+  const int64_t numel = layout.numel(), written = numel * dst.width();
+  const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
+
+  Plan plan;
+  plan.length = 0;
+  plan.habits = habits;
+  plan.large = written + read > machine.cache_bytes;
+  plan.prompts = machine.needs_prompting;
+  Tiling& tiling = plan.tiling;
+  const TilingRequest request{dst.width(),  src.width(),          casts, has_signs, plan.large,
+                              plan.prompts, circumstances.threads};
+  choose_axes(layout, request, tiling);
+  const bool outgrows_cache = should_stream(machine, written, read, circumstances.threads);
+  const bool may_stream = !circumstances.fresh && gains_from_streaming(plan, outgrows_cache);
+  cut_into_tiles(request, may_stream, tiling);
+  plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));
+  const bool aligned = may_stream && starts_on_lines(tiling, transfer.dst);
+  plan.streams = may_stream && can_stream(tiling, dst.width(), aligned);
+  const bool shares_lines = plan.streams && !aligned && tiling.cols().tile < tiling.cols().size;
+  plan.overhang = shares_lines ? ceil_div(kCacheLine / dst.width(), tiling.cell) * tiling.cell : 0;
+  Pipeline(machine, transfer.cast, plan).build(casts, aligned);
+  return plan;
+}
+
+std::string describe(const Plan& plan) {
+  constexpr const char* kPatterns[] = {"contiguous", "rows",       "broadcast",
+                                       "transpose",  "interleave", "deinterleave",
+                                       "cells",      "indexed",    "strided"};
+  constexpr const char* kSteps[] = {"cast",  "negate",    "conjugate",  "rows",         "stream",
+                                    "fill",  "transpose", "interleave", "deinterleave", "pick",
+                                    "cells", "strided",   "gather",     "scatter"};
+  const Tiling& tiling = plan.tiling;
+  std::string text = kPatterns[int(tiling.pattern)];
+  text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");
+  text += std::to_string(tiling.rows().tile) + "x" + std::to_string(tiling.cols().tile);
+  for (int i = 0; i < plan.length; ++i) {
+    text += (i == 0 ? ": " : " -> ") + std::string(kSteps[int(plan.stages[i].step)]);
+  }
+  return plan.streams && plan.stages[plan.length - 1].step != Step::Stream ? text + " and stream"
+                                                                           : text;
+}
+
+}  // namespace typedcopy::cpu

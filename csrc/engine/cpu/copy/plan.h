@@ -1,0 +1,64 @@
+// How a copy will run: a tiling, and the kernels that each tile passes through.
+// A plan is plain data. Making one touches neither the tensors nor the heap.
+#pragma once
+
+#include <string>
+
+#include "engine/core/transfer.h"
+#include "engine/cpu/copy/tiling.h"
+#include "engine/cpu/machine.h"
+
+namespace typedcopy::cpu {
+
+enum class Step : uint8_t {
+  // These keep elements in order, so they can treat a dense tile as one long row.
+  Cast,
+  Negate,
+  Conjugate,
+  Rows,
+  Stream,
+  // These rearrange.
+  Fill,
+  Transpose,
+  Interleave,
+  Deinterleave,
+  Pick,  // every n-th element: the first plane of a deinterleave, row by row
+  Cells,
+  Strided,
+  Gather,
+  Scatter,
+};
+
+// The first stage reads src and the last writes dst. Between two stages lies a buffer.
+struct Stage {
+  Kernel kernel;
+  Step step;
+  bool flipped;    // it runs down the columns, ahead of the stage that transposes or fills
+  Strides stride;  // of the buffer that it writes; 0 where src repeats, and one is enough
+};
+
+struct Plan {
+  Tiling tiling;
+  Stage stages[12];
+  int length;
+  int64_t overhang;  // columns that a tile shares with the next: see Extras
+  bool large;        // it does not fit the cache
+  bool streams;
+  bool prefetches;  // the source of later tiles
+  bool prompts;     // see Machine::needs_prompting
+  Habits habits;
+};
+
+struct Circumstances {
+  int threads = 1;
+  // dst has not been touched yet. The system clears each new page on first use, which leaves it in
+  // cache, so streaming to it would only add work.
+  bool fresh = false;
+};
+
+Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances circumstances = {});
+
+// Such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
+std::string describe(const Plan& plan);
+
+}  // namespace typedcopy::cpu

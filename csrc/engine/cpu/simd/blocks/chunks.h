@@ -1,0 +1,186 @@
+// How the kernels of a block format walk a run: a chunk of blocks at a time, whose scales are
+// worked out a register at a time; and through each chunk in steps, each of which is one register
+// of codes.
+#pragma once
+
+#include <numeric>
+#include <utility>
+
+#include "engine/blocks/codec.h"
+#include "engine/cpu/simd/casts/batch_cast.h"
+#include "engine/cpu/simd/vector/prefetch.h"
+
+namespace typedcopy::cpu::TYPEDCOPY_ISA {
+
+using blocks::kPerByte, blocks::kPiece, blocks::Run;
+
+inline constexpr int kLanes = kVectorBytes / 4;
+
+template <class B>
+inline constexpr int kStep = kVectorBytes * kPerByte<B>;  // elements
+
+// A chunk's values stay in the first-level cache between two passes, unless its blocks are long.
+inline constexpr int kChunkElements = 2048, kLongBlock = 4096;
+inline constexpr int kChunkBlocks = kChunkElements / kPiece;
+
+// One value for each block of a chunk, and for the padding after it.
+template <class T>
+struct alignas(kVectorBytes) PerBlock {
+  T at[kChunkBlocks + 16] = {};
+};
+
+// Fills `to` with value(words) for `count` entries of `Width` bytes, a register at a time.
+template <int Width, class T, class Value>
+TYPEDCOPY_INLINE void widen_each(PerBlock<T>& to, const char* from, int64_t count, Value value) {
+  char padded[kLanes * Width] = {};
+  for (int64_t i = 0; i < count; i += kLanes, from += sizeof padded) {
+    if (count - i < kLanes) from = (char*)__builtin_memcpy(padded, from, (count - i) * Width);
+    if constexpr (Width == 4) {
+      store(to.at + i, value(load<Words>(from)));
+    } else {
+      store(to.at + i, value(Words(load_widened<format::Unsigned<8 * Width>>(from))));
+    }
+  }
+}
+
+TYPEDCOPY_INLINE void widen_zero_points(PerBlock<float>& to, const char* from, int64_t count) {
+  widen_each<1>(to, from, count, [](Words v) { return blocks::value_of<format::Signed<8>>(v); });
+}
+
+// All that a table of every scale depends on, besides its format.
+class MadeFor {
+ public:
+  // Returns whether the table must be made anew.
+  TYPEDCOPY_INLINE bool update(GlobalScale global) {
+    const uint64_t key =
+        uint64_t{blocks::bits_of(global.value)} << 2 | global.divides << 1 | flushes_subnormals();
+    return std::exchange(key_, key) != key;
+  }
+
+ private:
+  uint64_t key_ = ~uint64_t{0};
+};
+
+// Which block of its chunk each piece of a step belongs to. Each `Span` pieces are known to share
+// one.
+template <class B, int Span>
+class BlockOfPiece {
+ public:
+  static constexpr int kSpan = Span;
+
+  TYPEDCOPY_INLINE explicit BlockOfPiece(int64_t length)
+      : multiplier_(length > kLongBlock ? 0 : (int64_t{kPiece} << 32) / length + 1) {}
+
+  TYPEDCOPY_INLINE int64_t operator()(int64_t step, int piece) const {
+    constexpr int kPieces = kStep<B> / kPiece, kOwn = B::traits.length / kPiece;
+    if constexpr (kOwn == Span) return step * (kPieces / Span) + piece / Span;
+    return (step * kPieces + piece / Span * Span) * multiplier_ >> 32;
+  }
+
+ private:
+  int64_t multiplier_;  // in place of a division
+};
+
+template <class B, class Visit>
+TYPEDCOPY_INLINE void visit_block_of_piece(int64_t length, Visit visit) {
+  constexpr int kSpan = std::gcd(B::traits.length, kStep<B>) / kPiece;
+  if constexpr (B::traits.length == 0) {
+    if (length % kStep<B> != 0) return visit(BlockOfPiece<B, 1>(length));
+  }
+  visit(BlockOfPiece<B, kSpan>(B::traits.length ? B::traits.length : length));
+}
+
+// If g++ can see that they are few, it uses a string instruction, which is slow to start.
+TYPEDCOPY_INLINE void copy_bytes(void* to, const void* from, int64_t bytes) {
+  asm("" : "+r"(bytes));
+  __builtin_memcpy(to, from, bytes);
+}
+
+// One core cannot keep memory busy by itself with several runs, least of all with one that it
+// writes.
+TYPEDCOPY_INLINE void prefetch_ahead(const char* from, int64_t bytes, int64_t distance = 2048) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch(uintptr_t(from) + distance + at);
+}
+
+// Calls visit(chunk), which is a Run too.
+template <class B, class Visit>
+TYPEDCOPY_INLINE void for_each_chunk(const Run& run, int value_bytes, Visit visit) {
+  const int scale_bytes = blocks::visit_scale<B>(run.scale_type, [](auto s) { return s.bytes; });
+  // Sixteen blocks are whole steps and whole cache lines, so only the last chunk is ragged.
+  const int64_t most =
+      run.length > kLongBlock ? 1 : 16 * max<int64_t>(kChunkElements / 16 / run.length, 1);
+  Run chunk = run;
+  for (int64_t left = run.blocks; left > 0; left -= most) {
+    chunk.blocks = min(most, left);
+    prefetch_ahead(chunk.scales, chunk.blocks * scale_bytes, 512);
+    if constexpr (B::traits.has_zero_points) prefetch_ahead(chunk.zero_points, chunk.blocks, 512);
+    visit(chunk);
+    chunk.values += chunk.elements() * value_bytes;
+    chunk.codes += chunk.elements() / kPerByte<B>;
+    chunk.scales += chunk.blocks * scale_bytes;
+    if constexpr (B::traits.has_zero_points) chunk.zero_points += chunk.blocks;
+    if (chunk.given_scales) chunk.given_scales += chunk.blocks * scale_bytes;
+    if (chunk.given_zero_points) chunk.given_zero_points += chunk.blocks;
+    chunk.position += chunk.elements();
+  }
+}
+
+// Steps [first, last) of a chunk. `values` and `codes` are those of the first.
+struct Steps {
+  char *values, *codes;
+  int64_t first, last;
+  bool streams;
+};
+
+// Calls take(steps) for a chunk's whole steps, and for a padded copy of what is left of it.
+template <class B, bool Encodes, class Take>
+TYPEDCOPY_INLINE void for_all_steps(const Run& chunk, int value_bytes, Take take) {
+  const int64_t whole = chunk.elements() / kStep<B>, rest = chunk.elements() % kStep<B>;
+  const bool streams = chunk.streams && uintptr_t(chunk.values) % kVectorBytes == 0;
+  take(Steps{chunk.values, chunk.codes, 0, whole, streams});
+  if (rest == 0) return;
+  char* const values = chunk.values + whole * kStep<B> * value_bytes;
+  char* const codes = chunk.codes + whole * kVectorBytes;
+  char padded_values[4 * kStep<B>] = {}, padded_codes[kVectorBytes] = {};
+  Encodes ? __builtin_memcpy(padded_values, values, rest * value_bytes)
+          : __builtin_memcpy(padded_codes, codes, rest / kPerByte<B>);
+  take(Steps{padded_values, padded_codes, whole, whole + 1, false});
+  Encodes ? __builtin_memcpy(codes, padded_codes, rest / kPerByte<B>)
+          : __builtin_memcpy(values, padded_values, rest * value_bytes);
+}
+
+// A register of codes as one or two of indices, with a byte for each element.
+template <class B>
+TYPEDCOPY_INLINE Batch<kPerByte<B>> unpack_codes(Register codes) {
+  if constexpr (kPerByte<B> == 1) {
+    return {codes};
+  } else {
+    const auto nibbles = [](int element) {
+      return
+          [=](Register v) { return Register(Shorts(v) >> blocks::shift_of<B>(element) & 0x0f0f); };
+    };
+    return zip<1>(spread<2>(Batch<1>{codes}), nibbles(0), nibbles(1));
+  }
+}
+
+// The product has both nibbles of a pair in its high byte. The result needs collecting.
+template <class B>
+TYPEDCOPY_INLINE Batch<1> pack_nibbles_in_slots(const Batch<2>& indices) {
+  uint16_t gather = B::traits.high_nibble_first ? 0x1001 : 0x0110;
+  asm("" : "+r"(gather));  // or g++ takes three instructions to avoid a multiplication
+  return pack_in_slots<1, 2>(each<uint16_t>(indices, [=](Shorts v) { return v * gather >> 8; }));
+}
+
+template <class B>
+TYPEDCOPY_INLINE Register pack_codes(const Batch<kPerByte<B>>& indices) {
+  if constexpr (kPerByte<B> == 1) {
+    return indices.part[0];
+  } else {
+    return collect<2>(pack_nibbles_in_slots<B>(indices)).part[0];
+  }
+}
+
+// Which piece of its step the register i of floats belongs to.
+constexpr int piece_of(int i) { return i * kLanes / kPiece; }
+
+}  // namespace typedcopy::cpu::TYPEDCOPY_ISA

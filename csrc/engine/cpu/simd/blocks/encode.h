@@ -1,0 +1,285 @@
+// Values to a block format. A chunk is read twice, for its scales and then for its codes.
+// A block that is not ordinary, such as one with a NaN, is then encoded again by `encode_block`.
+#pragma once
+
+#include "engine/cpu/simd/blocks/extremes.h"
+#include "engine/cpu/simd/blocks/reference.h"
+#include "engine/cpu/simd/blocks/thresholds.h"
+
+namespace typedcopy::cpu::TYPEDCOPY_ISA {
+
+template <class B>
+class Encoder {
+ public:
+  template <class From, bool IsRandom = false>
+  static void encode(const Run& run, const device::Queue*) {
+    Encoder().encode_chunks<From, IsRandom>(run);
+  }
+
+ private:
+  using Element = typename B::Element;
+  static constexpr int kLength = B::traits.length;
+  static constexpr bool kAvoidsDivision = kSet.multiplies_and_adds && blocks::kCanAvoidDivision<B>;
+  // A wide scale follows an ordinary block's extremes, so no quotient is far out of range.
+  static constexpr bool kHasNearIntegers = IsInteger<Element> && B::Scale::bytes > 1;
+
+  // A quotient of two 16-bit floats is a tie, or at least 2^-13 away from one. A product with the
+  // reciprocal errs far less, and adding this rounds it to 2^-16, which gives a tie back exactly.
+  static constexpr float kSnap = 192;
+  template <class From>
+  static constexpr bool kSnaps =
+      kAvoidsDivision && kHasNearIntegers && Element::bits == 4 && From::bytes == 2 &&
+      !std::is_same_v<typename B::Scale, format::Float32>;
+
+  template <class From, bool IsRandom>
+  TYPEDCOPY_INLINE void encode_chunks(const Run& run) {
+    constexpr bool kCompares = HasThresholds<B, From> && !IsRandom;
+    for_each_chunk<B>(run, From::bytes, [&](const Run& chunk) {
+      find_extremes<From>(chunk);
+      const bool is_any_special = blocks::visit_scale<B>(chunk.scale_type, [&]<class S>(S) {
+        return chunk.given_scales ? take_scales<S, kCompares>(chunk)
+                                  : choose_scales<S, kCompares>(chunk);
+      });
+      for_all_steps<B, /*Encodes=*/true>(chunk, From::bytes, [&](Steps steps) {
+        if constexpr (kCompares) {
+          compare<From>(chunk, steps);
+        } else {
+          compute<From, IsRandom>(chunk, steps);
+        }
+      });
+      for (int64_t i = 0; is_any_special && i < chunk.blocks; ++i) {
+        if (is_special_.at[i]) encode_block<B, From>(chunk, i);
+      }
+    });
+  }
+
+  template <class From>
+  TYPEDCOPY_INLINE void find_extremes(const Run& chunk) {
+    const auto widen = [&](PerBlock<uint32_t>& found) {
+      for (int64_t i = 0; IsNarrow<From> && i < chunk.blocks; i += kLanes)
+        store(found.at + i, blocks::widened<From>(load<Words>(found.at + i)));
+    };
+    if constexpr (blocks::kHasTwoSides<B>) {
+      find_largest<From::bytes, kLength, Side::Above, Side::Below>(chunk, {&above_, &below_});
+      widen(below_);
+    } else {
+      find_largest<From::bytes, kLength, Side::Either>(chunk, {&above_});
+    }
+    widen(above_);
+  }
+
+  // Each of the next two writes the scales and zero points, and returns whether a block is special.
+
+  template <class S, bool Compares>
+  [[gnu::flatten, gnu::noinline]] bool choose_scales(const Run& chunk) {
+    const float global_scale = chunk.global<B>().value;
+    const ScaleRule rule = chunk.rule;
+    const uint32_t greatest_peak = blocks::greatest_ordinary_peak<B, S>(rule, global_scale);
+    return prepare<S, Compares>(chunk, [&](int64_t, blocks::Extremes<Words> extremes) {
+      return std::pair(blocks::choose_scale<B, S>(extremes, rule, global_scale),
+                       Words(lanes::above(extremes.peak(), greatest_peak)));
+    });
+  }
+
+  template <class S, bool Compares>
+  [[gnu::flatten, gnu::noinline]] bool take_scales(const Run& chunk) {
+    widen_each<S::bytes>(scales_, chunk.given_scales, chunk.blocks, [](Words v) { return v; });
+    if constexpr (B::traits.has_zero_points)
+      widen_zero_points(zero_points_, chunk.given_zero_points, chunk.blocks);
+    const GlobalScale global = chunk.global<B>();
+    const float limit = fminf(chunk.rule.limit, FLT_MAX);
+    const bool is_any_special =
+        prepare<S, Compares>(chunk, [&](int64_t i, blocks::Extremes<Words> extremes) {
+          const blocks::Choice<Words> given{load<Words>(scales_.at + i),
+                                            load<Floats>(zero_points_.at + i)};
+          const Floats factor = blocks::factor_of<B, S>(given.scale, global);
+          const Floats far = factor * (4 * blocks::kLargest<Element>);
+          const Floats widest = B::traits.has_zero_points ? far + factor * 128 : far;
+          const auto is_ordinary = (lanes::view<float>(extremes.peak()) < far) & (widest <= limit);
+          return std::pair(given, global.value > 0 ? Words(!is_ordinary) : ~Words{});
+        });
+    divides_ |= S::bytes == 4;  // which may be given for a 16-bit source, and rules out snapping
+    return is_any_special;
+  }
+
+  // choose(i, extremes) gives the choice for the blocks from i on, and which of them are special.
+  template <class S, bool Compares, class Choose>
+  TYPEDCOPY_INLINE bool prepare(const Run& chunk, Choose choose) {
+    constexpr bool kHasReciprocals = kAvoidsDivision && !Compares;
+    const float global_scale = chunk.global<B>().value;
+    Storage<S> scales[kChunkBlocks];
+    int8_t zero_points[kChunkBlocks];
+    Words any_special{}, any_divides{};
+    for (int64_t i = 0, count = chunk.blocks; i < count; i += kLanes) {
+      const blocks::Extremes<Words> extremes{
+          load<Words>(above_.at + i),
+          blocks::kHasTwoSides<B> ? load<Words>(below_.at + i) : Words{}};
+      const auto [choice, is_special] = choose(i, extremes);
+      store(scales + i, cut_to<S::bytes>(choice.scale));
+      store(is_special_.at + i, is_special);
+      any_special |= is_special;
+      if constexpr (Compares) {
+        store(scales_.at + i, choice.scale);
+      } else {
+        const Floats by = blocks::by_of<B, S>(choice.scale, global_scale);
+        store(by_.at + i, by);
+        if constexpr (kHasReciprocals)
+          any_divides |= Words(blocks::needs_division(extremes.peak(), by));
+      }
+      if constexpr (B::traits.has_zero_points) {
+        store(zero_points_.at + i, choice.zero_point);
+        store(zero_points + i, cut_to<1>(Words(choice.zero_point + blocks::kRounder) & 0xff));
+      }
+    }
+    // In a loop of their own, since the chain of latencies above is long enough.
+    for (int64_t i = 0, count = chunk.blocks; kHasReciprocals && i < count; i += kLanes)
+      store(reciprocals_.at + i, 1 / load<Floats>(by_.at + i));
+    copy_bytes(chunk.scales, scales, chunk.blocks * S::bytes);
+    if (B::traits.has_zero_points) copy_bytes(chunk.zero_points, zero_points, chunk.blocks);
+    divides_ = any_bit(Register(any_divides));
+    return any_bit(Register(any_special));
+  }
+
+  // Lanes that fit `Width` bytes, side by side.
+  template <int Width>
+  TYPEDCOPY_INLINE static auto cut_to(Words v) {
+    if constexpr (Width == 4) {
+      return v;
+    } else {
+      Batch<4 / Width> repeated;
+      for (Register& part : repeated.part) part = Register(v);
+      const Register packed = pack<Width, 4>(repeated).part[0];
+      return load<Vector<uint8_t, kLanes * Width>>(&packed);
+    }
+  }
+
+  // Of x less an even `excess`. The low half of a rounded lane counts from the least integer, and
+  // its high half is negative. So packing drops the one and clamps the other.
+  TYPEDCOPY_INLINE static Register near_integers_of(const Batch<4>& x, float excess) {
+    constexpr uint8_t kHalf = 1 << (Element::bits - 1);
+    const auto pack = [](Register a, Register b) { return pack_slots_saturating(a, b); };
+    const auto rounded =
+        each<float>(x, [=](Floats v) { return -(blocks::kRounder + kHalf - excess) - v; });
+    const Bytes counts = Bytes(collect<4>(merge(merge(rounded, pack), pack)).part[0]);
+    const Bytes most = Bytes(splat<uint8_t>(blocks::kAllBits<Element>));
+    return Register(min(counts, most) ^ uint8_t(kHalf - blocks::kOffset<Element>));
+  }
+
+  // A byte for each element. Only a special block has a NaN.
+  TYPEDCOPY_INLINE static Register codes_of(const Batch<4>& x) {
+    if constexpr (kHasNearIntegers) {
+      return near_integers_of(x, 0);
+    } else if constexpr (IsFloat<Element> && kSet.multiplies_and_adds) {
+      return round_to_float8<Element, format::Float32>(x, {}).part[0];
+    } else {
+      return pack<1, 4>(each<float>(x, [](Floats v) { return blocks::code_of<Element>(v); }))
+          .part[0];
+    }
+  }
+
+  // A plain loop, for the compiler to vectorise.
+  [[gnu::noinline]] static Batch<4> at_random(const Batch<4>& x, uint64_t seed, uint64_t position) {
+    float values[kVectorBytes];
+    store_batch(reinterpret_cast<char*>(values), x);
+    _Pragma("GCC unroll 1") for (int i = 0; i < kVectorBytes; ++i) values[i] =
+        blocks::at_random<Element>(values[i], seed, position + i);
+    return load_batch<4>(reinterpret_cast<char*>(values));
+  }
+
+  // Applies f(v, own) to each register i, where own(all) is the entry of the block block_of(i).
+  template <class BlockOf, class F>
+  TYPEDCOPY_INLINE static Batch<4> by_block(Batch<4> x, BlockOf block_of, F f) {
+    TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) {
+      const auto own = [&](const PerBlock<float>& all) {
+        return Floats(splat(all.at[block_of(i)]));
+      };
+      x.part[i] = Register(f(Floats(x.part[i]), own));
+    }
+    return x;
+  }
+
+  template <class BlockOf>
+  TYPEDCOPY_INLINE Batch<4> scaled(const Batch<4>& x, bool divides, BlockOf block_of) const {
+    if (!kAvoidsDivision || divides) {
+      return by_block(x, block_of, [&](Floats v, auto own) {
+        return blocks::scaled<B>(v, own(by_), own(zero_points_));
+      });
+    }
+    return by_block(x, block_of, [&](Floats v, auto own) {
+      return blocks::scaled_by_reciprocal<B>(
+          v, own(by_), own(reciprocals_), own(zero_points_),
+          [](Floats a, Floats b, Floats c) { return multiply_add(a, b, c); });
+    });
+  }
+
+  template <class BlockOf>
+  TYPEDCOPY_INLINE Batch<4> snapped(const Batch<4>& x, BlockOf block_of) const {
+    return by_block(x, block_of, [&](Floats v, auto own) {
+      const Floats zero_point = B::traits.has_zero_points ? own(zero_points_) : Floats{};
+      return multiply_add(v, own(reciprocals_), zero_point + kSnap);
+    });
+  }
+
+  // Writes codes_of(values, step, block_of) for each step.
+  template <class From, class CodesOf>
+  TYPEDCOPY_INLINE static void write(const Run& chunk, Steps steps, CodesOf codes_of) {
+    // The next chunk is fetched meanwhile, or memory would stand idle during this pass.
+    const int64_t ahead = min<int64_t>(chunk.elements(), 2 * kChunkElements) * From::bytes;
+    visit_block_of_piece<B>(chunk.length, [&](auto block_of) {
+      for (int64_t step = steps.first; step < steps.last; ++step) {
+        prefetch_ahead(steps.values, kStep<B> * From::bytes, ahead);
+        prefetch_ahead(steps.codes, kVectorBytes);
+        store(steps.codes, codes_of(steps.values, step, block_of));
+        steps.values += kStep<B> * From::bytes;
+        steps.codes += kVectorBytes;
+      }
+    });
+  }
+
+  template <class From>
+  [[gnu::flatten, gnu::noinline]] void compare(const Run& chunk, const Steps& steps) const {
+    const auto& thresholds = Thresholds<B, From>::under(chunk.global<B>());
+    write<From>(chunk, steps, [&]<class Of>(const char* values, int64_t step, Of block_of) {
+      return thresholds.template codes_of<Of::kSpan>(
+          values, [&](int piece) { return scales_.at[block_of(step, piece)]; });
+    });
+  }
+
+  // Writes codes_of(x, block_of, first) for each batch of floats, whose first element is `first`.
+  template <class From, class CodesOf>
+  TYPEDCOPY_INLINE static void write_floats(const Run& chunk, Steps steps, CodesOf codes_of) {
+    write<From>(chunk, steps, [&](const char* values, int64_t step, auto block_of) {
+      Batch<kPerByte<B>> indices;
+      TYPEDCOPY_UNROLL for (int half = 0; half < kPerByte<B>; ++half) {
+        indices.part[half] = codes_of(
+            load_and_cast<format::Float32, From, kVectorBytes>(values, {}),
+            [&](int i) { return block_of(step, piece_of(4 * half + i)); },
+            step * kStep<B> + half * kVectorBytes);
+        values += kVectorBytes * From::bytes;
+      }
+      return pack_codes<B>(indices);
+    });
+  }
+
+  template <class From, bool IsRandom>
+  [[gnu::flatten, gnu::noinline]] void compute(const Run& chunk, const Steps& steps) const {
+    const bool divides = divides_ || IsRandom;  // even a tiny quotient may be rounded up
+    if constexpr (kSnaps<From>) {
+      if (!divides) {
+        return write_floats<From>(chunk, steps, [&](const Batch<4>& x, auto block_of, int64_t) {
+          return near_integers_of(snapped(x, block_of), kSnap);
+        });
+      }
+    }
+    write_floats<From>(chunk, steps, [&](Batch<4> x, auto block_of, int64_t first) {
+      x = scaled(x, divides || kSnaps<From>, block_of);
+      return codes_of(IsRandom ? at_random(x, chunk.seed, chunk.position + first) : x);
+    });
+  }
+
+  PerBlock<uint32_t> above_, below_, scales_, is_special_;
+  PerBlock<float> by_, reciprocals_, zero_points_;
+  bool divides_ = true;
+};
+
+}  // namespace typedcopy::cpu::TYPEDCOPY_ISA

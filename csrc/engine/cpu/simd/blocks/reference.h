@@ -1,0 +1,55 @@
+// One block at a time, element by element. This is what a block format means: the vector kernels
+// must give the same bits, and leave their rare cases to it.
+#pragma once
+
+#include "engine/blocks/codec.h"
+#include "engine/cpu/simd/vector/vector.h"
+
+namespace typedcopy::cpu::TYPEDCOPY_ISA {
+
+template <class B, class From>
+[[gnu::noinline]] void encode_block(const blocks::Run& run, int64_t block) {
+  using namespace blocks;
+  using Element = typename B::Element;
+  const int64_t first = block * run.length, end = first + run.length;
+  const auto value = [&](int64_t i) {
+    return widened<From>(uint32_t{load<Storage<From>>(run.values + i * From::bytes)});
+  };
+  Extremes<uint32_t> extremes{};
+  _Pragma("GCC unroll 1") for (int64_t i = first; i < end; ++i)
+      include<B>(extremes, bits_of(value(i)));
+  const Scaling scaling = run.scale<B>(block, extremes);
+  if (scaling.is_lost) {
+    __builtin_memset(run.codes + first / kPerByte<B>, kZeroCodes<B>, run.length / kPerByte<B>);
+    return;
+  }
+
+  const Interval allowed =
+      scaling.bound < INFINITY ? allowed_values<B>(scaling) : Interval{-INFINITY, INFINITY};
+  for (int64_t at = first; at < end; at += kPerByte<B>) {
+    uint32_t byte = 0;
+    for (int i = 0; i < kPerByte<B>; ++i) {
+      float x = scaled<B>(value(at + i), scaling.by, scaling.zero_point);
+      x = fused::clamp(x, allowed.low, allowed.high);
+      if (run.is_random) x = at_random<Element>(x, run.seed, run.position + at + i);
+      byte |= code_of<Element>(x) << shift_of<B>(i);
+    }
+    run.codes[at / kPerByte<B>] = byte;
+  }
+}
+
+// To float32.
+template <class B>
+void decode_block(const blocks::Run& run, int64_t block) {
+  using namespace blocks;
+  using Element = typename B::Element;
+  Restoring restoring[1];
+  run.restore<B>({uint32_t(block)}, restoring);
+  for (int64_t at = block * run.length, end = at + run.length; at < end; ++at) {
+    const uint32_t code = uint8_t(run.codes[at / kPerByte<B>]) >> shift_of<B>(at % kPerByte<B>);
+    const float value = value_of<Element>(code & kAllBits<Element>);
+    store(run.values + 4 * at, restored<B>(value, restoring->factor, restoring->zero_point));
+  }
+}
+
+}  // namespace typedcopy::cpu::TYPEDCOPY_ISA

@@ -1,0 +1,136 @@
+// float32 to and from the narrow floats. The bits are those of scalar/narrow_float.h, which also
+// serves every case that has no shorter way here.
+#pragma once
+
+#include "engine/cpu/float_mode.h"
+#include "engine/cpu/simd/casts/byte_tables.h"
+#include "engine/cpu/simd/casts/integers.h"
+
+namespace typedcopy::cpu::TYPEDCOPY_ISA {
+
+template <IsNarrow From, int Count>
+TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
+  const auto from_bfloat16 = [](const auto& spread_out) {
+    return zip<2>(spread_out, [](Register) { return Register{}; }, [](Register v) { return v; });
+  };
+  if constexpr (std::is_same_v<From, format::BFloat16>) {
+    return from_bfloat16(spread<2>(x));
+  } else if constexpr (WidensByTable<format::BFloat16, From>) {
+    return from_bfloat16(widen_float8<format::BFloat16, From>(spread<4>(x)));
+  } else if constexpr (kSet.converts_halves && std::is_same_v<From, format::Half>) {
+    return split(
+        x, [](Register v) { return halves_to_floats<0>(v); },
+        [](Register v) { return halves_to_floats<1>(v); });
+  } else {
+    return each<uint32_t>(resize<4, From::bytes>(x), [](Words v) { return decode<From>(v); });
+  }
+}
+
+// In bits, since the lowest power of two is a subnormal float32, which the processor may flush.
+template <IsNarrow From, int Count>
+TYPEDCOPY_INLINE auto power_of_two_to_double(const Batch<Count>& x) {
+  using format::Float64;
+  return each<uint64_t>(resize<8, 1>(x), [](Vector<uint64_t> code) {
+    constexpr uint64_t kNan = Float64::nonfinite | (Float64::mantissa + 1) / 2;
+    const auto bits = (code + (Float64::bias - From::bias)) << Float64::mantissa_bits;
+    return code == From::nonfinite ? kNan : bits;
+  });
+}
+
+// Floats that round to To as the doubles would.
+template <IsNarrow To, int Count>
+TYPEDCOPY_INLINE auto doubles_to_odd_floats(const Batch<Count>& x) {
+  auto y = doubles_to_floats(each<uint64_t>(x, [](auto v) { return round_to_odd<To>(v); }));
+  if (To::exponent_bits == 8 && flushes_subnormals()) [[unlikely]] {
+    // torch keeps a double that rounds up to the least normal float.
+    const auto nearest = doubles_to_floats(x);
+    TYPEDCOPY_UNROLL for (int i = 0; i < Count / 2; ++i) {
+      y.part[i] |= nearest.part[i] & Register(as<float>(y.part[i]) == 0);
+    }
+  }
+  return y;
+}
+
+// The short ways below take no NaN. `Origin`, the format that the floats came from, may rule out
+// more: a sign, a fraction, a subnormal.
+
+template <class Origin>
+TYPEDCOPY_INLINE Words magnitude_of(Words v) {
+  return IsSigned<Origin> ? v & ~kSign32 : v;
+}
+
+// With the halves apart, half as many registers need rounding.
+TYPEDCOPY_INLINE Shorts round_to_bfloat16_in_slots(Register a, Register b) {
+  Register lost, kept;
+  unzip_both<2>(a, b, lost, kept);
+  return Shorts(kept) + (subtract_saturating(Shorts(lost), ~Shorts(kept) & 1) >> 15);
+}
+
+template <class Origin, int Count>
+TYPEDCOPY_INLINE auto round_to_bfloat16(const Batch<Count>& x) {
+  return collect<2>(merge(x, [](Register a, Register b) {
+    // 8 bits fit as they are.
+    return Origin::bits == 8 ? unzip_slots<2, 1>(a, b) : Register(round_to_bfloat16_in_slots(a, b));
+  }));
+}
+
+template <class To, class Origin, int Count>
+TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, Habits habits) {
+  // Without NaN, even the largest magnitude rounds to an exponent that fits a byte.
+  const auto codes = pack<1, 4>(each<uint32_t>(x, [=](Words v) {
+    const Words magnitude = magnitude_of<Origin>(v);
+    return IsInteger<Origin> || std::is_same_v<Origin, format::Half>
+               ? (magnitude + kQuiet32) >> 23
+               : nearest_power_of_two(magnitude, habits);
+  }));
+  const Bytes limit = Bytes(splat<uint8_t>(InFloat32<To>::limit_code(habits)));
+  return each<uint8_t>(codes, [=](Bytes v) { return min(v, limit); });
+}
+
+// As in `encode`, a sum leaves the rounded significand in its low half and the binade in its high
+// half, which add up to the code. The multiplier that makes the magic
+// number also starts the low half at minus the lowest binade.
+template <class To, class Origin, int Count>
+TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, Habits habits) {
+  using In = InFloat32<To>;
+  constexpr int kSpare = 7 - To::mantissa_bits;
+  constexpr uint32_t kLowest = (In::min_normal + (In::shift << 23)) >> 16;
+  constexpr uint32_t kMultiplier = ((127 + In::shift) << 23) + 0x10000 - (kLowest >> kSpare);
+  const auto sums = each<uint32_t>(x, [](Words v) {
+    const Words magnitude = magnitude_of<Origin>(v);
+    const Words normal = IsInteger<Origin> ? magnitude : lanes::at_least(magnitude, In::min_normal);
+    const Words binade = normal & kInfinity32;
+    return multiply_add(Floats(binade), Floats(splat(kMultiplier)), Floats(magnitude));
+  });
+  auto codes =
+      merge(merge(sums, [](Register a, Register b) { return sum_halves_in_slots<kSpare>(a, b); }),
+            [](Register a, Register b) { return pack_slots_saturating(a, b); });
+
+  const uint8_t limit = In::limit_code(habits);
+  const auto signs = signs_of<4>(x);
+  TYPEDCOPY_UNROLL for (int i = 0; i < Count / 4; ++i) {
+    const Bytes code = min(Bytes(codes.part[i]), Bytes(splat(limit)));
+    codes.part[i] = Register(IsSigned<Origin> ? with_sign<To>(code, Bytes(signs.part[i])) : code);
+  }
+  return collect<4>(codes);
+}
+
+template <IsNarrow To, class Origin, int Count>
+TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, Habits habits) {
+  if constexpr (kSet.converts_halves && std::is_same_v<To, format::Half>) {
+    return merge(x, [](Register a, Register b) { return floats_to_halves(a, b); });
+  } else {
+    if (IsInteger<Origin> || !any_nan(x.part)) [[likely]] {
+      if constexpr (std::is_same_v<To, format::BFloat16>) {
+        return round_to_bfloat16<Origin>(x);
+      } else if constexpr (To::mantissa_bits == 0) {
+        return round_to_power_of_two<To, Origin>(x, habits);
+      } else if constexpr (kSet.multiplies_and_adds && To::bits == 8) {
+        return round_to_float8<To, Origin>(x, habits);
+      }
+    }
+    return pack<To::bytes, 4>(each<uint32_t>(x, [=](Words v) { return encode<To>(v, habits); }));
+  }
+}
+
+}  // namespace typedcopy::cpu::TYPEDCOPY_ISA

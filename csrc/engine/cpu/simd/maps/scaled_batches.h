@@ -1,0 +1,150 @@
+// Cuts a strip with one scale for each row into whole batches, which is all that a kernel of
+// scaled.h takes. Short rows share a batch, and the ends of ragged ones are padded.
+#pragma once
+
+#include "engine/cpu/map/strip.h"
+#include "engine/cpu/simd/vector/batch.h"
+#include "scalar/fused.h"
+
+namespace typedcopy::cpu::TYPEDCOPY_ISA {
+
+inline constexpr int kScaledBatch = kVectorBytes;
+inline constexpr int kPieces = kScaledBatch / kScaledPiece;
+
+// A scale or a bias: one float for each piece of a batch, the same all along a row.
+struct Factor {
+  const char* data;
+  int64_t pitch;
+  int64_t offsets[kPieces];
+
+  TYPEDCOPY_INLINE Floats of(int64_t row, int piece) const {
+    return Floats(splat(load<float>(data + row * pitch + offsets[piece])));
+  }
+
+  // As bytes, each piece fills a slot.
+  TYPEDCOPY_INLINE Floats of_batch(int64_t row) const {
+    return by_slot([&](int piece) { return of(row, piece); });
+  }
+};
+
+struct Batches {
+  char* dst;
+  const char* src;
+  int64_t dst_pitch, src_pitch;
+  int64_t rows, cols;  // the pieces differ in their factors only if a row is one batch
+  Factor scale, bias;
+  bool streams;  // and every row of dst is aligned
+};
+
+// `step` casts one batch of the row.
+template <class To, class From, class Step>
+TYPEDCOPY_INLINE void step_through(const Batches& batches, int64_t row, Step step) {
+  char* dst = batches.dst + row * batches.dst_pitch;
+  const char* src = batches.src + row * batches.src_pitch;
+  const char* const end = src + batches.cols * From::bytes;
+  do {
+    const auto y = step(src);
+    batches.streams ? stream_batch(dst, y) : store_batch(dst, y);
+    dst += kScaledBatch * To::bytes;
+  } while ((src += kScaledBatch * From::bytes) < end);
+}
+
+struct Batcher {
+  void (*kernel)(const Strip&, const Batches&);
+  const Strip& strip;
+  int dst_width, src_width;
+  bool has_bias;
+
+  [[gnu::noinline]] void run() const {
+    const Batches all = rows_from(0, strip.rows, strip.cols);
+    const bool is_dense =
+        all.dst_pitch == all.cols * dst_width && all.src_pitch == all.cols * src_width;
+    int64_t done = 0;
+    if (all.cols % kScaledBatch == 0) {
+      const uintptr_t starts =
+          uintptr_t(all.dst) | (is_dense ? 0 : all.dst_pitch | all.cols * dst_width);
+      if (starts % kCacheLine == 0 || !streams_ragged()) {
+        return kernel(strip, streamed_if(starts % kCacheLine == 0, all));
+      }
+    } else if (is_dense && share_batches(all.cols, kScaledBatch)) {
+      const int sharers = kScaledBatch / all.cols;
+      done = all.rows - all.rows % sharers;
+      if (done > 0)
+        kernel(strip, streamed_if(uintptr_t(all.dst) % kVectorBytes == 0, joined(all, sharers)));
+    }
+    for (; done < all.rows; ++done) run_row(done);
+  }
+
+ private:
+  // Whether rows are long enough to pad their starts for it.
+  TYPEDCOPY_INLINE bool streams_ragged() const {
+    return kSet.streams && strip.streams && strip.cols * dst_width >= kMinStreamedRow;
+  }
+
+  TYPEDCOPY_INLINE Batches streamed_if(bool is_aligned, Batches batches) const {
+    batches.streams = strip.streams && is_aligned;
+    return batches;
+  }
+
+  TYPEDCOPY_INLINE Batches rows_from(int64_t row, int64_t rows, int64_t cols) const {
+    const auto pitch = [&](int k) { return strip.operands[k].stride.row; };
+    const auto start = [&](int k) { return strip.operands[k].data + row * pitch(k); };
+    const int bias = has_bias ? fused::kBias : fused::kScale;
+    return {start(fused::kDst),
+            start(fused::kSrc),
+            pitch(fused::kDst),
+            pitch(fused::kSrc),
+            rows,
+            cols,
+            {start(fused::kScale), pitch(fused::kScale), {}},
+            {start(bias), pitch(bias), {}},
+            false};
+  }
+
+  // Each `sharers` rows as one.
+  TYPEDCOPY_INLINE static Batches joined(Batches batches, int sharers) {
+    const auto join = [=](Factor& factor) {
+      for (int i = 0; i < kPieces; ++i) factor.offsets[i] = i * sharers / kPieces * factor.pitch;
+      factor.pitch *= sharers;
+    };
+    join(batches.scale);
+    join(batches.bias);
+    batches.dst_pitch *= sharers;
+    batches.src_pitch *= sharers;
+    batches.rows /= sharers;
+    batches.cols = kScaledBatch;
+    return batches;
+  }
+
+  TYPEDCOPY_INLINE void run_row(int64_t row) const {
+    Batches rest = rows_from(row, 1, strip.cols);
+    if (streams_ragged()) run_padded(rest, -uintptr_t(rest.dst) % kCacheLine / dst_width);
+    Batches whole = streamed_if(streams_ragged(), rest);
+    whole.cols -= whole.cols % kScaledBatch;
+    if (whole.cols > 0) kernel(strip, whole);
+    skip(rest, whole.cols);
+    run_padded(rest, rest.cols);
+  }
+
+  // Takes up to a cache line or a batch off a row. It goes through a buffer, since dst may be src.
+  TYPEDCOPY_INLINE void run_padded(Batches& row, int64_t count) const {
+    if (count == 0) return;
+    alignas(kCacheLine) char dst[4 * kMaxBatch], src[4 * kMaxBatch] = {};
+    Batches padded = row;
+    padded.dst = dst;
+    padded.src = src;
+    padded.cols = count + -count % uint64_t{kScaledBatch};
+    __builtin_memcpy(src, row.src, count * src_width);
+    kernel(strip, padded);
+    __builtin_memcpy(row.dst, dst, count * dst_width);
+    skip(row, count);
+  }
+
+  TYPEDCOPY_INLINE void skip(Batches& row, int64_t count) const {
+    row.dst += count * dst_width;
+    row.src += count * src_width;
+    row.cols -= count;
+  }
+};
+
+}  // namespace typedcopy::cpu::TYPEDCOPY_ISA

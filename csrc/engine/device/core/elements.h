@@ -1,0 +1,41 @@
+// Elements whose type is known only at run time. All threads have the same type, so choosing its
+// code costs a few instructions for a whole packet, and one kernel serves every type.
+#pragma once
+
+#include "engine/core/transfer.h"
+#include "engine/device/core/packet.h"
+#include "scalars.h"
+
+namespace typedcopy::device {
+
+struct AnyElement {
+  int id;
+  int plain_id;  // the same, or -1 if the bits cannot be taken as they are
+  bool negated, conjugated;
+
+  AnyElement() = default;
+  explicit AnyElement(const Element& element)
+      : id(element.scalar->id),
+        plain_id(element.has_signs() ? -1 : id),
+        negated(element.negated),
+        conjugated(element.conjugated) {}
+
+  // The value of what is stored, and the reverse.
+  template <class F>
+  TYPEDCOPY_INLINE Storage<F> with_signs(Storage<F> x) const {
+    return typedcopy::with_signs<F>(x, negated, conjugated);
+  }
+};
+
+template <class Visit, class... S>
+TYPEDCOPY_INLINE bool visit_one_of(List<S...>, int id, Visit visit) {
+  return ((id == S::id && visit(typename S::Format{})) || ...);
+}
+
+// Returns visit(format) for the declared type with that id, or false if there is none.
+template <class Visit>
+TYPEDCOPY_INLINE bool visit_format(int id, Visit visit) {
+  return visit_one_of(declared::Scalars{}, id, visit);
+}
+
+}  // namespace typedcopy::device

@@ -1,0 +1,84 @@
+// The device kernel of a map.
+#pragma once
+
+#include <utility>
+
+#include "device/primitives.h"
+#include "engine/device/map/operand.h"
+
+namespace typedcopy::device {
+
+template <class Function, class = typename Signature<Function>::Inputs,
+          class = std::make_integer_sequence<int, Signature<Function>::count - 1>>
+struct MapKernels;
+
+template <class Function, class... In, int... K>
+struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
+  using Result = typename Signature<Function>::Result;
+  static constexpr int kOperands = 1 + sizeof...(In);
+  // A uint64 beside narrower types is a position, which is not loaded.
+  static constexpr int kWidest =
+      std::max({sizeof(Result), (std::is_same_v<In, uint64_t> ? 1 : sizeof(In))...});
+  // A packet has 16 bytes of the widest operand. That may be narrower than the float it is seen as.
+  static constexpr int kFull = kPacketBytes / std::max(kWidest, 2);
+  static constexpr int kHalves = (std::is_same_v<In, float> || ...) && kWidest == 4 ? 8 : kFull;
+
+  // Along dst's innermost dimension, each operand is a run or a repeat of `Count` elements. So
+  // where that is 1, it may have any strides.
+  template <int Count>
+  struct Packed : Unshared {
+    // As many as there are registers for.
+    static constexpr int kParts = kOperands > 5 ? 1
+                                  : Count == 1  ? std::min(4, kFull)
+                                                : std::max(1, kHalves / Count);
+    static constexpr int kElements = Count * kParts;
+    using Offsets = typename Indexer<uint32_t, kOperands>::template Offsets<kParts>;
+
+    Function function;
+    Habits habits;
+    AnyOperand operands[kOperands];
+    Indexer<uint32_t, kOperands> indexer;
+
+    explicit Packed(Map map) : function(map.parameters.get<Function>()), habits(map.habits) {
+      for (int k = 0; k < kOperands; ++k) operands[k] = AnyOperand(map, k, Count);
+      map.in_packets(Count);
+      for (const MapDim& dim : map.dims) indexer.push(dim.size, dim.strides);
+    }
+    int64_t blocks() const { return Turns<kParts>::blocks(indexer.count()); }
+
+    TYPEDCOPY_INLINE void store(Thread thread, const Shared&) const {
+      const Turns<kParts> turns(thread, indexer.count());
+      if (turns.is_idle) return;
+      const Offsets offsets = indexer.locate(turns.at);
+      widen(offsets, operands[K + 1].template start<In, Count>(offsets.of[K + 1])...);
+    }
+
+    TYPEDCOPY_INLINE void widen(const Offsets& offsets,
+                                const AnyOperand::Loads<In, Count, kParts>&... loads) const {
+      compute(offsets, operands[K + 1].finish(loads, offsets.of[K + 1])...);
+    }
+
+    TYPEDCOPY_INLINE void compute(const Offsets& offsets,
+                                  const Packet<FormatOf<In>, kElements>&... inputs) const {
+      Packet<FormatOf<Result>, kElements> results;
+      TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kElements; ++i) {
+        const Result y = function(bits_as<In>(inputs.at[i])...);
+        results.at[i] = bits_as<Storage<FormatOf<Result>>>(y);
+      }
+      operands[0].template store<Result, Count>(results, offsets.of[0], habits);
+    }
+  };
+
+  static void launch(const Map& map, Queue queue) {
+    const bool can_pack = AnyOperand::can_pack<Result>(map.operands[0]) &&
+                          (AnyOperand::can_pack<In>(map.operands[K + 1]) && ...);
+    const int packets[] = {kHalves, kFull};
+    for_each_launch(map, std::span(packets, can_pack ? 2 : 0), [&](const Map& part, int packet) {
+      if (packet == kHalves) return ::Backend::launch(Packed<kHalves>(part), queue);
+      if (packet == kFull) return ::Backend::launch(Packed<kFull>(part), queue);
+      ::Backend::launch(Packed<1>(part), queue);
+    });
+  }
+};
+
+}  // namespace typedcopy::device

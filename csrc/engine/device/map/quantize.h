@@ -1,0 +1,133 @@
+// The device kernel that finds each block's scale and encodes the block, and reads it only once.
+#pragma once
+
+#include "engine/device/map/fold.h"
+#include "engine/device/map/operand.h"
+#include "engine/device/map/quantize_plan.h"
+
+namespace typedcopy::device {
+
+// A group of threads serves one block of elements. A backend's `fold_for_all` combines the
+// `partial` of its threads, and has each of them `finish`, with what it has kept in its `Held`.
+template <class Function, class F>
+struct Quantizing {
+  using Value = float;
+  static constexpr int kPacket = kPacketBytes / F::bytes;
+  static constexpr int kMaxLoads = kMaxHeld / kPacket;
+
+  QuantizePlan plan;
+  Function encode;
+  fused::ScaleOfPeak<float> scale_of;
+  float largest;
+  Habits habits;
+  AnyOperand codes;
+  const char* src;
+  char *scales, *peaks;
+  uint64_t first_position;
+
+  Quantizing(const QuantizePlan& plan, const Map& map, const Scaling& scaling)
+      : plan(plan),
+        encode(map.parameters.get<Function>()),
+        scale_of{scaling.rule},
+        largest(scaling.largest),
+        habits(map.habits),
+        codes(map, fused::kDst, kPacket),
+        src(map.operands[fused::kSrc].data),
+        scales(map.operands[fused::kScale].data),
+        peaks(scaling.peaks),
+        first_position(kIsRandom ? map.operands[kPosition].constant.get<uint64_t>() : 0) {}
+  int64_t blocks() const { return plan.blocks(plan.outer.count()); }
+
+  struct Held {
+    Packet<F, kPacket> at[kMaxLoads];
+  };
+
+  TYPEDCOPY_INLINE static float combine(float a, float b) { return larger_magnitude(a, b); }
+
+  TYPEDCOPY_INLINE float partial(Thread thread, Held& held) const {
+    if (plan.number(thread) >= plan.outer.count()) return 0;
+    const char* const block = src + plan.outer.locate(plan.number(thread)).of[fused::kSrc][0];
+    return plan.loads > kMaxLoads / 2 ? gather<kMaxLoads>(block, thread, held)
+                                      : gather<kMaxLoads / 2>(block, thread, held);
+  }
+
+  TYPEDCOPY_INLINE void finish(Thread thread, const Held& held, float peak) const {
+    if (plan.number(thread) >= plan.outer.count()) return;
+    const auto block = plan.outer.locate(plan.number(thread));
+    const uint64_t offset = block.of[fused::kScale][0];
+    const float scale = peaks ? read<float>(scales + offset) : scale_of(peak, largest);
+    if (plan.member(thread) == 0) write((peaks ? peaks : scales) + offset, peaks ? peak : scale);
+    AnyOperand dst = codes;
+    dst.data += block.of[fused::kDst][0];
+    TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kMaxLoads; ++i) {
+      const uint32_t packet = plan.member(thread) + i * plan.group;
+      if (packet >= plan.within.count()) return;
+      const auto offsets = plan.within.locate(packet);
+      const uint64_t position = first_position + block.of[kPosition][0] + offsets.of[kPosition][0];
+      auto values = cast_packet<format::Float32>(held.at[i], habits);
+      TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < kPacket; ++k) {
+        const float x = bits_as<float>(values.at[k]);
+        values.at[k] = bits_as<uint32_t>(code_of(x, scale, position + k * plan.position_step));
+      }
+      dst.store<float, kPacket, 1, /*MaxBytes=*/1>(values, offsets.of[fused::kDst], habits);
+    }
+  }
+
+ private:
+  static constexpr bool kIsRandom = Signature<Function>::count > kPosition;
+
+  TYPEDCOPY_INLINE float code_of(float x, float scale, uint64_t position) const {
+    if constexpr (kIsRandom) {
+      return encode(x, scale, position);
+    } else {
+      return encode(x, scale);
+    }
+  }
+
+  template <int Loads>
+  TYPEDCOPY_INLINE float gather(const char* block, Thread thread, Held& held) const {
+    uint32_t packets[Loads];
+    TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads; ++i) {
+      packets[i] =
+          std::min(plan.member(thread) + i * uint32_t(plan.group), plan.within.count() - 1);
+    }
+    const auto offsets = plan.within.locate(packets);
+    TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads; ++i) {
+      held.at[i] = read<Packet<F, kPacket>>(block + offsets.of[fused::kSrc][i]);
+    }
+    uint32_t peak = 0;  // in F, so that only one value is widened
+    TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads * kPacket; ++i) {
+      peak = std::max(peak, held.at[i / kPacket].at[i % kPacket] & F::magnitude);
+    }
+    return to_computed<float, F>(peak);
+  }
+};
+
+// For a backend that has only `launch`. Nothing can be held across its barrier, so it reads twice.
+template <class Kernel>
+struct ReadingTwice : Kernel {
+  using Kernel::Kernel;
+
+  struct Shared {
+    typename Kernel::Value partials[kMaxBlockSize];
+  };
+
+  TYPEDCOPY_INLINE void load(Thread thread, Shared& shared) const {
+    typename Kernel::Held held;
+    for (int i = thread.index; i < this->plan.block_size; i += kThreads) {
+      shared.partials[i] = this->partial({thread.block, i}, held);
+    }
+  }
+
+  TYPEDCOPY_INLINE void store(Thread thread, const Shared& shared) const {
+    typename Kernel::Held held{};
+    for (int i = thread.index; i < this->plan.block_size; i += kThreads) {
+      auto total = this->partial({thread.block, i}, held);
+      const auto* const group = shared.partials + i - this->plan.member({thread.block, i});
+      for (int k = 0; k < this->plan.group; ++k) total = Kernel::combine(total, group[k]);
+      this->finish({thread.block, i}, held, total);
+    }
+  }
+};
+
+}  // namespace typedcopy::device

@@ -1,0 +1,36 @@
+// How the blocks of a quantiser's map are shared among a device's threads, which hold them in
+// registers between finding a scale and using it.
+#pragma once
+
+#include <optional>
+
+#include "engine/device/map/fold_plan.h"
+#include "engine/map/map.h"
+#include "scalar/fused.h"
+
+namespace typedcopy::device {
+
+inline constexpr int kMaxHeld = 32;  // elements for a thread
+inline constexpr int kPosition = fused::kScale + 1;
+
+// What a block's scale is made from, apart from its peak: see fused::ScaleOfPeak.
+struct Scaling {
+  fused::Rule rule;
+  float largest;
+  // If there are these, the scales are given. Each block's peak is then written here instead, at
+  // the offset that its scale has.
+  char* peaks;
+};
+
+// The sides of each Indexer are the operands of a fused::Divide.
+struct QuantizePlan : Groups {
+  int loads;                    // for each thread
+  uint32_t position_step;       // within a packet
+  Indexer<uint32_t, 4> within;  // the packets of one block
+  Indexer<uint64_t, 4> outer;   // the blocks
+};
+
+// For a map in src's order. There is no plan if the blocks are too large, or not made of packets.
+std::optional<QuantizePlan> make_quantize_plan(const Map& map);
+
+}  // namespace typedcopy::device

@@ -1,0 +1,102 @@
+#include "engine/map/execute.h"
+
+#include "engine/cpu/map/fused.h"
+#include "engine/cpu/map/short_map.h"
+#include "engine/cpu/pages.h"
+#include "engine/cpu/streaming.h"
+#include "engine/map/host_fold.h"
+
+namespace typedcopy {
+namespace {
+
+using fused::kDst, fused::kSrc;
+
+Work work_of(const Map& map) {
+  Work work{map.numel(), 0};
+  for (int k = 0; k < map.count; ++k) work.width += map.operands[k].element.width();
+  return work;
+}
+
+// What repeats counts once.
+int64_t bytes_touched(const Map& map, int k) {
+  int64_t bytes = map.operands[k].source == Source::Memory ? map.operands[k].element.width() : 0;
+  for (const MapDim& dim : map.dims) bytes *= dim.strides[k] == 0 ? 1 : dim.size;
+  return bytes;
+}
+
+void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
+  if (cpu::run_if_short(map, function.kernel)) return;
+  map.streams = map.streams || is_worth_streaming(runtime, map);
+  const cpu::MapPlan plan(runtime.machine(), map, function);
+  runtime.share(plan.tiles(), work_of(map),
+                [&](int64_t first, int64_t last) { plan.run(first, last); });
+}
+
+// Each pass leaves several parts for an element of dst, which the next one folds, until one is
+// left.
+void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::FoldLaunch launch) {
+  const auto& [primitives, queue] = *runtime.device();
+  std::optional<Transfer> pass(map.transfer(kDst, kSrc));
+  for (Memory read;;) {
+    device::FoldPlan plan = device::make_fold_plan(fold, *pass, launch);
+    if (plan.parts == 1) return primitives.fold(plan, queue);
+
+    const Element held = pass->cast.dst;
+    const Memory parts =
+        runtime.allocate(pass->layout.extent(&Dim::dst, held.width()) * plan.parts);
+    Transfer next{pass->dst, plan.dst = parts.get(), {}, {held, held}};
+    next.layout.push({plan.parts, 0, held.width()});
+    for (const Dim& dim : pass->layout) {
+      if (dim.dst != 0) next.layout.push({dim.size, dim.dst, dim.dst * plan.parts});
+    }
+    primitives.fold(plan, queue);
+    pass.emplace(next);
+    read = parts;
+  }
+}
+
+}  // namespace
+
+bool is_worth_streaming(const Runtime& runtime, const Map& map) {
+  const char* const dst = map.operands[kDst].data;
+  const int64_t written = bytes_touched(map, kDst);
+  int64_t read = 0;
+  for (int k = kSrc; k < map.count; ++k) {
+    if (map.operands[k].data == dst) return false;  // reading it has filled the cache already
+    read += bytes_touched(map, k);
+  }
+  const int threads = work_of(map).shares() < 2 ? 1 : runtime.threads();
+  return cpu::should_stream(runtime.machine(), written, read, threads) &&
+         !cpu::is_untouched(dst, written);  // see cpu::Circumstances::fresh
+}
+
+void run_expression(const Runtime& runtime, const kernels::Function& function,
+                    const ScalarInfo& declared, Map& map) {
+  map.simplify(kDst);
+  if (const auto* device = runtime.device()) return function.launch_map(map, device->queue);
+  const std::span operands(map.operands, map.count);
+  const auto is_declared = [&](const Operand& operand) {
+    return operand.element.scalar == &declared;
+  };
+  if (!function.map_stored || !std::ranges::all_of(operands, is_declared)) {
+    return map_on_host(runtime, {function.map_strip}, map);
+  }
+  for (Operand& operand : operands) operand.seen = &declared;
+  map_on_host(runtime, {function.map_stored}, map);
+}
+
+void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule) {
+  map.parameters.set(rule);
+  map.simplify(kDst);
+  if (const auto* device = runtime.device()) {
+    return device->primitives.fused(function, map, device->queue);
+  }
+  map_on_host(runtime, cpu::choose_fused(runtime.machine(), function, map), map);
+}
+
+void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch) {
+  map.simplify(kSrc);
+  runtime.device() ? fold_on_device(runtime, fold, map, launch) : fold_on_host(runtime, fold, map);
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,31 @@
+// Runs maps and folds in a runtime's place: on its threads, or on its device.
+// Each function may reorder and merge the dimensions of the map that it is given.
+#pragma once
+
+#include "engine/core/runtime.h"
+#include "engine/declared/description.h"
+#include "scalar/fused.h"
+
+namespace typedcopy {
+
+// Whether the CPU should write dst past the cache. The functions below ask this themselves. A
+// caller that runs a large map in small parts asks for the whole, and sets Map::streams in each.
+bool is_worth_streaming(const Runtime& runtime, const Map& map);
+
+// `declared` is the type that the function was made for.
+void run_expression(const Runtime& runtime, const kernels::Function& function,
+                    const ScalarInfo& declared, Map& map);
+
+// With the function at that index of fused::Functions.
+void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule);
+
+template <class Function>
+void run_fused(const Runtime& runtime, Map& map, const fused::Rule& rule) {
+  run_fused(runtime, fused::kIndexOf<Function>, map, rule);
+}
+
+// dst must be stored as it is seen, which for a src of floats must be the type that they compute
+// in.
+void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch = {});
+
+}  // namespace typedcopy

@@ -1,0 +1,108 @@
+// dst = function(inputs), element by element, as plain data. A Transfer with more sides.
+#pragma once
+
+#include <vector>
+
+#include "engine/core/transfer.h"
+
+namespace typedcopy {
+
+inline constexpr int kMaxOperands = 10;  // dst, eight inputs and a gradient
+
+// Room for a value whose type only its writer and its reader know.
+template <int Bytes>
+struct alignas(16) Untyped {
+  char bytes[Bytes];
+
+  template <class T>
+  void set(const T& value, int index = 0) {
+    static_assert(sizeof(T) <= Bytes);
+    __builtin_memcpy(bytes + index * sizeof(T), &value, sizeof(T));
+  }
+
+  template <class T>
+  TYPEDCOPY_INLINE T get(int index = 0) const {
+    struct alignas(T) Bits {
+      char bytes[sizeof(T)];
+    };
+    return __builtin_bit_cast(T, reinterpret_cast<const Bits*>(bytes)[index]);
+  }
+};
+
+using Constant = Untyped<16>;
+using Parameters = Untyped<256>;
+
+enum class Source : uint8_t {
+  Memory,
+  Constant,
+  Position,  // a uint64: its constant, plus the offset that its strides lead to
+};
+
+// How a CPU kernel takes an operand.
+enum class Taken : uint8_t {
+  InRuns,    // with adjacent columns
+  ByRow,     // one value for each row, at any stride
+  AsItLies,  // so never from a buffer
+};
+
+struct Operand {
+  Source source;
+  char* data;
+  Element element;         // as it is stored
+  const ScalarInfo* seen;  // as the function takes or gives it
+  Constant constant;
+  bool is_per_block = false;  // it has one element for each block: see Blocks
+  Taken taken = Taken::InRuns;
+
+  // Makes it start that far along its strides.
+  void advance(int64_t offset) {
+    if (source == Source::Memory) data += offset;
+    if (source == Source::Position) constant.set(constant.get<int64_t>() + offset);
+  }
+};
+
+struct MapDim {
+  int64_t size;
+  int64_t strides[kMaxOperands];
+};
+
+// An input either shares no byte with dst, or is dst element for element.
+struct Map {
+  Map() {}  // not `= default`: see Layout
+  explicit Map(const Transfer& transfer);
+
+  int count = 0;
+  Operand operands[kMaxOperands];  // dst comes first
+  std::vector<MapDim> dims;        // none is empty
+  Habits habits = {};              // dst's
+  bool streams = false;            // on the CPU, dst is written past the cache
+  Parameters parameters;           // the function object
+
+  int rank() const { return dims.size(); }
+  int64_t numel() const;
+
+  // Puts the dimensions in the order that one operand stores them, innermost first, and merges
+  // them. At least one remains.
+  void simplify(int leader);
+
+  // Keeps `length` elements of a dimension, from `start` on.
+  void narrow(int dim, int64_t start, int64_t length);
+
+  // Makes the innermost dimension count packets of that many elements, which must divide it.
+  void in_packets(int length);
+
+  // As if one operand were copied into another.
+  Transfer transfer(int dst, int src) const;
+};
+
+// The types of a function object's operands.
+template <class Function, class = decltype(&Function::operator())>
+struct Signature;
+template <class Function, class Out, class... In>
+struct Signature<Function, Out (Function::*)(In...) const> {
+  using Result = Out;
+  using Inputs = List<In...>;
+  static constexpr int count = 1 + sizeof...(In);
+};
+
+}  // namespace typedcopy

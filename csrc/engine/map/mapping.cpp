@@ -1,0 +1,94 @@
+#include "engine/map/mapping.h"
+
+namespace typedcopy {
+namespace {
+
+// A position is never cast, so it needs no declared type.
+constexpr ScalarInfo kPosition = describe<Declared<255, format::Unsigned<64>>>("", "", false);
+
+template <class T>
+T real_part(const Number& number) {
+  if (const auto* whole = std::get_if<int64_t>(&number)) return T(*whole);
+  if (const auto* whole = std::get_if<uint64_t>(&number)) return T(*whole);
+  return T(std::get<std::complex<double>>(number).real());
+}
+
+template <class T>
+math::Complex<T> both_parts(const Number& number) {
+  const auto* complex = std::get_if<std::complex<double>>(&number);
+  return {real_part<T>(number), complex ? complex->imag() : 0};
+}
+
+}  // namespace
+
+Mapping::Mapping(const Runtime& runtime, const Array& dst, const ScalarInfo& seen)
+    : runtime_(runtime), sizes_(dst.sizes) {
+  start(dst, seen, /*is_staged=*/!runtime.trusts(dst.scalar(), seen));
+}
+
+Mapping::Mapping(const Runtime& runtime, Sizes sizes, const Array& dst, const ScalarInfo& seen)
+    : runtime_(runtime), sizes_(sizes) {
+  start(dst, seen, /*is_staged=*/dst.element != Element{&seen});
+}
+
+void Mapping::start(const Array& dst, const ScalarInfo& seen, bool is_staged) {
+  dims.reserve(sizes_.size() + 1);
+  for (const int64_t size : sizes_) {
+    if (size != 1) dims.push_back({size, {}});
+  }
+  if (is_staged) staged_dst_ = dst;
+  add_in_place(is_staged ? staged_.emplace_back(runtime_, dst.sizes, seen) : dst, seen);
+  habits = runtime_.habits(*operands[0].element.scalar);
+}
+
+Operand& Mapping::add_in_place(const Array& array, const ScalarInfo& seen) {
+  auto dim = dims.rbegin();
+  for (size_t back = 0; back < sizes_.size(); ++back) {
+    if (sizes_.rbegin()[back] != 1) dim++->strides[count] = array.stride_from_end(back);
+  }
+  return *new (operands + count++) Operand{Source::Memory, array.data, array.element, &seen, {}};
+}
+
+Operand& Mapping::add(const Array& input, const ScalarInfo& seen) {
+  if (runtime_.trusts(seen, input.scalar())) return add_in_place(input, seen);
+  copy(runtime_, staged_.emplace_back(runtime_, input.sizes, seen), input);
+  return add_in_place(staged_.back(), seen);
+}
+
+Operand& Mapping::add(const Number& constant, const ScalarInfo& seen) {
+  return operands[count++] = {
+             Source::Constant, nullptr, {&seen}, &seen, constant_of(constant, seen)};
+}
+
+Operand& Mapping::add(const Term& term, const ScalarInfo& seen, double fallback) {
+  if (term.array) return add(*term.array, seen);
+  return add(term.number.value_or(std::complex(fallback)), seen);
+}
+
+void Mapping::add_position() {
+  for (int64_t i = rank() - 1, stride = 1; i >= 0; stride *= dims[i--].size) {
+    dims[i].strides[count] = stride;
+  }
+  operands[count++] = {Source::Position, nullptr, {&kPosition}, &kPosition, {}};
+}
+
+void Mapping::finish() const {
+  if (staged_dst_) copy(runtime_, *staged_dst_, staged_.front());
+}
+
+// Little-endian, so a narrower integer is its first bytes, as a real float is of a complex one.
+Constant constant_of(const Number& number, const ScalarInfo& scalar) {
+  Constant constant{};
+  if (scalar.kind == Kind::Bool) {
+    constant.set(real_part<bool>(number));
+  } else if (scalar.kind == Kind::Integer) {
+    scalar.range.is_signed ? constant.set(real_part<int64_t>(number))
+                           : constant.set(real_part<uint64_t>(number));
+  } else {
+    alignment_of(scalar) == 4 ? constant.set(both_parts<float>(number))
+                              : constant.set(both_parts<double>(number));
+  }
+  return constant;
+}
+
+}  // namespace typedcopy

@@ -1,0 +1,146 @@
+// Block formats, one block at a time, for the CPU and devices alike: how elements are encoded with
+// a scale, and decoded. block_scale.h chooses the scale.
+//
+// The generator emits a struct for each declared format. B stands for one:
+//
+//   using Element = ...;  // see block_element.h
+//   using Scale = ...;    // a float, or LikeSource
+//   static constexpr BlockTraits traits;
+#pragma once
+
+#include "scalar/block_element.h"
+
+namespace typedcopy {
+namespace format {
+
+// A scale of the type that is quantised.
+struct LikeSource : Base<Kind::Opaque, 32> {};
+
+}  // namespace format
+
+struct BlockTraits {
+  int length;  // of a block, or 0 if each call gives it
+  bool has_global_scale;
+  bool has_zero_points;
+  bool high_nibble_first;
+};
+
+// The types that formats are made from and decoded to.
+enum class ValueType : uint8_t { Half, BFloat16, Float32 };
+inline constexpr int kValueTypes = 3;
+
+template <class Visit>
+TYPEDCOPY_INLINE auto visit_value_type(ValueType type, Visit visit) {
+  if (type == ValueType::Half) return visit(format::Half{});
+  if (type == ValueType::BFloat16) return visit(format::BFloat16{});
+  return visit(format::Float32{});
+}
+
+// One float32 that all the scales of a tensor are multiplied or divided by.
+struct GlobalScale {
+  float value = 1;
+  bool divides = false;
+};
+
+namespace blocks {
+
+// Calls visit(format) with the type that B's scales are stored in.
+template <class B, class Visit>
+TYPEDCOPY_INLINE auto visit_scale(ValueType source, Visit visit) {
+  if constexpr (std::is_same_v<typename B::Scale, format::LikeSource>) {
+    return visit_value_type(source, visit);
+  } else {
+    return visit(typename B::Scale{});
+  }
+}
+
+// Whether the elements above 0 and those below it have separate says in a block's scale.
+template <class B, class E = typename B::Element>
+inline constexpr bool kHasTwoSides = kReachAbove<E> != kReachBelow<E>;
+
+// The magnitudes of a block's extremes. As integers they keep their order, and NaN lies above
+// infinity. Unless the format has two sides, only the larger counts, and it is `above`.
+template <class Bits>
+struct Extremes {
+  Bits above, below;  // 0 if no element is on that side of 0
+
+  TYPEDCOPY_INLINE Bits peak() const { return lanes::larger(above, below); }
+};
+
+// `x` is a float32. One on the other side of 0 is a negative integer here, and changes nothing.
+template <class B>
+TYPEDCOPY_INLINE void include(Extremes<uint32_t>& extremes, uint32_t x) {
+  extremes.above = lanes::larger(extremes.above, kHasTwoSides<B> ? x : x & ~kSign32);
+  if (kHasTwoSides<B>) extremes.below = lanes::larger(extremes.below, x ^ kSign32);
+}
+
+template <class B>
+concept HasPowerScale = IsPowerOfTwo<typename B::Scale>;
+
+// What `code_of` or `at_random` is given for an element.
+template <class B, class Floats>
+TYPEDCOPY_INLINE Floats scaled(Floats x, Floats by, Floats zero_point) {
+  if constexpr (HasPowerScale<B>) return x * by;  // the reciprocal is exact
+  return B::traits.has_zero_points ? x / by + zero_point : x / by;
+}
+
+// A division takes longer than all else. With the rounded reciprocal of the divisor, a product and
+// one correction give the same quotient (Brisebarre, Muller and Raina, 2004), as long as nothing
+// overflows. What underflows is far too small to have another code than that of 0.
+template <class B, class E = typename B::Element>
+inline constexpr bool kCanAvoidDivision =
+    !HasPowerScale<B> && !IsListed<E> && (IsInteger<E> || value_of<E>(uint32_t{1}) > 0x1p-30f);
+
+template <class Bits>
+TYPEDCOPY_INLINE auto needs_division(Bits peak, FloatsLike<Bits> by) {
+  return !((by > 0x1p-60f) & (by < 0x1p60f) & (lanes::view<float>(peak) < 0x1p60f));
+}
+
+// `scaled`, for a block that needs no division. In this form, a zero keeps its sign.
+template <class B, class Floats, class MultiplyAdd>
+TYPEDCOPY_INLINE Floats scaled_by_reciprocal(Floats x, Floats by, Floats reciprocal,
+                                             Floats zero_point, MultiplyAdd multiply_add) {
+  const Floats rough = x * reciprocal;
+  const Floats quotient = multiply_add(-multiply_add(rough, by, -x), reciprocal, rough);
+  return B::traits.has_zero_points ? quotient + zero_point : quotient;
+}
+
+// What a block's values are multiplied by.
+template <class B, class S, class Bits>
+TYPEDCOPY_INLINE FloatsLike<Bits> factor_of(Bits scale, GlobalScale global) {
+  const auto factor = widened<S>(scale);
+  if constexpr (!B::traits.has_global_scale) return factor;
+  return global.divides ? factor / global.value : factor * global.value;
+}
+
+// What `scaled` takes for a stored scale. A block whose factor is 0 gets the codes of 0.
+template <class B, class S, class Bits>
+TYPEDCOPY_INLINE FloatsLike<Bits> by_of(Bits scale, float global_scale) {
+  if constexpr (HasPowerScale<B>) return widened<S>(2 * S::bias - scale);
+  const auto factor = factor_of<B, S>(scale, {global_scale});
+  return factor == 0 ? INFINITY : factor;
+}
+
+template <class B, class Floats>
+TYPEDCOPY_INLINE Floats restored(Floats value, Floats factor, Floats zero_point) {
+  return (B::traits.has_zero_points ? value - zero_point : value) * factor;
+}
+
+// The layout of codes
+
+template <class B>
+inline constexpr int kPerByte = 8 / B::Element::bits;
+
+// Where the code of an element lies in a word of codes.
+template <class B>
+TYPEDCOPY_INLINE constexpr int shift_of(int element) {
+  return B::Element::bits * (element ^ B::traits.high_nibble_first);
+}
+
+// A byte whose codes are all that of 0.
+template <class B>
+inline constexpr uint8_t kZeroCodes =
+    code_of<typename B::Element>(0.f) * (kPerByte<B> == 1 ? 1 : 0x11);
+
+}  // namespace blocks
+}  // namespace typedcopy

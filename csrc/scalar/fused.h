@@ -1,0 +1,282 @@
+// The fused casts, one element at a time, for the CPU and devices alike.
+//
+// Each function scales, rounds and clamps in a wide type, to a value that the plain cast then
+// turns into the right code. So none needs to know the destination's format, only a Rule.
+#pragma once
+
+#include "scalar/number.h"
+
+namespace typedcopy::fused {
+
+// The operands of a function, in the order that it takes them. It may lack the last ones, and may
+// take an element's row-major position after those that it has.
+enum OperandName { kDst, kSrc, kScale, kBias };
+
+enum class Round {
+  Later,  // by the cast
+  ToInteger,
+  ToNearest,  // on the rule's grid
+  AtRandom,
+};
+
+// Where a definition that says float32 is worked out in float64, it rounds at these steps.
+struct Narrowing {
+  bool src, product, sum;
+};
+
+struct Rule {
+  double low, high;
+  int64_t least;  // the same two, for integers
+  uint64_t most;
+  // The grid: its spacing at 1, and the value below which that stops shrinking.
+  double epsilon, least_normal;
+  uint64_t seed;
+  Narrowing narrows;
+  bool holds_nan, holds_infinity;
+  bool is_power_of_two;  // of a global scale
+};
+
+// The power of two at or below a magnitude.
+template <class T>
+TYPEDCOPY_INLINE T binade(T magnitude) {
+  using F = FormatOf<T>;
+  return __builtin_bit_cast(T, __builtin_bit_cast(typename F::Code, magnitude) & F::nonfinite);
+}
+
+// A NaN stays.
+template <class T>
+TYPEDCOPY_INLINE T clamp(T x, T low, T high) {
+  x = low > x ? low : x;
+  return high < x ? high : x;
+}
+
+// From this on, T holds only integers. Adding it therefore rounds a smaller magnitude to one.
+template <class T>
+inline constexpr T kIntegral = T(uint64_t{1} << FormatOf<T>::mantissa_bits);
+
+// Two rounds of a 32-bit mixer (Wellons's lowbias32), one for each half of seed and position.
+TYPEDCOPY_INLINE uint32_t random_bits(uint64_t seed, uint64_t position) {
+  uint32_t x = 0;
+  for (int shift = 0; shift < 64; shift += 32) {
+    x += uint32_t(position >> shift) ^ uint32_t(seed >> shift);
+    x = (x ^ x >> 16) * 0x7feb352d;
+    x = (x ^ x >> 15) * 0x846ca68b;
+    x ^= x >> 16;
+  }
+  return x;
+}
+
+// Between 0 and 1, and neither.
+template <class T>
+TYPEDCOPY_INLINE T uniform(uint64_t seed, uint64_t position) {
+  return T(int32_t(random_bits(seed, position) >> 8 | 1)) * T(0x1p-24);
+}
+
+template <Round R, class T>
+TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] uint64_t position = 0) {
+  const T magnitude = fabs(x);
+  if constexpr (R == Round::Later) {
+    return x;
+  } else if constexpr (R == Round::ToInteger) {
+    return magnitude < kIntegral<T> ? copysign(magnitude + kIntegral<T> - kIntegral<T>, x) : x;
+  } else {
+    // The spacing, base * epsilon, is never formed: it may be a subnormal, which a CPU can flush.
+    const T base =
+        binade(magnitude) > T(rule.least_normal) ? binade(magnitude) : T(rule.least_normal);
+    const T units = magnitude / base * T(1 / rule.epsilon);  // exact, as all below is
+    T whole = units + kIntegral<T> - kIntegral<T>;
+    if constexpr (R == Round::AtRandom) {
+      whole -= whole > units ? 1 : 0;
+      whole += uniform<T>(rule.seed, position) < units - whole ? 1 : 0;
+    }
+    const bool is_ordinary = (magnitude > 0) & (magnitude < T(INFINITY));
+    return is_ordinary ? copysign(whole * T(rule.epsilon) * base, x) : x;
+  }
+}
+
+template <Round R, class T>
+TYPEDCOPY_INLINE T settle(T x, const Rule& rule, uint64_t position = 0) {
+  return clamp(rounded<R>(x, rule, position), T(rule.low), T(rule.high));
+}
+
+// By a mask, since compilers do not vectorise a conversion under a condition.
+TYPEDCOPY_INLINE double to_float_if(bool is_due, double x) {
+  const double narrow = float(x);
+  const uint64_t mask = 0 - uint64_t(is_due);
+  return __builtin_bit_cast(double, (__builtin_bit_cast(uint64_t, x) & ~mask) |
+                                        (__builtin_bit_cast(uint64_t, narrow) & mask));
+}
+
+TYPEDCOPY_INLINE float affine(float x, float scale, float bias, Narrowing) {
+  return x * scale + bias;
+}
+
+// A sum or product of two floats, rounded to double first, still rounds to the right float.
+TYPEDCOPY_INLINE double affine(double x, double scale, double bias, Narrowing narrows) {
+  const double product = to_float_if(narrows.src, x) * to_float_if(narrows.product, scale);
+  return to_float_if(narrows.sum,
+                     to_float_if(narrows.product, product) + to_float_if(narrows.sum, bias));
+}
+
+template <class T, Round R>
+struct Scale : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T bias) const {
+    return settle<R>(affine(x, scale, bias, narrows), *this);
+  }
+};
+
+template <class T>
+struct Scale<T, Round::AtRandom> : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T bias, uint64_t position) const {
+    return settle<Round::AtRandom>(affine(x, scale, bias, narrows), *this, position);
+  }
+};
+
+// No double holds the largest uint64, so no clamp can stand in for this.
+template <Round R>
+struct SaturateToUInt64 : Rule {
+  TYPEDCOPY_INLINE uint64_t operator()(double x, double scale, double bias) const {
+    const double value = rounded<R>(affine(x, scale, bias, narrows), *this);
+    return value >= 0x1p64 ? ~uint64_t{0} : value > 0 ? uint64_t(value) : 0;
+  }
+};
+
+// A scale of 0 belongs to a block of zeros.
+template <class T, Round R>
+struct Divide : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale) const {
+    return settle<R>(x / (scale == 0 ? T(INFINITY) : scale), *this);
+  }
+};
+
+template <class T>
+struct Divide<T, Round::AtRandom> : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, uint64_t position) const {
+    return settle<Round::AtRandom>(x / (scale == 0 ? T(INFINITY) : scale), *this, position);
+  }
+};
+
+// A block's scale, from its largest magnitude and the largest code. The rule's bound is the last
+// scale whose product with that code is a finite float32.
+template <class T>
+struct ScaleOfPeak : Rule {
+  TYPEDCOPY_INLINE T operator()(T peak, T largest) const {
+    const T narrow = float(peak);
+    return narrow < T(INFINITY) ? clamp(peak / largest, T(0), T(high)) : narrow;
+  }
+};
+
+// A scale that was given, or NaN if it would hide a NaN or turn a block that is not zero into
+// zeros.
+template <class T>
+struct CheckedScale : Rule {
+  TYPEDCOPY_INLINE T operator()(T peak, T scale) const {
+    return (peak != peak) | ((scale == 0) & (peak != 0)) ? T(NAN) : scale;
+  }
+};
+
+// The global scale of a block format, with which a tensor's peak takes the largest scale and the
+// largest code. Their product is `reach`.
+struct GlobalScaleOfPeak : Rule {
+  TYPEDCOPY_INLINE float operator()(float peak, float reach) const {
+    const float scale = clamp(peak / reach * (is_power_of_two ? 2 : 1), float(low), float(high));
+    const float nonzero = is_power_of_two ? binade(scale) : scale;
+    return peak == 0 ? 0 : peak < INFINITY ? nonzero : NAN;
+  }
+};
+
+// The gradients of fake_quantize with given scales. The rule's bounds are those of the quotients
+// that round into range.
+
+template <class T>
+struct GradientOfValue : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T grad) const {
+    const T quotient = x / scale;
+    return (quotient < T(low)) | (quotient > T(high)) ? 0 : grad;
+  }
+};
+
+template <class T>
+struct GradientOfScale : Rule {
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T grad, T code) const {
+    const T quotient = x / (scale == 0 ? T(INFINITY) : scale);
+    return grad * ((quotient < T(low)) | (quotient > T(high)) ? code : code - quotient);
+  }
+};
+
+// An integer as a double that rounds as the integer would: the bits beyond 53 fold into one.
+template <class I>
+TYPEDCOPY_INLINE double to_odd(I x) {
+  const uint64_t magnitude = x > 0 ? uint64_t(x) : 0 - uint64_t(x);
+  const uint64_t lost = magnitude >> 53 ? 0x7ff : 0;
+  const double value = double((magnitude | ((magnitude & lost) + lost)) & ~lost);
+  return x > 0 ? value : 0 - value;
+}
+
+template <class I, Round R>
+struct RoundInteger : Rule {
+  TYPEDCOPY_INLINE double operator()(I x, uint64_t position) const {
+    return settle<R>(to_odd(x), *this, position);
+  }
+};
+
+template <class I>
+struct ClampInteger : Rule {
+  TYPEDCOPY_INLINE I operator()(I x) const { return clamp(x, I(least), I(most)); }
+};
+
+// For these two, the rule's bounds are those of the values that round into range.
+
+template <class T>
+struct Overflows : Rule {
+  TYPEDCOPY_INLINE uint8_t operator()(T x, T scale, T bias) const {
+    const T value = affine(x, scale, bias, narrows);
+    // What is not finite may only be handed on, not made.
+    const bool was_finite = math::max(fabs(x), math::max(fabs(scale), fabs(bias))) < T(INFINITY);
+    const bool is_held = value != value ? holds_nan : holds_infinity;
+    const bool fits = (value >= T(low)) & (value <= T(high));
+    return (!fits) & (was_finite | !is_held);
+  }
+};
+
+template <class I>
+struct IntegerOverflows : Rule {
+  TYPEDCOPY_INLINE uint8_t operator()(I x) const { return clamp(x, I(least), I(most)) != x; }
+};
+
+struct Same : Rule {
+  TYPEDCOPY_INLINE float operator()(float x) const { return x; }
+};
+
+// Every backend has a table of these, in this order.
+using Functions =
+    List<Same,  //
+         Scale<float, Round::Later>, Scale<float, Round::ToInteger>, Scale<float, Round::AtRandom>,
+         Scale<double, Round::Later>, Scale<double, Round::ToInteger>,
+         Scale<double, Round::ToNearest>, Scale<double, Round::AtRandom>,     //
+         SaturateToUInt64<Round::Later>, SaturateToUInt64<Round::ToInteger>,  //
+         Divide<float, Round::Later>, Divide<float, Round::ToInteger>, Divide<double, Round::Later>,
+         Divide<double, Round::ToInteger>, Divide<double, Round::ToNearest>,  //
+         Divide<float, Round::AtRandom>, Divide<double, Round::AtRandom>,     //
+         ScaleOfPeak<float>, ScaleOfPeak<double>, CheckedScale<float>, CheckedScale<double>,
+         GlobalScaleOfPeak,  //
+         GradientOfValue<float>, GradientOfValue<double>, GradientOfScale<float>,
+         GradientOfScale<double>,  //
+         RoundInteger<int64_t, Round::ToNearest>, RoundInteger<int64_t, Round::AtRandom>,
+         RoundInteger<uint64_t, Round::ToNearest>, RoundInteger<uint64_t, Round::AtRandom>,  //
+         ClampInteger<int64_t>, ClampInteger<uint64_t>,                                      //
+         Overflows<float>, Overflows<double>, IntegerOverflows<int64_t>,
+         IntegerOverflows<uint64_t>>;
+
+template <class Function, class... All>
+constexpr int index_in(List<All...>) {
+  static_assert((std::is_same_v<Function, All> || ...));
+  int index = 0;
+  static_cast<void>(((std::is_same_v<Function, All> || (++index, false)) || ...));
+  return index;
+}
+
+template <class Function>
+inline constexpr int kIndexOf = index_in<Function>(Functions{});
+
+}  // namespace typedcopy::fused

@@ -1,0 +1,75 @@
+#include "scalar/rules.h"
+
+#include <cmath>
+#include <limits>
+
+namespace typedcopy {
+namespace {
+
+// The last value that rounds to the largest, and not beyond it.
+template <class T>
+T float_limit(const ScalarInfo& dst, Habits habits, Rounding rounding) {
+  const double largest = largest_value(dst);
+  if (alignment_of(dst) >= int(sizeof(T))) return std::numeric_limits<T>::max();
+  if (rounding == Rounding::Stochastic) return largest;
+  const bool tie_stays = dst.range.mantissa_bits > 0 && dst.range.largest_code % 2 == 0;
+  double tie = largest + top_spacing(dst.range) / 2;
+  if (sizeof(T) == 8 && is_narrow_float(dst) && rounding == Rounding::Torch &&
+      !habits.rounds_once) {
+    // Rounding to float32 first makes a tie of whatever is near one.
+    tie += std::ldexp(tie_stays ? 1 : -1, std::ilogb(tie) - 24);
+  }
+  return tie_stays ? T(tie) : std::nextafter(T(tie), T(0));
+}
+
+}  // namespace
+
+fused::Rule rounding_rule(const ScalarInfo& dst, bool saturates) {
+  const Range& range = dst.range;
+  fused::Rule rule{};
+  rule.low = -INFINITY, rule.high = INFINITY;
+  if (dst.kind == Kind::Bool) return rule;
+  if (dst.kind == Kind::Integer) {
+    rule.most = ~uint64_t{0} >> (64 - value_bits(dst));
+    rule.least = range.is_signed ? ~rule.most : 0;
+    rule.epsilon = 0x1p-22, rule.least_normal = 0x1p22;  // a spacing of 1, for Round::AtRandom
+  } else {
+    rule.epsilon = std::ldexp(1, -range.mantissa_bits);
+    rule.least_normal = std::ldexp(1, (range.mantissa_bits > 0) - range.bias);
+  }
+  if (saturates) {
+    rule.high = largest_value(dst);
+    rule.low = dst.kind == Kind::Integer ? rule.least : range.is_signed ? -rule.high : 0;
+  }
+  return rule;
+}
+
+fused::Rule scale_rule(const ScalarInfo& codes) {
+  const float largest = largest_value(codes), most = std::numeric_limits<float>::max() / largest;
+  fused::Rule rule{};
+  rule.high = std::isfinite(most * largest) ? most : std::nextafter(most, 0.f);
+  return rule;
+}
+
+template <class T>
+fused::Rule overflow_rule(const ScalarInfo& dst, Habits habits, Rounding rounding) {
+  fused::Rule rule = rounding_rule(dst, /*saturates=*/true);
+  if (dst.kind == Kind::Integer) {
+    // Where T cannot hold one of these sums, it rounds to the power of two that is the bound.
+    const T low = rule.low, high = rule.high;
+    const bool is_nearest = rounding == Rounding::Nearest;
+    rule.high = std::nextafter(high + T(is_nearest ? 0.5 : 1), T(0));
+    rule.low = is_nearest ? low - T(0.5) : std::min(low, std::nextafter(low - 1, T(0)));
+  } else {
+    rule.high = float_limit<T>(dst, habits, rounding);
+    rule.low = dst.range.is_signed ? -rule.high : 0;
+    rule.holds_nan = true;
+    rule.holds_infinity = dst.range.has_infinity;
+  }
+  return rule;
+}
+
+template fused::Rule overflow_rule<float>(const ScalarInfo&, Habits, Rounding);
+template fused::Rule overflow_rule<double>(const ScalarInfo&, Habits, Rounding);
+
+}  // namespace typedcopy
