@@ -11,10 +11,10 @@ from setuptools.errors import CompileError
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-from typedcopy.codegen import stubs  # noqa: E402
-from typedcopy.codegen.document import DeclarationError  # noqa: E402
-from typedcopy.codegen.load import SHIPPED  # noqa: E402
-from typedcopy.codegen.output import write_if_changed  # noqa: E402
+from typedcopy.codegen.read.document import DeclarationError  # noqa: E402
+from typedcopy.codegen.read.load import SHIPPED  # noqa: E402
+from typedcopy.codegen.write import stubs  # noqa: E402
+from typedcopy.codegen.write.output import write_if_changed  # noqa: E402
 
 from typedcopy._build import installing  # noqa: E402
 from typedcopy._build.cache import PACKAGE, PREBUILT  # noqa: E402

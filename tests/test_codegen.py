@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from typedcopy.codegen import emit, load, output
+from typedcopy.codegen.read import load
 from typedcopy.codegen.routing import direction, route
-from typedcopy.codegen.template import Fragment
+from typedcopy.codegen.write import emit, output
+from typedcopy.codegen.write.template import Fragment
 
 GOLDEN = Path(__file__).parent / "golden"
 SHIPPED = load.load()

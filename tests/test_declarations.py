@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from typedcopy.codegen import load
-from typedcopy.codegen.document import DeclarationError
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
 
 from typedcopy._cli import main
 

@@ -19,8 +19,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_checks import Host
 from oracle import assert_same
-from typedcopy.codegen import emit, load
-from typedcopy.codegen.document import DeclarationError
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
+from typedcopy.codegen.write import emit
 
 import typedcopy
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from kernel_checks import EXAMPLES, Host, check_examples, laplacian, leaves, numbers
 from oracle import assert_same
 from torch.autograd import gradcheck
-from typedcopy.codegen import load
-from typedcopy.codegen.document import DeclarationError
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
 
 import typedcopy
 from typedcopy._build.ninja import BuildError

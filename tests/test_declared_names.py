@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from typedcopy.codegen import emit, load, output
-from typedcopy.codegen.document import DeclarationError
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
+from typedcopy.codegen.write import emit, output
 
 from typedcopy._build import recipes
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from kernel_checks import OWN, Host, check_own_types_and_numbers, leaves
 from torch.autograd import gradcheck
-from typedcopy.codegen import load
-from typedcopy.codegen.document import DeclarationError
-from typedcopy.codegen.formulas import formula
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
+from typedcopy.codegen.write.formulas import formula
 
 import typedcopy
 from typedcopy import kernels

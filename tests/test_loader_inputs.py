@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 import pytest
-from typedcopy.codegen import emit, load, output
-from typedcopy.codegen.document import DeclarationError
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
+from typedcopy.codegen.write import emit, output
 
 ROOT = Path(__file__).parent.parent
 KERNEL = "kernels:\n  f:\n    inputs: x\n    types: Float\n"

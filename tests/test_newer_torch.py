@@ -6,8 +6,8 @@ import pytest
 import torch
 from oracle import assert_same, delegated, hard_values, natively
 from processes import run_python
-from typedcopy.codegen import load_scalars
 from typedcopy.codegen.model import Scalar
+from typedcopy.codegen.read import scalars
 
 import typedcopy
 from typedcopy import _binding
@@ -40,7 +40,7 @@ def wrong(tmp_path_factory):
     path.write_text(WRONG)
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning) as seen:
         patch.setattr(_binding, "NEWEST_TESTED_TORCH", (2, 0, 0))
-        patch.setattr(load_scalars, "Scalar", as_if_shipped)
+        patch.setattr(scalars, "Scalar", as_if_shipped)
         library = typedcopy.load(path)
     (warning,) = seen
     assert "left to it: Float to Float8_e5m2, Float to Float8_e4m3fnuz," in str(warning.message)

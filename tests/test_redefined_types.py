@@ -5,8 +5,8 @@ import torch
 from oracle import assert_same, hard_values
 from torch.overrides import BaseTorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
-from typedcopy.codegen.load import load
 from typedcopy.codegen.model import Floating
+from typedcopy.codegen.read.load import load
 
 import typedcopy
 

@@ -9,7 +9,7 @@ import torch
 from small_builds import cache as cache
 from small_builds import complaint, script, small_library
 from small_builds import sources as sources
-from typedcopy.codegen.load import SHIPPED
+from typedcopy.codegen.read.load import SHIPPED
 
 from typedcopy import _cli
 from typedcopy._build import cache as cache_module

@@ -13,8 +13,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from typedcopy.codegen import emit, load, output  # noqa: E402
-from typedcopy.codegen.document import DeclarationError  # noqa: E402
+from typedcopy.codegen.read import load  # noqa: E402
+from typedcopy.codegen.read.document import DeclarationError  # noqa: E402
+from typedcopy.codegen.write import emit, output  # noqa: E402
 
 from typedcopy._build import host, instruction_sets, ninja, recipes  # noqa: E402
 from typedcopy._build.builder import report  # noqa: E402

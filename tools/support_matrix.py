@@ -7,8 +7,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from typedcopy.codegen import load
 from typedcopy.codegen.model import Declarations, Opaque, Scalar, Type
+from typedcopy.codegen.read import load
 from typedcopy.codegen.routing import direction, route
 
 PAGE = """\

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ._binding import Binding
-from .codegen.document import Value, read
-from .codegen.load import files
 from .codegen.model import Scalar
+from .codegen.read.document import Value, read
+from .codegen.read.load import files
 
 
 def _under(key: str, records: Iterable[Value]) -> Iterator[Value]:

@@ -20,10 +20,10 @@ from ._build.ninja import BuildError
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS, Section
 from ._build.torches import TESTED
-from .codegen.format_functions import functions
-from .codegen.load import SHIPPED
 from .codegen.model import Backend, BodyKernel, Declarations
-from .codegen.schemas import schemas
+from .codegen.read.load import SHIPPED
+from .codegen.write.format_functions import functions
+from .codegen.write.schemas import schemas
 
 NEWEST_TESTED_TORCH = tuple(map(int, TESTED[-1].split(".")))
 

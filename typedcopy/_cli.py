@@ -13,10 +13,11 @@ from ._build import cache, cuda, recipes, sections
 from ._build.ninja import BuildError
 from ._build.project import Project
 from ._checkpoint.errors import CastError
-from .codegen import emit, load, output
-from .codegen.document import DeclarationError
 from .codegen.model import Backend
+from .codegen.read import load
+from .codegen.read.document import DeclarationError
 from .codegen.routing import direction
+from .codegen.write import emit, output
 
 if TYPE_CHECKING:
     from ._binding import Binding

@@ -13,11 +13,11 @@ from ._absent import absent_scalars
 from ._binding import load_formats, load_kernels
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS
-from ._casts import FusedCasts
-from ._declared import declared_functions
-from ._formats import declared_formats
-from ._interface import Interface
-from ._kernels import shipped_kernels
+from ._ops.block_formats import declared_formats
+from ._ops.casts import FusedCasts
+from ._ops.declared import declared_functions
+from ._ops.interface import Interface
+from ._ops.kernels import shipped_kernels
 
 
 class _Module(ModuleType):

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from torch.utils._contextlib import _DecoratorContextManager
 
 from ._build.project import Project
-from ._casts import FusedCasts
-from ._interface import Interface
 from ._load import load as load
-from .codegen.load import SOURCES
+from ._ops.casts import FusedCasts
+from ._ops.interface import Interface
+from .codegen.read.load import SOURCES
 
 F = TypeVar("F", bound=Callable[..., Any])
 

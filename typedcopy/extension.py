@@ -20,8 +20,9 @@ from ._build import installing
 from ._build.cache import PREBUILT
 from ._build.ninja import BuildError
 from ._build.project import Project, headers_of
-from .codegen import load, stubs
-from .codegen.document import DeclarationError
+from .codegen.read import load
+from .codegen.read.document import DeclarationError
+from .codegen.write import stubs
 
 __all__ = ["BuildDeclarations", "DeclaredExtension"]
 

@@ -4,7 +4,7 @@
 `inflate` are copies. `reduce` sums over the last dimension.
 """
 
-from ._kernels import shipped_kernels as _shipped_kernels
+from ._ops.kernels import shipped_kernels as _shipped_kernels
 from ._shipped import interface as _interface
 
 _functions = _shipped_kernels(_interface)

@@ -1,4 +1,4 @@
-// The extension module. typedcopy/_interface.py gives these functions their public faces.
+// The extension module. typedcopy/_ops/interface.py gives these functions their public faces.
 // Those that can delegate return None for "not ours", and Python then calls torch.
 #include <ATen/EmptyTensor.h>
 #include <ATen/ScalarOps.h>

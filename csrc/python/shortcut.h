@@ -1,4 +1,4 @@
-// The native half of typedcopy/_shortcut.py.
+// The native half of typedcopy/_ops/shortcut.py.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>

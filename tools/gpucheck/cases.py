@@ -10,8 +10,8 @@ from typing import Any
 import format_oracle
 import torch
 from torch import Tensor
-from typedcopy.codegen.load import load
 from typedcopy.codegen.model import BlockFormat
+from typedcopy.codegen.read.load import load
 
 from .places import Tensors
 

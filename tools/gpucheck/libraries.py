@@ -14,7 +14,7 @@ from operator import methodcaller
 from typing import Any
 
 import torch
-from typedcopy.codegen import load
+from typedcopy.codegen.read import load
 
 from typedcopy._build import cuda
 from typedcopy._build.project import Project

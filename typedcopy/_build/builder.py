@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._forks import cached_property
-from ..codegen import emit, load, output
 from ..codegen.model import Declarations
+from ..codegen.read import load
+from ..codegen.write import emit, output
 from . import host, ninja, store
 from .cache import PREBUILT, all_folders, own_folders, writing
 from .programs import BuildError, identity

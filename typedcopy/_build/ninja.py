@@ -12,7 +12,7 @@ from pathlib import Path
 
 import ninja
 
-from ..codegen.output import write_if_changed
+from ..codegen.write.output import write_if_changed
 from . import programs
 from .programs import BuildError as BuildError
 from .store import digest

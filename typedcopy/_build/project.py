@@ -7,8 +7,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from .._forks import cached_property
-from ..codegen import load
+from ..codegen import model
 from ..codegen.model import Backend, Declarations
+from ..codegen.read import load
 from . import cuda, flags, host, instruction_sets, ninja, recipes, store
 from .builder import Builder
 from .cache import folder_for
@@ -24,7 +25,7 @@ def _sources_key(folders: str) -> str:
     """Of the C++ in some folders, and of all that generates and builds it."""
     patterns = [f"{folder}/**/*.*" for folder in folders.split()]
     files = [path for pattern in patterns for path in sorted(load.SOURCES.glob(pattern))]
-    files += sorted(Path(load.__file__).parent.glob("*.py"))
+    files += sorted(Path(model.__file__).parent.rglob("*.py"))
     builders = recipes, instruction_sets, host, cuda, flags
     files += [Path(str(module.__file__)) for module in builders]
     return store.digest(files)

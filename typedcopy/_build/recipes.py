@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..codegen.load import SOURCES
+from ..codegen.read.load import SOURCES
 from . import host
 from . import instruction_sets as sets
 from .ninja import Library, Object, quoted

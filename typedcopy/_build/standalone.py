@@ -5,8 +5,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from ..codegen.document import DeclarationError
-from ..codegen.output import write_if_changed
+from ..codegen.read.document import DeclarationError
+from ..codegen.write.output import write_if_changed
 from . import installing, recipes
 from .programs import BuildError
 from .project import Project

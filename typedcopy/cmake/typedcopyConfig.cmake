@@ -32,7 +32,7 @@ endfunction()
 
 function(typedcopy_add_table target declarations)
   cmake_path(ABSOLUTE_PATH declarations NORMALIZE)
-  _typedcopy_ask(sources "from typedcopy.codegen.load import SOURCES\nprint(SOURCES)")
+  _typedcopy_ask(sources "from typedcopy.codegen.read.load import SOURCES\nprint(SOURCES)")
   set(library "${CMAKE_CURRENT_BINARY_DIR}/lib${target}.so")
 
   add_library(${target} SHARED IMPORTED GLOBAL)

@@ -1,5 +1,5 @@
 // What keeps a copy right when it is left to torch, which corrupts or crashes on some inputs.
-// typedcopy/_delegation.py uses these too.
+// typedcopy/_ops/delegation.py uses these too.
 #pragma once
 
 #include "torch/copy/copy.h"

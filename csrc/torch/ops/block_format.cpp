@@ -1,5 +1,5 @@
 // A format's schemas have only the arguments that it has a use for: see
-// codegen/format_functions.py.
+// codegen/write/format_functions.py.
 #include "torch/ops/block_format.h"
 
 #include "engine/blocks/calls.h"

@@ -4,11 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel, Output
 from . import kernel_fragments as f
 from .divisions import with_checked_divisions
 from .formulas import formula
 from .macros import undefine
-from .model import Body, BodyKernel, Code, Declarations, ElementKernel, Input, Kernel, Output
 
 
 def emit_kernels(declarations: Declarations) -> dict[str, str]:

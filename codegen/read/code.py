@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
+from ..model import Code
 from .document import Value
-from .model import Code
 
 _CPP_KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t
 char16_t char32_t co_await co_return co_yield compl concept const const_cast consteval constexpr

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from .load_number import BOOLEANS, parse_number
+from .number import BOOLEANS, parse_number
 
 MAX_BYTES = 1 << 18
 MAX_DEPTH = 32

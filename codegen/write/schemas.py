@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from .model import BodyKernel, ElementKernel, Kernel
+from ..model import BodyKernel, ElementKernel, Kernel
 
 # Keywords that torch's schemas add to Python's. A declared name never starts with an underscore.
 _KEYWORDS = ("Ellipsis", "NoneType")

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .model import BlockFormat
+from ..model import BlockFormat
 from .template import Fragment
 
 # Nothing of a user's goes into this text but the size of a block. A real signature leaves the

@@ -4,11 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from enum import Enum
 
-from . import fragments as f
-from .emit_formats import emit_formats
-from .emit_kernels import emit_kernels
-from .macros import undefine_types
-from .model import (
+from ..model import (
     Complex,
     Declarations,
     Floating,
@@ -19,7 +15,11 @@ from .model import (
     Scalar,
     Type,
 )
-from .routing import Arm, Direction, Entry, Function, copy_from_function, copy_function, direction
+from ..routing import Arm, Direction, Entry, Function, copy_from_function, copy_function, direction
+from . import fragments as f
+from .block_formats import emit_formats
+from .kernels import emit_kernels
+from .macros import undefine_types
 from .spelling import spelled
 
 _ASYNC_BRANCH = {Direction.UPLOAD: f.COPY_ASYNC_CPU, Direction.DOWNLOAD: f.COPY_ASYNC_CUDA}

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from .model import ElementKernel, Kernel
+from ..model import ElementKernel, Kernel
 from .template import Fragment
 
 # A real signature leaves the binding of arguments, and its errors, to Python. Only names go into

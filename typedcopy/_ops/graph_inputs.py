@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
 
-from ._operator import run_while_tracing
+from .operator import run_while_tracing
 
 # `comptime` drops its function's result. Only one thread traces at a time.
 _answers: list[bool] = []

@@ -4,10 +4,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from .document import Value, hint
-from .load_code import expression, identifier, statements
-from .load_scalars import spellings
-from .model import (
+from ..model import (
     FLOAT32,
     Body,
     BodyKernel,
@@ -24,6 +21,9 @@ from .model import (
     Parameter,
     Scalar,
 )
+from .code import expression, identifier, statements
+from .document import Value, hint
+from .scalars import spellings
 
 # The C++ has room for these: see engine/map/map.h and engine/declared/body.h.
 MAX_INPUTS = 8

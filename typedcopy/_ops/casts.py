@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ._interface import Interface
+from .interface import Interface
 
 
 def seed_for(rounding: str, generator: torch.Generator | None) -> Tensor | None:

@@ -5,10 +5,10 @@ from typing import Protocol
 
 from torch import Tensor
 
-from ._binding import Binding
-from ._forks import cached_property
-from .codegen.document import hint
-from .codegen.routing import direction
+from .._binding import Binding
+from .._forks import cached_property
+from ..codegen.read.document import hint
+from ..codegen.routing import direction
 
 
 class CopyFunction(Protocol):

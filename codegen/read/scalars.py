@@ -6,8 +6,7 @@ from dataclasses import replace
 from enum import Enum
 from typing import TypeVar
 
-from .document import Value
-from .model import (
+from ..model import (
     FLOAT32,
     Boolean,
     Complex,
@@ -19,6 +18,7 @@ from .model import (
     Overflow,
     Scalar,
 )
+from .document import Value
 
 E = TypeVar("E", bound=Enum)
 

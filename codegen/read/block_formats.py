@@ -4,20 +4,10 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ..model import BlockFormat, Element, Floating, Integer, Listed, Nan, Nibble, Overflow, Scalar
+from .code import identifier
 from .document import Value
-from .load_code import identifier
-from .load_scalars import spellings
-from .model import (
-    BlockFormat,
-    Element,
-    Floating,
-    Integer,
-    Listed,
-    Nan,
-    Nibble,
-    Overflow,
-    Scalar,
-)
+from .scalars import spellings
 
 MAX_FORMATS = 64
 MAX_BLOCK = 1 << 30  # see engine/blocks/codec.h

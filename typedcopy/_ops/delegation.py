@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from . import _graph_inputs
-from ._binding import Binding
-from ._build.project import Project
-from ._operator import Operator, run_while_tracing
+from .._binding import Binding
+from .._build.project import Project
+from . import graph_inputs
+from .operator import Operator, run_while_tracing
 
 _PLAIN = Tensor, torch.nn.Parameter
 
@@ -104,7 +104,7 @@ class Delegation:
         assert isinstance(src, Tensor)
         if torch.is_grad_enabled() and (dst.requires_grad or src.requires_grad):
             return False  # torch then writes dst after the graph has run
-        return _graph_inputs.are_inputs(dst, src)
+        return graph_inputs.are_inputs(dst, src)
 
     @run_while_tracing
     def _load_opaque_copy(self) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 
-from .model import Boolean, Complex, Floating, Format, Integer, Listed, Nibble, Opaque
+from ..model import Boolean, Complex, Floating, Format, Integer, Listed, Nibble, Opaque
 
 
 def _camel(snake: str) -> str:

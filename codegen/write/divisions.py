@@ -2,7 +2,7 @@
 
 import re
 
-from .load_code import TOKEN
+from ..read.code import TOKEN
 
 # In any other directive, a slash is part of a path or of the preprocessor's own arithmetic.
 _DIRECTIVE = re.compile(r"[ \t]*#(?![ \t]*define\b)")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .model import BodyKernel, Code
+from ..model import BodyKernel, Code
 
 _ACTIONS = {
     ast.Add: "Add",

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ._binding import Exposed, load_binding, load_formats
-from ._build.project import Project
-from ._casts import seed_for
-from ._operator import Operator
-from .codegen.format_functions import description, functions
+from .._binding import Exposed, load_binding, load_formats
+from .._build.project import Project
+from ..codegen.write.format_functions import description, functions
+from .casts import seed_for
+from .operator import Operator
 
 # What the generated source uses, in the globals that it runs in.
 _USED = Literal, torch, Tensor, seed_for

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ._binding import Exposed, load_binding, load_kernels
-from ._build.project import Project
-from ._operator import Operator
-from .codegen.kernel_functions import docstring, source
-from .codegen.model import ElementKernel, Kernel
+from .._binding import Exposed, load_binding, load_kernels
+from .._build.project import Project
+from ..codegen.model import ElementKernel, Kernel
+from ..codegen.write.kernel_functions import docstring, source
+from .operator import Operator
 
 
 def _method(kernel: Kernel, index: int) -> Callable[..., Any]:

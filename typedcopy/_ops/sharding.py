@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 if TYPE_CHECKING:
-    from ._operator import Operator
+    from .operator import Operator
 
 
 def _sharded_dim(placement: Placement) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .model import BlockFormat
+from ..model import BlockFormat
 from .spelling import spelled
 from .template import Fragment
 

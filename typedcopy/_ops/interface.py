@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from ._binding import Binding, load_binding
-from ._build.project import Project
-from ._delegation import Delegation
-from ._operator import Operator
-from ._shortcut import Shortcut
-from ._table import Table
-from .codegen.routing import direction, route
+from .._binding import Binding, load_binding
+from .._build.project import Project
+from ..codegen.routing import direction, route
+from .delegation import Delegation
+from .operator import Operator
+from .shortcut import Shortcut
+from .table import Table
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from .. import csrc
-from .. import declarations as shipped_declarations
+from ... import csrc
+from ... import declarations as shipped_declarations
+from ..model import Backend, Declarations, Density, Scalar
+from .block_formats import load_elements, load_formats
 from .document import DeclarationError, Value, read
-from .load_formats import load_elements, load_formats
-from .load_kernels import load_kernels
-from .load_scalars import is_complex, load_scalar, spellings
-from .model import Backend, Declarations, Density, Scalar
+from .kernels import load_kernels
+from .scalars import is_complex, load_scalar, spellings
 
 SHIPPED = Path(shipped_declarations.__file__).parent
 SOURCES = Path(csrc.__file__).parent

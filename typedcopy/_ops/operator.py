@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._binding import Binding, Exposed
-from ._shortcut import Shortcut
+from .._binding import Binding, Exposed
+from .shortcut import Shortcut
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -87,7 +87,7 @@ class Operator:
         else:
             arguments = tuple(map(_plain, arguments))
         if self._is_elementwise and any(_is_dtensor(x) for x in (out, *arguments)):
-            from ._sharding import on_shards  # it imports DTensor, which is slow
+            from .sharding import on_shards  # it imports DTensor, which is slow
 
             return on_shards(self, out, arguments)
         return self.dispatch(out, arguments)

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ._declared import declared_functions
-from ._interface import Interface
+from .declared import declared_functions
+from .interface import Interface
 
 
 class _HandWritten:

@@ -1,0 +1,1 @@
+"""From YAML to the model, with an error that names the line of any mistake."""

@@ -1,0 +1,1 @@
+"""From the model to C++, operator schemas, Python functions and type stubs."""

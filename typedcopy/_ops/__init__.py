@@ -1,0 +1,1 @@
+"""The Python side of the copies, the fused casts, the block formats and the kernels."""
