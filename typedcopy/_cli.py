@@ -173,9 +173,9 @@ def bench(args: argparse.Namespace) -> None:
 
 def cast(args: argparse.Namespace) -> None:
     from ._checkpoint.command import cast
-    from ._checkpoint.plan import Request
+    from ._checkpoint.request import Request
 
-    request = Request(args.to, args.block, tuple(args.skip))
+    request = Request(args.to, args.block, tuple(args.skip), tuple(args.include), bool(args.engine))
     cast(args.src, args.dst, request, args.dry_run, args.errors)
 
 
@@ -191,6 +191,19 @@ def _add_cast_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="PATTERN",
         help="leave the tensors with this in their names, such as down_proj or 'layers.*.mlp'",
+    )
+    option(
+        "--include",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="quantise these linear layers too, such as a vision tower or those of an unknown model",
+    )
+    option(
+        "--for",
+        dest="engine",
+        choices=["vllm"],
+        help="quantise also what only transformers cannot load, and do not rehearse with it",
     )
     option("--dry-run", action="store_true", help="list what each tensor would become")
     option(

@@ -62,9 +62,9 @@ def quantization(config: Json) -> Any:
     return next(filter(None, found), None)
 
 
-def model_dtype(config: Json) -> torch.dtype:
+def model_dtype(config: Json) -> torch.dtype | None:
     named = (str(model.get(key)) for model in models(config) for key in _DTYPE_KEYS)
-    return next((PLAIN_DTYPES[name] for name in named if name in PLAIN_DTYPES), torch.bfloat16)
+    return next((PLAIN_DTYPES[name] for name in named if name in PLAIN_DTYPES), None)
 
 
 def rewritten(config: Json, dtype: torch.dtype | None, section: Json | None) -> Json:

@@ -11,7 +11,7 @@ from torch import Tensor
 from . import tiles
 from .encodings import Nvfp4, as_numbers
 from .errors import CastError, UnfitValues
-from .shards import dtype_name
+from .shards import Spec, dtype_name
 from .tiles import Tile
 from .weights import Places, Weight
 
@@ -28,6 +28,10 @@ class Conversion:
     target: Weight
     dtype: torch.dtype  # of the values between the two
 
+    @classmethod
+    def plain(cls, weight: Weight, dtype: torch.dtype) -> "Conversion":
+        return cls(weight, Weight.plain(Spec(weight.name, dtype, weight.shape)), dtype)
+
     @property
     def is_copy(self) -> bool:
         return self.source.is_plain and self.source == self.target
@@ -38,7 +42,7 @@ class Conversion:
 
     @cached_property
     def _ends(self) -> tuple[Weight, Weight]:
-        if self.source.is_plain and self.target.is_plain:
+        if self.source.is_dense_tensor and self.target.is_dense_tensor:
             return self.source.as_column(), self.target.as_column()
         return self.source, self.target
 
@@ -97,8 +101,12 @@ class Conversion:
     def _values(self, places: Places, tile: Tile) -> Tensor:
         values = self._ends[0].read(places, tile, self.dtype)
         is_checked = self._can_overflow() or not self.target.is_plain
-        if is_checked and not math.isfinite(_peak(values)):
-            self._check(places, tile, values)
+        if not is_checked or math.isfinite(_peak(values)):
+            return values
+        if self._ends[0].may_saturate(places, tile, self.dtype):
+            largest = torch.finfo(self.dtype).max
+            return values.clamp_(-largest, largest)
+        self._check(places, tile, values)
         return values
 
     def peak(self, places: Places, tile: Tile) -> float:
@@ -114,7 +122,8 @@ class Conversion:
         size = change = largest = 0.0
         for tile in self.tiles():
             before = source.read(sources, tile, dtype).nan_to_num_(0, 0, 0)
-            difference = target.read(targets, tile, dtype).nan_to_num_(0, 0, 0).sub_(before)
+            after = target.read(targets, tile, torch.float32).to(dtype)
+            difference = after.nan_to_num_(0, 0, 0).sub_(before)
             size = math.hypot(size, torch.linalg.vector_norm(before, dtype=torch.float64))
             change = math.hypot(change, torch.linalg.vector_norm(difference, dtype=torch.float64))
             largest = max(largest, _peak(difference))

@@ -1,8 +1,9 @@
 """How the values of a weight follow from the tensors that store it. Nothing here knows a name."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -58,6 +59,16 @@ class Encoding(ABC):
             return None
         return f"{columns} columns are not a multiple of {block}"
 
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        """Whether values that pass the range of `dtype` do so only by this encoding's rounding."""
+        return False
+
+    def _decoded_peak(self, parts: Tensors, shape: Step, halved_scales: Tensor) -> float:
+        """The largest magnitude. Its half is decoded, since the whole may overflow float32."""
+        halves = torch.empty(shape, dtype=torch.float32)
+        self.decode({**parts, "scales": halved_scales}, halves)
+        return 2 * float(halves.abs().max())
+
 
 @dataclass(frozen=True)
 class Plain(Encoding):
@@ -69,6 +80,14 @@ class Plain(Encoding):
 
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
         return {"values": values}
+
+
+@dataclass(frozen=True)
+class Inverted(Plain):
+    """Positive numbers that are stored as their reciprocals."""
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        copy_(out, 1 / parts["values"].float().clamp(min=torch.finfo(torch.float32).tiny))
 
 
 def _describe(block: Step) -> str:
@@ -96,12 +115,15 @@ class Scaled(Encoding):
     dtype: torch.dtype
     block: Step
     has_zero_points: bool = False
+    # If given, new scales are powers of two, written in this dtype. Decoding is the same either way.
+    power_of_two_dtype: torch.dtype | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{dtype_name(self.dtype)}/{_describe(self.block)}"
 
     def parts(self) -> Mapping[str, Part]:
-        parts = {"codes": Part((self.dtype,), (1, 1)), "scales": Part(WIDE + E8M0, self.block)}
+        scales = Part((self.power_of_two_dtype or torch.float32, *WIDE, *E8M0), self.block)
+        parts = {"codes": Part((self.dtype,), (1, 1)), "scales": scales}
         if self.has_zero_points:
             parts["zero_points"] = Part((self.dtype,), self.block)
         return parts
@@ -110,13 +132,15 @@ class Scaled(Encoding):
         _scale(parts["codes"], parts["scales"], parts.get("zero_points"), self.block, out)
 
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
-        return dict(zip(self.parts(), quantize(values, self.dtype, block=self.block)))
+        codes, scales = quantize(values, self.dtype, block=self.block)
+        if self.power_of_two_dtype:
+            scales = scales.double().log2().ceil().clamp(min=-126).exp2().float()
+            codes, _ = quantize(values, self.dtype, block=self.block, scale=scales)
+            is_exponent = self.power_of_two_dtype in E8M0
+            scales = scales.to(torch.float8_e8m0fnu if is_exponent else self.power_of_two_dtype)
+        return {"codes": codes, "scales": scales}
 
     def misfit(self, rows: int, columns: int) -> str | None:
-        # transformers takes the block from the shapes, and so misreads or refuses ragged ones.
-        for size, step, what in zip((rows, columns), self.block, ("rows", "columns")):
-            if size > step and size % step:
-                return f"{size} {what} are not a multiple of {step}"
         return None
 
 
@@ -138,6 +162,12 @@ class Mx(Encoding):
         # "even" is compressed-tensors' rule for MXFP4.
         encoded = getattr(formats, str(self)).quantize(values, scale_rounding="even")
         return dict(zip(self.parts(), encoded))
+
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        # The largest values of a dtype round up to the next power of two.
+        limit = 2.0 ** math.ceil(math.log2(torch.finfo(dtype).max))
+        halved = parts["scales"].view(torch.uint8).clamp(min=1) - 1
+        return self._decoded_peak(parts, shape, halved) <= limit
 
 
 @dataclass(frozen=True)
@@ -213,6 +243,14 @@ class Packed(Encoding):
         else:  # shapes that the formats do not take
             signed = formats.int4.dequantize(codes, torch.ones(rows, 1))[:, :columns]
         _scale(signed, scales, zeros, self.block, out)
+
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        # Scales have the dtype of the values they were made from, and rounding adds under a step.
+        largest, steps = torch.finfo(parts["scales"].dtype).max, (1 << (self.bits - 1)) - 1
+        if largest > torch.finfo(dtype).max:
+            return False
+        peak = self._decoded_peak(parts, shape, parts["scales"].float() / 2)
+        return peak <= largest + largest / steps
 
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
         format = formats.int4 if self.zero_points == "none" else formats.int4_affine

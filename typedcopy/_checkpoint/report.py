@@ -33,7 +33,7 @@ def listing(plan: Plan) -> Iterator[str]:
         source, target = each.source, each.target
         facts = source.name, list(source.shape), source, target, size(target.nbytes)
         name, shape, old, new, count = map(str, facts)
-        rows.append((name, shape, old, new, count, plan.left.get(name, "")))
+        rows.append((name, shape, old, new, count, plan.decisions.left.get(name, "")))
     return _table(rows)
 
 
@@ -44,29 +44,29 @@ def errors(conversions: Sequence[Conversion], found: Sequence[Sequence[float]]) 
 
 
 def notes(plan: Plan) -> Iterator[str]:
+    decisions = plan.decisions
+    yield decisions.verdict
+    if decisions.share is not None:
+        yield f"quantised: {100 * decisions.share:.3g}% of the weights"
+    yield from decisions.remarks
     changes = Counter(
         "unchanged" if each.is_copy else f"{each.source} -> {each.target}"
         for each in plan.conversions
     )
     yield "tensors: " + (", ".join(f"{n} {change}" for change, n in changes.items()) or "none")
     reasons = defaultdict(list)
-    for name, reason in plan.left.items():
+    for name, reason in decisions.left.items():
         reasons[reason].append(name)
     for reason, names in reasons.items():
         yield f"left ({reason}): {_names(names)}"
     strays = [name for name in plan.copies if name.endswith(".safetensors")]
     for note, listed in (
-        ("dropped (scales of activations)", plan.dropped),
+        ("dropped (scales of activations)", decisions.dropped),
         ("copied without casting (not among the model's shards)", strays),
         ("not copied (weights in other formats)", plan.source.files.left_out),
     ):
         if listed:
             yield f"{note}: {_names(listed)}"
-    if plan.has_unloadable_experts:
-        yield (
-            "warning: transformers 5.27 misreads or refuses experts in this layout; "
-            "it loads them in fp8_block, mxfp4 and int4"
-        )
 
 
 def totals(plan: Plan) -> str:

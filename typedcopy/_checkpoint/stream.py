@@ -1,7 +1,7 @@
 """Writes the files of a plan. A few threads each read, cast and write one tile at a time."""
 
 import shutil
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from . import layers
+from . import vllm
 from .conversions import Conversion
 from .destination import Draft
 from .errors import trying_to
@@ -27,11 +27,10 @@ T = TypeVar("T")
 class Stream:
     def __init__(self, plan: Plan, pool: ThreadPoolExecutor) -> None:
         self._plan, self._pool, self._sources = plan, pool, plan.source.places
-        self._peaks: dict[tuple[str, str], float] = {}
-        self._groups = defaultdict(list)
-        for each in plan.conversions:
-            if each.needs_peak:
-                self._groups[layers.fused_group(each.source.name)].append(each)
+        self._peaks: dict[Conversion, float] = {}
+        scaled = {each.source.name: each for each in plan.conversions if each.needs_peak}
+        groups = ([scaled[name] for name in group] for group in vllm.joined(scaled))
+        self._groups = {each: group for group in groups for each in group}
 
     def _in_order(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
         """As `pool.map`, which would take every job at once."""
@@ -47,12 +46,11 @@ class Stream:
         """Found just before it is needed, so that the second read comes from the page cache."""
         if not conversion.needs_peak:
             return 0.0
-        key = layers.fused_group(conversion.source.name)
-        if key not in self._peaks:
-            group = self._groups[key]
+        if conversion not in self._peaks:
+            group = self._groups.get(conversion, [conversion])
             jobs = (partial(x.peak, self._sources, tile) for x in group for tile in x.tiles())
-            self._peaks[key] = max(self._in_order(jobs))
-        return self._peaks[key]
+            self._peaks |= dict.fromkeys(group, max(self._in_order(jobs)))
+        return self._peaks[conversion]
 
     def check_scales(self, shard: Shard) -> None:
         quantised = (each for each in shard.conversions if not each.source.is_plain)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import tiles
-from .encodings import ALL, Encoding, Part, Plain, Whole
+from .encodings import ALL, E8M0, Encoding, Inverted, Mx, Nvfp4, Part, Plain, Scaled, Whole
 from .errors import CastError
 from .shards import Place, Spec, dtype_name
 from .tiles import Stack, Tile
@@ -33,6 +33,16 @@ def _grid(part: Part, rows: int, columns: int) -> tuple[int, int]:
     return _cover(part, Tile(0, range(rows), range(columns))).shape
 
 
+def _decoding(weight: "Weight") -> Encoding:
+    """One encoding for all those that give their codes and block scales the same meaning."""
+    if isinstance(weight.encoding, Nvfp4):
+        return Nvfp4(global_scale_divides=True)
+    if weight.encoding == Scaled(torch.float8_e4m3fn, (1, 32)):
+        is_mx = weight.specs["scales"].dtype in E8M0 and weight.shape[-1] % 32 == 0
+        return Mx(8) if is_mx else weight.encoding
+    return weight.encoding
+
+
 @dataclass(frozen=True)
 class Weight:
     name: str
@@ -53,6 +63,14 @@ class Weight:
         return isinstance(self.encoding, Plain)
 
     @property
+    def is_float(self) -> bool:
+        return not self.is_plain or self.first.dtype.is_floating_point
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def first(self) -> Spec:
         return next(iter(self.specs.values()))
 
@@ -71,9 +89,14 @@ class Weight:
         rows, columns = (math.lcm(*(step for step in side if step != ALL)) for side in steps)
         return (math.lcm(columns, _TALL), rows) if self.is_transposed else (rows, columns)
 
+    @property
+    def is_dense_tensor(self) -> bool:
+        """Whether it is all of one plain tensor, and so can be cut anywhere."""
+        return self.is_plain
+
     def as_column(self) -> "Weight":
         """A plain weight of any rank, in a shape that can be cut anywhere."""
-        return replace(self, shape=(math.prod(self.shape), 1))
+        return replace(self, shape=(self.size, 1))
 
     def _locate(self, part: Part, tile: Tile) -> tuple[Stack, Tile]:
         matrices, rows, columns = self.stack
@@ -81,24 +104,55 @@ class Weight:
             rows, columns, tile = columns, rows, Tile(tile.matrix, tile.columns, tile.rows)
         return (matrices, *_grid(part, rows, columns)), _cover(part, tile)
 
-    def read(self, places: Places, tile: Tile, dtype: torch.dtype) -> Tensor:
-        parts = {
+    def _parts(self, places: Places, tile: Tile) -> dict[str, Tensor]:
+        return {
             role: tiles.read(places[spec.name], *self._locate(part, tile), spec.dtype)
             for (role, part), spec in zip(self.encoding.parts().items(), self.specs.values())
         }
-        if self.is_plain and self.first.dtype == dtype:
+
+    def may_saturate(self, places: Places, tile: Tile, dtype: torch.dtype) -> bool:
+        rows, columns = tile.shape
+        shape = (columns, rows) if self.is_transposed else (rows, columns)
+        return self.encoding.may_saturate(self._parts(places, tile), shape, dtype)
+
+    def read(self, places: Places, tile: Tile, dtype: torch.dtype) -> Tensor:
+        parts = self._parts(places, tile)
+        if self.encoding == Plain() and self.first.dtype == dtype and not self.is_transposed:
             return parts["values"]
         values = torch.empty(tile.shape, dtype=dtype)
         self.encoding.decode(parts, values.T if self.is_transposed else values)
         return values
 
     def write(self, places: Places, tile: Tile, values: Tensor, peak: float) -> None:
-        encoded = self.encoding.encode(values, Whole(self.shape, peak))
+        stored = values.T if self.is_transposed else values
+        encoded = self.encoding.encode(stored, Whole(self.shape, peak))
         for role, part in self.encoding.parts().items():
             spec = self.specs[role]
             tiles.write(
                 places[spec.name], *self._locate(part, tile), encoded[role].view(spec.dtype)
             )
+
+
+@dataclass(frozen=True)
+class Slice(Weight):
+    """A plain matrix whose transpose is some columns of one matrix in a stored stack."""
+
+    is_transposed: bool = True
+    matrix: int = 0
+    first_column: int = 0
+
+    @property
+    def is_dense_tensor(self) -> bool:
+        return False
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.first.dtype.itemsize
+
+    def _locate(self, part: Part, tile: Tile) -> tuple[Stack, Tile]:
+        matrices, rows, columns = self.first.shape
+        own = range(self.first_column + tile.rows.start, self.first_column + tile.rows.stop)
+        return (matrices, rows, columns), Tile(self.matrix, tile.columns, own)
 
 
 @dataclass(frozen=True)
@@ -110,6 +164,25 @@ class Layout:
 
     def _name(self, role: str, weight: str) -> str:
         return self.names[role].format(weight=weight, layer=weight.rpartition(".")[0])
+
+    def carry(self, weight: Weight) -> list[tuple[Weight, Weight]] | None:
+        """Each part of `weight` as it is and as this layout stores it, if no code has to change."""
+        if _decoding(weight) != self.encoding:
+            return None
+        target = self.make(weight.name, weight.shape, weight.specs["scales"].dtype)
+        pairs = []
+        for role, new in target.specs.items():
+            old = weight.specs[role]
+            # Families label the same bytes with different dtypes.
+            if old.dtype.itemsize == new.dtype.itemsize:
+                old = replace(old, dtype=new.dtype)
+            elif old.dtype == torch.uint8:
+                old = replace(old, dtype=torch.float8_e8m0fnu)
+            part = Weight.plain(old)
+            if role == "global_scale" and weight.encoding != self.encoding:
+                part = replace(part, encoding=Inverted())
+            pairs.append((part, Weight.plain(new)))
+        return pairs
 
     def find(self, name: str, shape: tuple[int, ...], tensors: Mapping[str, Spec]) -> Weight:
         """The weight `name`, once each of its parts is seen to be there and to fit."""

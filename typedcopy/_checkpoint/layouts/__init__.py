@@ -3,9 +3,10 @@
 To read another family, add its `Reader` below. To write another layout, add its `Writer`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from ..config import Json
+from ..weights import Weight
 from . import compressed_tensors, fp8, gpt_oss, modelopt
 from .protocol import Reader, Writer
 
@@ -13,7 +14,7 @@ from .protocol import Reader, Writer
 READERS: Mapping[str, Callable[[Json], Reader]] = {
     "fp8": fp8.reader,
     "mxfp8": fp8.reader,
-    "compressed-tensors": compressed_tensors.reader,
+    compressed_tensors.METHOD: compressed_tensors.reader,
     "modelopt": modelopt.reader,
     "mxfp4": gpt_oss.reader,
 }
@@ -27,3 +28,13 @@ WRITERS: Mapping[str, Callable[[int | None], Writer]] = {
     "int4": compressed_tensors.int4,
     "int4_affine": compressed_tensors.int4_affine,
 }
+
+
+def continuing(writer: Writer, section: Json, weights: Sequence[Weight]) -> Writer:
+    """`writer`, or its like that can describe those `weights` which have its encoding already."""
+    same = [weight for weight in weights if weight.encoding == writer.layout.encoding]
+    if same and section.get("quant_method") == "mxfp4":
+        return gpt_oss.writer(section)
+    if same and section.get("quant_method") == writer.method == "fp8":
+        return fp8.continuing(section, same[0])
+    return writer

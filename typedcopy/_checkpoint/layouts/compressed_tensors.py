@@ -1,21 +1,22 @@
 """`quant_method: compressed-tensors`: llm-compressor's checkpoints, and most that we write."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Literal
 
 import torch
 
-from .. import layers
+from .. import layers, vllm
 from ..config import Json
 from ..encodings import ALL, FLOAT8, Encoding, Mx, Nvfp4, Packed, Scaled, Step
 from ..errors import CastError
 from ..shards import Spec
 from ..source import Source
 from ..weights import Layout, Weight
-from .protocol import Reader, UnknownLayout, Writer, block_of, unpacked
+from .protocol import Coverage, Reader, UnknownLayout, Writer, block_of, listed, unpacked
 
 _FORMATS = (
     *("float-quantized", "int-quantized", "naive-quantized", "pack-quantized", "mxfp8-quantized"),
@@ -29,6 +30,16 @@ _NAMES = {
     "shape": "{weight}_shape",
 }
 _PACKED_NAMES = _NAMES | {"codes": "{weight}_packed"}
+
+METHOD = "compressed-tensors"
+
+# transformers decodes whatever it rearranges by the group whose pattern mentions experts, and loses
+# plain weights there unless that group is float8. This group is for that, and targets no layer.
+_PLAIN_EXPERTS = {
+    "targets": ["re:^the_experts_are_not_quantised$"],
+    "weights": {"num_bits": 8, "type": "float", "symmetric": True, "strategy": "channel"},
+    "format": "float-quantized",
+}
 
 
 # Reading
@@ -56,16 +67,33 @@ class _Scheme:
         return cls(kind, bits, block, weights.get("symmetric", True))
 
 
-def _scheme_for(layer: str, schemes: Mapping[str, _Scheme]) -> _Scheme:
-    """By the library's precedence: a name, then a regular expression, then a class."""
-    patterns = sorted(x for x in schemes if x.startswith("re:") and re.match(x[3:], layer))
-    for target in layer, *patterns, "Embedding" if layers.is_embedding(layer) else "Linear":
-        if target in schemes:
-            return schemes[target]
-    # Targets may use the model's names for its layers, which are not always the checkpoint's.
-    if len(set(schemes.values())) != 1:
+class _Targets:
+    """The scheme of each layer, by the library's precedence: a name, a pattern, then a class."""
+
+    def __init__(self, schemes: Mapping[str, _Scheme], ignored: Set[str]) -> None:
+        self._schemes, self._distinct = schemes, [*set(schemes.values())]
+        self._patterns = {x: re.compile(x[3:]) for x in sorted(schemes) if x.startswith("re:")}
+        self.ignored = ignored
+
+    def scheme_for(self, layer: str) -> _Scheme:
+        # Targets may use the model's names for its layers, which are not always the checkpoint's.
+        if len(self._distinct) == 1:
+            return self._distinct[0]
+        patterns = (target for target, regex in self._patterns.items() if regex.match(layer))
+        classes = ["Embedding", "Linear"] if layers.is_embedding(layer) else ["Linear"]
+        for target in chain([layer], patterns, classes):
+            if target in self._schemes:
+                return self._schemes[target]
         raise CastError(f"{layer} is quantised, but none of the config_groups targets it")
-    return next(iter(schemes.values()))
+
+
+def _is_plain(spec: Spec, targets: _Targets) -> bool:
+    """Of a `weight` in bytes that has no scale: whether the config expects none."""
+    layer = layers.layer_of(spec.name)
+    if len(spec.shape) < 2 or layer in targets.ignored:
+        return True
+    scheme = targets.scheme_for(layer)
+    return scheme.bits != 8 or (scheme.kind == "float") != spec.dtype.is_floating_point
 
 
 def _shape(name: str, source: Source) -> tuple[int, ...]:
@@ -75,13 +103,15 @@ def _shape(name: str, source: Source) -> tuple[int, ...]:
     return tuple(source.load(spec).tolist())
 
 
-def _read(schemes: Mapping[str, _Scheme], spec: Spec, source: Source) -> Weight | None:
+def _read(targets: _Targets, spec: Spec, source: Source) -> Weight | None:
     is_packed = spec.name.endswith(".weight_packed")
     if not (is_packed or (spec.name.endswith(".weight") and spec.dtype in (torch.int8, *FLOAT8))):
         return None
     name = spec.name.removesuffix("_packed")
-    scheme = _scheme_for(layers.layer_of(name), schemes)
     scales, zeros = (source.tensors.get(name + end) for end in ("_scale", "_zero_point"))
+    if not is_packed and not scales and _is_plain(spec, targets):
+        return None
+    scheme = targets.scheme_for(layers.layer_of(name))
     has_zeros = bool(zeros) or not scheme.is_symmetric
     encoding: Encoding
     match is_packed, scheme.kind, scheme.bits, scheme.block:
@@ -119,30 +149,30 @@ def reader(section: Json) -> Reader:
         if group.get("weights")
         for target in group["targets"]
     }
-    for target in schemes:
-        if target.startswith("re:"):
-            re.compile(target[3:])
-    return partial(_read, schemes)
+    return partial(_read, _Targets(schemes, listed(section.get("ignore"))))
 
 
 # Writing
 
 
-def _endings(layer: str) -> list[str]:
-    parts = layer.split(".")
-    return [".".join(parts[start:]) for start in reversed(range(len(parts)))]
-
-
-def _ignore(quantised: Sequence[str], left: Sequence[str]) -> list[str]:
+def _ignore(coverage: Coverage) -> list[str]:
     """Each name, and a pattern for its shortest ending that no quantised layer shares.
 
-    transformers matches these against its own names for the layers, whose beginnings often differ
-    from the checkpoint's.
+    The patterns serve a class with another head than the checkpoint's, or with none, whose names
+    begin differently.
     """
-    taken = {ending for layer in quantised for ending in _endings(layer)}
-    own = (next((x for x in _endings(layer) if x not in taken), None) for layer in left)
-    endings = {*filter(None, own), *(head for head in layers.TIED_HEADS if head not in taken)}
-    return [*left, *(rf"re:(.*\.)?{re.escape(ending)}$" for ending in sorted(endings))]
+    taken = {ending for layer in coverage.quantised for ending in layers.endings(layer)}
+
+    def own_endings(names: Set[str]) -> list[str]:
+        found = (next((x for x in layers.endings(name) if x not in taken), None) for name in names)
+        return sorted({re.escape(ending) for ending in found if ending})
+
+    experts = coverage.left_experts
+    return [
+        *sorted(coverage.left | {name for x in experts for name in vllm.first_expert(x)}),
+        *(rf"re:(.*\.)?{ending}$" for ending in own_endings({*coverage.left, *layers.TIED_HEADS})),
+        *(rf"re:{re.escape(name)}\." for name in sorted(experts)),
+    ]
 
 
 def _writer(encoding: Encoding, block: int | None, format: str, **weights: object) -> Writer:
@@ -153,20 +183,21 @@ def _writer(encoding: Encoding, block: int | None, format: str, **weights: objec
     arguments = usual | {"group_size": size, "dynamic": False} | weights
     group = {"targets": ["Linear"], "weights": arguments, "format": format}
 
-    def describe(quantised: Sequence[str], left: Sequence[str]) -> Json:
+    def describe(coverage: Coverage) -> Json:
+        groups: Json = {"group_0": group}
+        if coverage.has_plain_rearranged and arguments["num_bits"] != 8:
+            groups["plain_experts"] = _PLAIN_EXPERTS
         return {
-            "quant_method": "compressed-tensors",
+            "quant_method": METHOD,
             "format": format,
             "quantization_status": "compressed",
-            "config_groups": {"group_0": group},
-            "ignore": _ignore(quantised, left),
+            "config_groups": groups,
+            "ignore": _ignore(coverage),
         }
 
     layout = Layout(encoding, _PACKED_NAMES if "pack" in format else _NAMES)
-    # Of an expert, transformers 5.27 drops a global scale or zero points, and misreads MXFP8.
-    is_loadable = set(encoding.parts()) <= {"codes", "scales", "shape"} and encoding != Mx(8)
     takes_block = isinstance(encoding, Packed)
-    return Writer(layout, describe, takes_block, has_loadable_experts=is_loadable)
+    return Writer(METHOD, layout, describe, takes_block, mixes_experts=False)
 
 
 def mxfp4(block: int | None) -> Writer:

@@ -1,24 +1,43 @@
 """`quant_method: fp8`: DeepSeek, Qwen, and transformers' own."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Set
+from dataclasses import replace
 
 import torch
 
+from .. import layers
 from ..config import Json
-from ..encodings import ALL, FLOAT8, NIBBLES, Mx, Scaled
+from ..encodings import ALL, E8M0, FLOAT8, NIBBLES, Mx, Scaled
 from ..shards import Spec
 from ..source import Source
 from ..weights import Layout, Weight
-from .protocol import Reader, Writer, block_of, unpacked
+from .protocol import Coverage, Reader, Writer, block_of, listed, unpacked
 
 _BLOCK = 128
-_SCALES = "{weight}_scale_inv", "{weight}_scale", "{layer}.scale"  # they all multiply
+# They all multiply.
+_SCALES = "{weight}_scale_inv", "{weight}_scale", "{layer}.scale", "{layer}.qscale_weight"
+_LEFT, _LEFT_FOR_VLLM = "modules_to_not_convert", "ignored_layers"
+
+
+# Reading
+
+
+def _needs_scale(spec: Spec, left: Set[str]) -> bool:
+    """Whether a tensor of bytes is of the kind that such a config quantises."""
+    layer, _, own = spec.name.rpartition(".")
+    if len(spec.shape) < 2 or layer in left:
+        return False
+    if spec.dtype in NIBBLES:
+        return layers.experts_of(spec.name) is not None
+    return own == "weight" or layer.endswith(".experts")
 
 
 def reader(section: Json) -> Reader:
     sizes = section.get("weight_block_size")
     block = block_of(sizes) if sizes else None
+    left = listed(section.get(_LEFT)) | listed(section.get(_LEFT_FOR_VLLM))
 
     def read(spec: Spec, source: Source) -> Weight | None:
         layer, _, own = spec.name.rpartition(".")
@@ -26,7 +45,10 @@ def reader(section: Json) -> Reader:
         if not is_fp4 and spec.dtype not in FLOAT8:
             return None
         found = {x: source.tensors.get(x.format(weight=spec.name, layer=layer)) for x in _SCALES}
-        name, scales = next((pair for pair in found.items() if pair[1]), (_SCALES[0], None))
+        present = ((name, x) for name, x in found.items() if x and x is not spec)
+        name, scales = next(present, (_SCALES[0], None))
+        if not scales and not _needs_scale(spec, left):
+            return None
         names = {"codes": "{weight}", "scales": name}
         if is_fp4:
             return Layout(Mx(4), names).find(spec.name, unpacked(spec), source.tensors)
@@ -39,19 +61,57 @@ def reader(section: Json) -> Reader:
     return read
 
 
-def writer(block: int | None) -> Writer:
-    size = block or _BLOCK
+# Writing
 
-    def describe(quantised: Sequence[str], left: Sequence[str]) -> Json:
-        return {
+
+def _exemptions(coverage: Coverage) -> Json:
+    """The lists of the layers that are left.
+
+    transformers takes an entry as a pattern for the start of a name, and also as an ending, so
+    `proj` would exempt every `q_proj`. Such a name is given as a pattern that matches only itself.
+    vLLM takes exact names, and prefers a list of its own, which then has them.
+    """
+    names = sorted(coverage.left | coverage.left_experts)
+    holders = {parent for name in coverage.quantised for parent in layers.beginnings(name)}
+    starts = {name.replace("_", ".") for name in holders}  # a pattern's dot matches an underscore
+    lengths = set(map(len, names))
+    ends = {name[-length:] for name in coverage.quantised for length in lengths}
+
+    def entry(name: str) -> str:
+        is_text = re.fullmatch(r"[\w.]+", name)
+        is_exact = is_text and name not in ends and name.replace("_", ".") not in starts
+        return name if is_exact else f"^{re.escape(name)}$"
+
+    entries = [entry(name) for name in names]
+    if entries == names:
+        return {_LEFT: names}
+    return {_LEFT: entries, _LEFT_FOR_VLLM: [name for name in names if name not in holders]}
+
+
+def _writer(encoding: Scaled) -> Writer:
+    def describe(coverage: Coverage) -> Json:
+        section: Json = {
             "quant_method": "fp8",
             "fmt": "e4m3",
             "activation_scheme": "dynamic",
-            "weight_block_size": [size, size],
-            "modules_to_not_convert": list(left),
+            "weight_block_size": list(encoding.block),
         }
+        if encoding.power_of_two_dtype:
+            section["scale_fmt"] = "ue8m0"
+        return section | _exemptions(coverage)
 
     names = {"codes": "{weight}", "scales": _SCALES[0]}
-    return Writer(
-        Layout(Scaled(torch.float8_e4m3fn, (size, size)), names), describe, takes_block=True
-    )
+    return Writer("fp8", Layout(encoding, names), describe, takes_block=True)
+
+
+def writer(block: int | None) -> Writer:
+    size = block or _BLOCK
+    return _writer(Scaled(torch.float8_e4m3fn, (size, size)))
+
+
+def continuing(section: Json, kept: Weight) -> Writer:
+    """One `scale_fmt` describes all the scales, so new ones must be like those that are kept."""
+    assert isinstance(kept.encoding, Scaled)
+    dtype = kept.specs["scales"].dtype
+    are_powers = dtype in E8M0 or section.get("scale_fmt") == "ue8m0"
+    return _writer(replace(kept.encoding, power_of_two_dtype=dtype if are_powers else None))

@@ -8,7 +8,7 @@ from ..errors import CastError
 from ..shards import Spec
 from ..source import Source
 from ..weights import Layout, Weight
-from .protocol import Reader
+from .protocol import Coverage, Reader, Writer, listed
 
 _LAYOUT = Layout(Mx(4), {"codes": "{weight}_blocks", "scales": "{weight}_scales"})
 
@@ -27,3 +27,15 @@ def _read(spec: Spec, source: Source) -> Weight | None:
 
 def reader(section: Json) -> Reader:
     return _read
+
+
+def writer(section: Json) -> Writer:
+    """For a source in this family, which has no way to store other layers than its experts."""
+
+    def describe(coverage: Coverage) -> Json:
+        if not coverage.left_experts:
+            return section
+        left = listed(section.get("modules_to_not_convert")) | coverage.left_experts
+        return section | {"modules_to_not_convert": sorted(left)}
+
+    return Writer("mxfp4", _LAYOUT, describe, takes_block=False, can_encode=False)

@@ -1,9 +1,11 @@
 """NVIDIA's Model Optimizer: NVFP4, and float8 with a scale for the tensor or for each row."""
 
 import math
+from pathlib import Path
 
-from ..config import Json
+from ..config import QUANTIZATION, Json
 from ..encodings import ALL, FLOAT8, NIBBLES, Nvfp4, Scaled
+from ..errors import CastError
 from ..shards import Spec
 from ..source import Source
 from ..weights import Layout, Weight
@@ -13,8 +15,20 @@ _ALGORITHMS = "NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"
 _NAMES = {"codes": "{weight}", "scales": "{weight}_scale", "global_scale": "{weight}_scale_2"}
 
 
+def _is_single_file(path: Path, source: Source) -> bool:
+    """modelopt puts its config in the header of exactly those files that it may have rearranged."""
+    header = source.headers[path.relative_to(source.files.folder).as_posix()]
+    return not {QUANTIZATION, "_quantization_metadata"}.isdisjoint(header.metadata or ())
+
+
 def _read(spec: Spec, source: Source) -> Weight | None:
     if spec.dtype in NIBBLES and spec.name.endswith(".weight"):
+        path = source.places[spec.name].path
+        if _is_single_file(path, source):
+            raise CastError(
+                f"{path} is one of modelopt's single files, which do not say whether their NVFP4 "
+                "scales are swizzled: export the model without those options"
+            )
         layout = Layout(Nvfp4(global_scale_divides=False), _NAMES)
         return layout.find(spec.name, unpacked(spec), source.tensors)
     if spec.dtype not in FLOAT8 or spec.name.endswith("_scale"):

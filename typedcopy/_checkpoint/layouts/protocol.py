@@ -1,6 +1,6 @@
 """What a family of layouts provides."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
 from ..config import Json
@@ -19,21 +19,37 @@ class UnknownLayout(Exception):
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """Which layers a result quantises, under the checkpoint's names and under the loader's."""
+
+    quantised: Set[str]
+    left: Set[str]
+    left_experts: Set[str]  # modules that hold all the experts of a layer
+    has_plain_rearranged: bool  # transformers joins or splits some plain weight as it loads it
+
+
+@dataclass(frozen=True)
 class Writer:
+    method: str  # the quant_method
     layout: Layout
-    # Gives the quantization_config, from the layers that are quantised and those that are left.
-    describe: Callable[[Sequence[str], Sequence[str]], Json]
+    describe: Callable[[Coverage], Json]  # gives the quantization_config
     takes_block: bool
-    # transformers joins a model's experts as it loads them, and forgets some layouts' parts there.
-    has_loadable_experts: bool = True
+    mixes_experts: bool = True  # transformers loads some layers' experts plain, others' not
+    can_encode: bool = True  # or else it only keeps the weights that have its layout
 
 
 def block_of(sizes: Sequence[object]) -> Step:
     """From a config."""
     match sizes:
-        case [int(rows), int(columns)] if 0 < rows <= LARGEST_BLOCK >= columns > 0:
-            return rows, columns
+        case [int(rows), int(columns)] if min(rows, columns) > 0:
+            if max(rows, columns) <= LARGEST_BLOCK:
+                return rows, columns
     raise UnknownLayout(f"the block {sizes}, which is not two sizes from 1 to {LARGEST_BLOCK}")
+
+
+def listed(names: object) -> frozenset[str]:
+    """The names in a config's list of layers, which may be absent."""
+    return frozenset(map(str, names)) if isinstance(names, list) else frozenset()
 
 
 def unpacked(spec: Spec) -> tuple[int, ...]:
