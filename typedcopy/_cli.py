@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from ._build import cache, cuda, recipes, sections
 from ._build.ninja import BuildError
 from ._build.project import Project
 from ._checkpoint.errors import CastError
+from ._terminal import escaped, show
 from .codegen import emit, load, output
 from .codegen.document import DeclarationError
 from .codegen.model import Backend
@@ -32,28 +33,34 @@ class UsageError(Exception):
     pass
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message may quote an argument, such as a file's name that a wildcard brought in."""
+        super().error(escaped(message))
+
+
 def generate(args: argparse.Namespace) -> None:
     changes = output.write(emit.emit(load.load(args.declarations)), args.out)
-    print(
+    show(
         f"{args.out}: {len(changes.written)} written, {len(changes.unchanged)} unchanged, "
         f"{len(changes.removed)} removed"
     )
     for name in changes.kept:
-        print(f"kept {args.out / name}, which may hold your edits; delete it if it does not")
+        show(f"kept {args.out / name}, which may hold your edits; delete it if it does not")
 
 
 def check(args: argparse.Namespace) -> None:
     declared = load.load(args.declarations)
     types = declared.types
     copies = sum(direction(dst, src) is not None for dst in types for src in types)
-    print(f"backends: {', '.join(backend.name for backend in declared.backends)}")
-    print(f"densities: {', '.join(density.name for density in declared.densities)}")
-    print(f"scalar types: {', '.join(scalar.name for scalar in declared.scalars)}")
+    show(f"backends: {', '.join(backend.name for backend in declared.backends)}")
+    show(f"densities: {', '.join(density.name for density in declared.densities)}")
+    show(f"scalar types: {', '.join(scalar.name for scalar in declared.scalars)}")
     if declared.kernels:
-        print(f"kernels: {', '.join(kernel.name for kernel in declared.kernels)}")
+        show(f"kernels: {', '.join(kernel.name for kernel in declared.kernels)}")
     if declared.formats:
-        print(f"formats: {', '.join(format.name for format in declared.formats)}")
-    print(f"ok: {len(types)} types, {copies} copies")
+        show(f"formats: {', '.join(format.name for format in declared.formats)}")
+    show(f"ok: {len(types)} types, {copies} copies")
 
 
 def _build_all(project: Project, devices: Sequence[Backend]) -> Iterator[Path]:
@@ -90,8 +97,8 @@ def build(args: argparse.Namespace) -> None:
     if args.cuda and cuda.is_rocm():
         raise UsageError(f"--cuda: {cuda.NO_ROCM}")
     for path in _build_all(project, [b for b in backends if args.cuda or b not in gpus]):
-        print(path)
-    print(f"up to date after {time.monotonic() - start:.0f} s")
+        show(str(path))
+    show(f"up to date after {time.monotonic() - start:.0f} s")
 
 
 def cmake_dir(args: argparse.Namespace) -> None:
@@ -119,23 +126,21 @@ def info(args: argparse.Namespace) -> None:
 
     project = interface.project
     path = project.find_binding()
-    print(f"torch            {torch.__version__}, {torch.get_num_threads()} thread(s)")
+    show(f"torch            {torch.__version__}, {torch.get_num_threads()} thread(s)")
     states = (f"{b.name} ({_state(project, b)})" for b in project.declarations.backends)
-    print(f"backends         {', '.join(states)}")
+    show(f"backends         {', '.join(states)}")
     root = cache.cache_root()
-    print(f"cache            {cache.NO_HOME if root == cache.NOWHERE else root}")
-    print(f"binding          {path or 'not built for this torch yet: run `typedcopy build`'}")
+    show(f"cache            {cache.NO_HOME if root == cache.NOWHERE else root}")
+    show(f"binding          {path or 'not built for this torch yet: run `typedcopy build`'}")
     if path is None:
-        print("instruction set  chosen when the binding loads")
+        show("instruction set  chosen when the binding loads")
         return
     binding = interface.binding()
-    print(f"instruction set  {binding.isa}")
+    show(f"instruction set  {binding.isa}")
     kept = binding.module.most_bytes_kept(torch.get_num_threads())
-    print(f"streams above    {kept >> 20} MiB read and written")
-    print(
-        f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared"
-    )
-    print(f"values           {_trust(binding)}")
+    show(f"streams above    {kept >> 20} MiB read and written")
+    show(f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared")
+    show(f"values           {_trust(binding)}")
 
 
 def _trust(binding: "Binding") -> str:
@@ -199,7 +204,7 @@ def _add_cast_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="typedcopy", description="Typed tensor copies for torch.")
+    parser = _Parser(prog="typedcopy", description="Typed tensor copies for torch.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = {}
     for run, summary in (
@@ -240,7 +245,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
     except (BuildError, CastError, DeclarationError, OSError, UsageError) as error:
-        print(error, file=sys.stderr)
+        # Only a compiler's complaint has several lines. Any other line break is in a name.
+        lines = str(error).split("\n") if isinstance(error, BuildError) else [str(error)]
+        show(*lines, file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

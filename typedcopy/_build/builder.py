@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._forks import cached_property
+from .._terminal import escaped
 from ..codegen import emit, load, output
 from ..codegen.model import Declarations
 from . import host, ninja, store
@@ -18,7 +19,7 @@ Link = Callable[[Path, Sequence[Path]], ninja.Library]  # and the libraries that
 
 
 def report(line: str) -> None:
-    print(f"typedcopy: {line}", file=sys.stderr, flush=True)
+    print(f"typedcopy: {escaped(line)}", file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)

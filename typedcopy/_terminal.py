@@ -1,0 +1,19 @@
+"""Prints text that quotes the user's files, and so may hold any character."""
+
+import sys
+from typing import TextIO
+
+
+def escaped(line: str) -> str:
+    """Without the characters that a terminal would obey, or that reorder the text around them."""
+    if line.isprintable():
+        return line
+    return "".join(x if x.isprintable() or x == "\t" else ascii(x)[1:-1] for x in line)
+
+
+def show(*lines: str, file: TextIO | None = None) -> None:
+    """Each line stays one line. What the terminal's encoding lacks is spelled as Python does."""
+    file = file or sys.stdout
+    encoding = file.encoding or "utf-8"  # a StringIO has none
+    for line in lines:
+        print(escaped(line).encode(encoding, "backslashreplace").decode(encoding), file=file)
