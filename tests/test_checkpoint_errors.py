@@ -95,11 +95,11 @@ def test_a_tensor_in_two_shards(tmp_path, refused):
     assert refused(src) == f"a is in both src/{FIRST} and src/{SECOND}"
 
 
-def test_a_link_that_leads_nowhere_or_round(src, refused):
-    (src / "link").symlink_to("gone")
-    assert refused(src) == "src/link is missing, or is not a regular file"
-    (src / "gone").symlink_to(".")
-    assert refused(src) == "src/gone is a link to a folder that holds it"
+def test_a_file_of_the_model_that_cannot_be_read(src, refused):
+    (src / "merges.txt").symlink_to("gone")
+    assert refused(src) == "src/merges.txt is missing, or is not a regular file"
+    os.mkfifo(src / "gone")
+    assert refused(src) == "src/merges.txt is missing, or is not a regular file"
 
 
 def test_a_source_that_does_not_exist(tmp_path, refused, monkeypatch):

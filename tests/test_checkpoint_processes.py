@@ -16,7 +16,7 @@ from checkpoints import cast, contents, cut_small, run_cast, save, small_model
 from processes import run
 
 from typedcopy._checkpoint import ranks, stream, tiles
-from typedcopy._checkpoint.files import UNFINISHED
+from typedcopy._checkpoint.work import UNFINISHED
 
 # A fork saves the seconds that a new process would spend on importing torch.
 Process = multiprocessing.get_context("fork").Process

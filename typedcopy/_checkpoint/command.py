@@ -1,36 +1,59 @@
 """The steps of a cast, in order."""
 
 import time
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from .. import __version__
-from . import files, plan, ranks, report, source
+from .._terminal import show
+from . import destination, hub, inventory, job, ranks, report
 from .destination import Destination
-from .errors import CastError, UnfitValues
+from .errors import CannotResume
+from .job import Job, name_in_dst, naming
 from .plan import Plan, Request
 from .ranks import Ranks
 from .stream import streaming
+from .work import Run, has_size
 
 
-def _check_scales(planned: Plan, names: list[str]) -> None:
-    with streaming(planned) as stream:
-        for name in names:
-            if name in planned.shards:
-                stream.check_scales(planned.shards[name])
+def _files_of(component: str, planned: Plan, names: Collection[str]) -> list[str]:
+    """Those of a plan's files that are among these files of DST."""
+    return [name for name in planned.sizes if name_in_dst(component, name) in names]
 
 
-def _write(planned: Plan, names: list[str], destination: Destination, team: Ranks) -> None:
-    sizes = planned.sizes
-    missing = [name for name in names if not destination.is_written(name, sizes[name])]
-    total = sum(sizes[name] for name in names)
+def _check_scales(todo: Job, own: Collection[str]) -> None:
+    for component, planned in todo.plans.items():
+        with naming(component), streaming(planned) as stream:
+            for name in _files_of(component, planned, own):
+                if name in planned.shards:
+                    stream.check_scales(planned.shards[name])
+
+
+def _check_unchanged(todo: Job) -> None:
+    for planned in todo.plans.values():
+        for name, stamp in planned.source.stamps.items():
+            if not stamp.is_still_true_of(path := planned.source.files.folder / name):
+                raise CannotResume(f"{path} changed during the cast")
+
+
+def _copy(todo: Job, run: Run) -> None:
+    """Each run copies afresh, so an edit of a README neither spoils a cast nor is missed."""
+    run.keep_only({name for name, output in todo.outputs.items() if not output.is_copy})
+    for name, output in todo.outputs.items():
+        if output.is_copy:
+            run.copy(name, output)
+
+
+def _write(todo: Job, own: Collection[str], run: Run, team: Ranks) -> None:
+    sizes = {name: todo.outputs[name].size for name in own}
+    missing = {name for name in own if not has_size(run.written / name, sizes[name])}
     progress = tqdm(
         desc=f"rank 0 of {team.count}" if team.count > 1 else None,
-        total=total,
-        initial=total - sum(sizes[name] for name in missing),
+        total=sum(sizes.values()),
+        initial=sum(sizes[name] for name in own if name not in missing),
         unit="B",
         unit_scale=True,
         unit_divisor=1024,
@@ -38,18 +61,15 @@ def _write(planned: Plan, names: list[str], destination: Destination, team: Rank
         leave=False,
         disable=not team.is_first,
     )
-    try:
-        with progress, streaming(planned) as stream:
-            for name in missing:
-                for count in stream.write(name, destination.draft(name, sizes[name])):
-                    progress.update(int(count))
-    except UnfitValues:
-        destination.clean_up()  # there is nothing to resume
-        raise
-    for name, stamp in source.stamp(planned.source.files).items():
-        if stamp != planned.source.stamps[name]:
-            destination.clean_up()
-            raise CastError(f"{planned.source.files.folder / name} changed during the cast")
+    with progress:
+        for component, planned in todo.plans.items():
+            with naming(component, CannotResume), streaming(planned) as stream:
+                for name in _files_of(component, planned, missing):
+                    whole_name = name_in_dst(component, name)
+                    draft = run.draft(whole_name, todo.outputs[whole_name])
+                    for count in stream.write(name, draft):
+                        progress.update(int(count))
+    _check_unchanged(todo)
 
 
 def _errors(planned: Plan, names: list[str], folder: Path, team: Ranks) -> list[str]:
@@ -65,38 +85,68 @@ def _errors(planned: Plan, names: list[str], folder: Path, team: Ranks) -> list[
     return list(report.errors(changed, team.sum(found).tolist()))
 
 
+def _error_tables(
+    todo: Job, own: Collection[str], folder: Path, team: Ranks
+) -> dict[str, list[str]]:
+    return {
+        component: _errors(planned, _files_of(component, planned, own), folder / component, team)
+        for component, planned in todo.plans.items()
+    }
+
+
+def _notes_on_files(todo: Job) -> Iterator[str]:
+    notes = defaultdict(list)
+    for component, planned in todo.plans.items():
+        for name in planned.source.files.omitted:
+            notes["cast too, and added to the index"].append(name_in_dst(component, name))
+    for name in todo.inventory.copies:
+        if name.endswith((".safetensors", "model.bin")):
+            notes["copied without casting"].append(name)
+    for name, reason in todo.inventory.left_out.items():
+        notes[f"not copied ({reason})"].append(name)
+    for note, names in notes.items():
+        yield f"{note}: {', '.join(names)}"
+
+
+def _summary(todo: Job, tables: dict[str, list[str]]) -> Iterator[str]:
+    for component, planned in todo.plans.items():
+        table = [*tables[component], ""] if tables else []
+        lines = [*table, *report.notes(planned)]
+        yield from [f"{component}/", *lines, ""] if component else lines
+    yield from _notes_on_files(todo)
+
+
 def _cast(
     src: str, dst: Path, request: Request, is_dry_run: bool, has_errors: bool, team: Ranks
 ) -> list[str]:
-    found = files.find(src)
+    found = inventory.take(hub.locate(src, dst), request.skip)
     start = time.monotonic()
-    destination = Destination(dst, found)
-    planned = plan.make(source.read(found), request, destination.file_name)
-    sizes = planned.sizes
-    own = team.share(sizes)
-    recipe = {"options": str(request), "release": __version__, "source": planned.source.stamps}
+    file_name = destination.file_name(dst, found)
+    todo = job.make(found, request, file_name)
+    target = Destination(dst, file_name, todo)
+    own = team.share({name: x.size for name, x in todo.outputs.items() if not x.is_copy})
     if team.is_first:
-        destination.check(recipe, sizes)
-    _check_scales(planned, own)
+        target.check()
+    _check_scales(todo, own)
     team.wait()
+    totals = f"{report.size(todo.bytes_read)} in, {report.size(todo.bytes_written)} out"
     if is_dry_run:
-        total = f"{report.totals(planned)}; nothing was written"
-        return [*report.listing(planned), "", *report.notes(planned), total]
+        tables = {key: list(report.listing(planned)) for key, planned in todo.plans.items()}
+        return [*_summary(todo, tables), f"{totals}; nothing was written"]
 
-    with destination.claimed(recipe, sizes) if team.is_first else nullcontext():
-        team.wait()
-        destination.check_shared(recipe)
-        team.wait()
-        _write(planned, own, destination, team)
+    with target.claimed(team) as run:
+        if not team.from_first(target.is_being_moved()):
+            if team.is_first:
+                _copy(todo, run)
+            _write(todo, own, run, team)
         team.wait()
         if team.is_first:
-            destination.publish(sizes)
-    if team.is_first:
-        destination.clean_up()
-    team.wait()
-    total = f"{dst}: {report.totals(planned)}, in {time.monotonic() - start:.1f} s"
-    errors = [*_errors(planned, own, destination.folder, team), ""] if has_errors else []
-    return [*errors, *report.notes(planned), total]
+            target.publish(run)
+        team.wait()
+        seconds = time.monotonic() - start
+        # While the work folder stands, so that a run that is stopped here can be repeated.
+        tables = _error_tables(todo, own, target.folder, team) if has_errors else {}
+    return [*_summary(todo, tables), f"{dst}: {totals}, in {seconds:.1f} s"]
 
 
 def cast(src: str, dst: Path, request: Request, is_dry_run: bool, has_errors: bool) -> None:
@@ -104,4 +154,4 @@ def cast(src: str, dst: Path, request: Request, is_dry_run: bool, has_errors: bo
     with ranks.joined() as team:
         lines = _cast(src, dst, request, is_dry_run, has_errors, team)
     if team.is_first:
-        print(*lines, sep="\n")
+        show(*lines)

@@ -9,7 +9,11 @@ class CastError(Exception):
     pass
 
 
-class UnfitValues(CastError):
+class CannotResume(CastError):
+    """What has been written is of no use to a later run."""
+
+
+class UnfitValues(CannotResume):
     """Found only while streaming, and bound to happen again with the same options."""
 
 

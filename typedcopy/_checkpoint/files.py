@@ -1,132 +1,203 @@
-"""Which files make up SRC, and what becomes of each."""
+"""Which files in a folder hold the weights of its model."""
 
-import importlib.util
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from .config import Json, read_json
+from . import signatures
+from .config import CONFIG, MODELOPT_CONFIG, Json, read_json
 from .errors import CastError, trying_to
 
-MODEL = "model.safetensors"
-INDEX = f"{MODEL}.index.json"
+INDEX = "model.safetensors.index.json"
+PIPELINE = "model_index.json"  # diffusers' list of a pipeline's components
 
 # Copies of the weights in other formats, which the new config would misdescribe.
 OTHER_WEIGHTS = (
     *("pytorch_model*.bin*", "diffusion_pytorch_model*.bin*", "tf_model*.h5*", "rust_model.ot"),
-    *("flax_model*.msgpack*", "consolidated*", "model*.ckpt*", "model*.pt", "model*.pth"),
+    *("*flax_model*.msgpack*", "consolidated*", "model*.ckpt*", "model*.pt", "model*.pth"),
     *("*.gguf", "*.onnx", "*.onnx_data", "*.tflite"),
     *("original/*", "metal/*", "onnx/*", "openvino/*", "coreml/*"),
 )
-UNFINISHED, RECIPE = ".typedcopy-unfinished", "recipe.json"  # see destination.py
-_BOOKKEEPING = ".git", ".cache", UNFINISHED
+
+# What transformers, diffusers and peft call their weights. The first that a folder has is taken.
+_STEMS = "model", "diffusion_pytorch_model", "adapter_model"
+# The layers for multi-token prediction, which quantisers save apart from the rest.
+_PREDICTION_HEADS = "mtp*.safetensors", "model[-_]mtp*.safetensors"
+_NUMBER = re.compile(r"-\d+-of-(\d+)")
 
 
 @dataclass(frozen=True)
 class Files:
-    """Names are relative to `folder`."""
+    """The weights of one model. Names are relative to `folder`."""
 
-    path: Path  # SRC: the folder, or its one shard
+    path: Path  # the folder, or the one shard that SRC names
     folder: Path
     shards: tuple[str, ...]
     index_name: str | None = None
     index: Json | None = None
-    others: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()
+    omitted: tuple[str, ...] = ()  # those of the shards that the index does not list
 
     @property
     def is_one_file(self) -> bool:
         return self.path != self.folder
+
+    @property
+    def paths(self) -> list[Path]:
+        """The shards, and the files that describe them."""
+        names = list(self.shards)
+        if self.index_name:
+            names.append(self.index_name)
+        if not self.is_one_file:
+            names += [name for name in (CONFIG, MODELOPT_CONFIG) if (self.folder / name).exists()]
+        return [self.folder / name for name in names]
 
     def listed(self) -> Mapping[str, str]:
         """The shard of each tensor, by the index."""
         return self.index["weight_map"] if self.index else {}
 
 
-def _download(name: str) -> Path:
-    """A path that does not exist may be a name on the hub."""
-    owner = name.partition("/")[0]
-    is_name = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) and not name.endswith(".safetensors")
-    if not is_name or os.path.exists(owner):
-        raise CastError(f"{name} does not exist")
-    if not importlib.util.find_spec("huggingface_hub"):
-        raise CastError(f"{name} does not exist; for a name on the hub, install huggingface_hub")
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, ignore_patterns=list(OTHER_WEIGHTS)))
-    except Exception as error:  # whose classes change with the client's HTTP library
-        cause = str(error).strip().partition("\n")[0]
-        raise CastError(
-            f"{name} does not exist here, and the hub did not give it ({cause})"
-        ) from None
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:
-        raise CastError(f"{folder} is a link to a folder that holds it")
+def names_in(folder: Path) -> list[str]:
     with trying_to("read", folder):
-        entries = sorted(folder.iterdir())
-    for path in entries:
-        if path.name == UNFINISHED and (path / RECIPE).exists():
-            raise CastError(f"{folder} is the result of a cast that has not finished")
-        if path.name not in _BOOKKEEPING:
-            yield from _walk(path, (*above, real)) if path.is_dir() else [path]
+        return sorted(os.listdir(folder))
+
+
+def check_is_file(path: Path) -> None:
+    if not path.is_file():
+        raise CastError(f"{path} is missing, or is not a regular file")
+
+
+def _is_shard(name: str) -> bool:
+    return name.endswith(".safetensors")
+
+
+def _is_index(name: str) -> bool:
+    return matches(name, ["*.safetensors.*index*.json"])
+
+
+def _stem(name: str) -> str:
+    return _NUMBER.sub("", name).partition(".")[0]
+
+
+def _variant(name: str) -> str:
+    """The `fp16` of `model.fp16-00001-of-00002.safetensors`, or of that shard's index."""
+    stem, *words = _NUMBER.sub("", name).split(".")
+    variant = ".".join(word for word in words if word not in ("safetensors", "index", "json"))
+    return variant if stem.endswith("model") and variant[:1].isalpha() else ""
+
+
+def _series(name: str) -> str:
+    """The same for all the numbered shards of one save."""
+    return _NUMBER.sub(r"-*-of-\1", name)
+
+
+def _inside(name: str, origin: Path) -> str:
+    if name.startswith("/") or ".." in PurePosixPath(name).parts:
+        raise CastError(f"{origin} names the shard {name!r}, which leaves the folder")
+    return str(PurePosixPath(name))
+
+
+def _named_by_config(folder: Path) -> str | None:
+    """transformers takes the shard or index that this key names, whatever else is there."""
+    config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    name = config.get("transformers_weights")
+    return _inside(name, folder / CONFIG) if isinstance(name, str) else None
 
 
 def _listed_shards(path: Path, index: Json) -> list[str]:
     listed = index.get("weight_map")
     if not (listed and isinstance(listed, dict) and all(type(x) is str for x in listed.values())):
         raise CastError(f"{path} has no weight_map from tensors to shards")
-    for name in set(listed.values()):
-        if name.startswith("/") or ".." in PurePosixPath(name).parts:
-            raise CastError(f"{path} names the shard {name!r}, which leaves the folder")
-    return sorted({str(PurePosixPath(name)) for name in listed.values()})
+    return sorted({_inside(name, path) for name in set(listed.values())})
 
 
-def _unlisted_shards(folder: Path, names: list[str]) -> list[str]:
-    shards = [name for name in names if re.fullmatch(r"[^./][^/]*\.safetensors", name)]
-    if MODEL in shards:
-        return [MODEL]
-    if not shards:
-        raise CastError(f"{folder} has no .safetensors file at its top level")
+def _is_present(folder: Path, name: str) -> bool:
+    """An index counts only with its shards, since a download of one variant brings every index."""
+    if _is_shard(name):
+        return True
+    shards = _listed_shards(folder / name, read_json(folder / name))
+    return any((folder / shard).exists() for shard in shards)
+
+
+def _one_set(folder: Path, names: Sequence[str]) -> list[str]:
+    """The shards and indexes that a loader takes, of a folder that may hold its weights twice."""
+    names = [name for name in names if _is_shard(name) or _is_index(name)]
+    names = [name for name in names if not matches(name, [".*", "optimizer*"])]
+    if stem := next((stem for stem in _STEMS if stem in map(_stem, names)), None):
+        names = [name for name in names if _stem(name) == stem]
+    else:
+        names = [name for name in names if not matches(name, OTHER_WEIGHTS)] or names
+    plain = [name for name in names if not _variant(name)]
+    variants = sorted({_variant(name) for name in names if _is_shard(name)} - {""})
+    if not variants or any(_is_present(folder, name) for name in plain):
+        return plain
+    if len(variants) > 1:
+        raise CastError(f"{folder} has only the variants {' and '.join(variants)}: keep one")
+    return [name for name in names if _variant(name) == variants[0]]
+
+
+def _unlisted_shards(folder: Path, shards: list[str]) -> list[str]:
     for name in shards:
-        if numbered := re.fullmatch(r"(.*-)(\d+)(-of-(\d+)\.safetensors)", name):
-            start, _, end, count = numbered.groups()
-            found = sum(other.startswith(start) and other.endswith(end) for other in shards)
-            if found < int(count):
-                raise CastError(f"{folder} has only {found} of the shards {start}*{end}")
+        if name.removesuffix(".safetensors") in _STEMS:
+            return [name]
+    series = [_series(name) for name in shards]
+    for name, own in zip(shards, series):
+        if (number := _NUMBER.search(name)) and series.count(own) < int(number[1]):
+            raise CastError(f"{folder} has only {series.count(own)} of the shards {own}")
     return shards
 
 
-def _in_folder(folder: Path) -> Files:
-    names = [path.relative_to(folder).as_posix() for path in _walk(folder)]
-    indexes = [
-        name for name in names if re.fullmatch(r"[^./][^/]*\.safetensors\.index\.json", name)
-    ]
-    if len(indexes) > 1 and INDEX not in indexes:
+def _no_shards(folder: Path, names: Sequence[str]) -> CastError:
+    sentence = f"{folder} has no .safetensors file at its top level"
+    for name in names:
+        is_weights = matches(name, (*OTHER_WEIGHTS, "*model*.bin", "*.ckpt", "*.pth"))
+        is_file = (folder / name).is_file() and not name.endswith(".json")
+        if is_weights and is_file and (kind := signatures.other_format(folder / name)):
+            return CastError(f"{sentence}, and {name} is {kind}")
+    return CastError(sentence)
+
+
+def in_folder(folder: Path) -> Files:
+    names = names_in(folder)
+    named = _named_by_config(folder)
+    chosen = [named] if named else _one_set(folder, names)
+    if not chosen:
+        raise _no_shards(folder, names)
+    indexes = [name for name in chosen if _is_index(name)]
+    if len(indexes) > 1:
         raise CastError(f"{folder} has several indexes, {' and '.join(indexes)}: keep one")
-    index_name = INDEX if INDEX in indexes else next(iter(indexes), None)
-    index = read_json(folder / index_name) if index_name else None
-    if index_name and index is not None:
+    if indexes:
+        index_name, index = indexes[0], read_json(folder / indexes[0])
         shards = _listed_shards(folder / index_name, index)
-        if index_name == INDEX and MODEL in names and MODEL not in shards:
-            raise CastError(f"{folder} has both {MODEL} and an index of other shards: keep one")
+        whole = index_name.removesuffix(".index.json")
+        if whole != index_name and whole in chosen and whole not in shards:
+            raise CastError(f"{folder} has both {whole} and an index of other shards: keep one")
     else:
-        shards = _unlisted_shards(folder, names)
-    rest = sorted(set(names) - {*shards, index_name})
-    left_out = [name for name in rest if any(fnmatchcase(name, p) for p in OTHER_WEIGHTS)]
-    others = sorted(set(rest) - set(left_out))
-    return Files(folder, folder, tuple(shards), index_name, index, tuple(others), tuple(left_out))
+        index_name, index = None, None
+        shards = _unlisted_shards(folder, chosen)
+    for name in shards:
+        check_is_file(folder / name)
+    return Files(folder, folder, tuple(shards), index_name, index)
 
 
-def find(src: str) -> Files:
-    path = Path(src) if os.path.lexists(src) else _download(src)
-    files = _in_folder(path) if path.is_dir() else Files(path, path.parent, (path.name,))
-    for name in (*files.shards, *files.others):
-        if not (files.folder / name).is_file():
-            raise CastError(f"{files.folder / name} is missing, or is not a regular file")
-    return files
+def with_omitted(files: Files) -> Files:
+    """With the files that are named like further shards, though no index lists them."""
+    series = set(map(_series, files.shards))
+    omitted = tuple(
+        name
+        for name in names_in(files.folder)
+        if _series(name) in series or matches(name, _PREDICTION_HEADS)
+        if name not in files.shards and (files.folder / name).is_file()
+    )
+    return replace(files, shards=files.shards + omitted, omitted=omitted)
+
+
+def lone(path: Path) -> Files:
+    check_is_file(path)
+    return Files(path, path.parent, (path.name,))

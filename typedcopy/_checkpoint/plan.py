@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from . import config, contents, layers
-from .config import CONFIG, MODELOPT_CONFIG, PLAIN_DTYPES, QUANTIZATION, Json
+from .config import CONFIG, PLAIN_DTYPES, QUANTIZATION, Json
 from .conversions import Conversion
 from .encodings import WIDE
 from .errors import CastError
@@ -64,7 +64,6 @@ class Plan:
 
     source: Source
     shards: Mapping[str, Shard]
-    copies: Sequence[str]
     texts: Mapping[str, bytes]  # the index, and then the config
     left: Mapping[str, str]  # why a tensor is not converted as asked, by its name
     dropped: Sequence[str]
@@ -77,8 +76,7 @@ class Plan:
     @property
     def sizes(self) -> dict[str, int]:
         """In the order in which the files appear, so that the last makes DST a model."""
-        sizes = {name: self.source.stamps[name][0] for name in self.copies}
-        sizes |= {name: shard.size for name, shard in self.shards.items()}
+        sizes = {name: shard.size for name, shard in self.shards.items()}
         return sizes | {name: len(text) for name, text in self.texts.items()}
 
 
@@ -208,7 +206,6 @@ def make(source: Source, request: Request, file_name: str | None) -> Plan:
         texts[CONFIG] = config.as_text(
             config.rewritten(source.config or {}, chooser.dtype, section)
         )
-    copies = [name for name in files.others if name not in (CONFIG, MODELOPT_CONFIG)]
     return Plan(
-        source, shards, copies, texts, chooser.left, found.dropped, chooser.has_unloadable_experts()
+        source, shards, texts, chooser.left, found.dropped, chooser.has_unloadable_experts()
     )

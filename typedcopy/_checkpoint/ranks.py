@@ -43,6 +43,9 @@ class Ranks:
                 raise CastError(f"rank {self.own} stops because another rank has") from None
         return terms
 
+    def from_first(self, value: int) -> int:
+        return int(self.sum(torch.tensor([value if self.is_first else 0], dtype=torch.int64)))
+
     def wait(self) -> None:
         self.sum(torch.zeros(1))
 

@@ -54,21 +54,10 @@ def notes(plan: Plan) -> Iterator[str]:
         reasons[reason].append(name)
     for reason, names in reasons.items():
         yield f"left ({reason}): {_names(names)}"
-    strays = [name for name in plan.copies if name.endswith(".safetensors")]
-    for note, listed in (
-        ("dropped (scales of activations)", plan.dropped),
-        ("copied without casting (not among the model's shards)", strays),
-        ("not copied (weights in other formats)", plan.source.files.left_out),
-    ):
-        if listed:
-            yield f"{note}: {_names(listed)}"
+    if plan.dropped:
+        yield f"dropped (scales of activations): {_names(plan.dropped)}"
     if plan.has_unloadable_experts:
         yield (
             "warning: transformers 5.27 misreads or refuses experts in this layout; "
             "it loads them in fp8_block, mxfp4 and int4"
         )
-
-
-def totals(plan: Plan) -> str:
-    read = sum(count for count, _ in plan.source.stamps.values())
-    return f"{size(read)} in, {size(sum(plan.sizes.values()))} out"

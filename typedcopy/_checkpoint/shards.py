@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 
+from . import signatures
 from .errors import CastError, trying_to
 
 MOST_HEADER_BYTES = 100_000_000  # the library's limit
@@ -80,12 +81,13 @@ class Header:
 
     @classmethod
     def read(cls, path: Path) -> "Header":
+        if kind := signatures.other_format(path):
+            raise CastError(f"{path} is not a safetensors file, but {kind}")
         with trying_to("read", path), path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
         if length > MOST_HEADER_BYTES:
             raise CastError(
-                f"{path} is not a safetensors file, or its header of {length:,} bytes is past the "
-                f"limit of {MOST_HEADER_BYTES:,}"
+                f"{path} has a header of {length:,} bytes, past the limit of {MOST_HEADER_BYTES:,}"
             )
         try:
             with safe_open(path, "pt", backend="pread") as opened:

@@ -8,17 +8,16 @@ from torch import Tensor
 
 from . import config, tiles
 from .config import CONFIG, MODELOPT_CONFIG, QUANTIZATION, Json
-from .errors import CastError, trying_to
+from .errors import CastError
 from .files import Files
 from .shards import Header, Place, Spec
-
-Stamps = dict[str, list[int]]
+from .stamps import Stamp, stamp
 
 
 @dataclass(frozen=True)
 class Source:
     files: Files
-    stamps: Stamps
+    stamps: dict[str, Stamp]  # by shard
     headers: dict[str, Header]  # by shard
     tensors: dict[str, Spec]
     places: dict[str, Place]
@@ -33,16 +32,6 @@ class Source:
         return tiles.read(self.places[spec.name], (1, 1, count), whole, spec.dtype)[0]
 
 
-def stamp(files: Files) -> Stamps:
-    """The size and time of each file, by which a change is seen."""
-    stamps = {}
-    for name in filter(None, (*files.shards, files.index_name, *files.others)):
-        with trying_to("read", files.folder / name):
-            status = (files.folder / name).stat()
-        stamps[name] = [status.st_size, status.st_mtime_ns]
-    return stamps
-
-
 def _quantization(files: Files, first: Header, model: Json | None) -> tuple[Any, str]:
     if files.is_one_file and (text := (first.metadata or {}).get(QUANTIZATION)):
         origin = f"the metadata of {files.path}"
@@ -54,7 +43,7 @@ def _quantization(files: Files, first: Header, model: Json | None) -> tuple[Any,
 
 
 def read(files: Files) -> Source:
-    stamps = stamp(files)
+    stamps = {name: stamp(files.folder / name) for name in files.shards}
     headers = {name: Header.read(files.folder / name) for name in files.shards}
     tensors: dict[str, Spec] = {}
     places: dict[str, Place] = {}
@@ -64,7 +53,7 @@ def read(files: Files) -> Source:
             if spec.name in tensors:
                 raise CastError(f"{spec.name} is in both {places[spec.name].path} and {path}")
             tensors[spec.name] = spec
-        places |= header.places(path, stamps[shard][0])
+        places |= header.places(path, stamps[shard].size)
     for name, shard in files.listed().items():
         if name not in tensors:
             raise CastError(

@@ -1,6 +1,5 @@
 """Writes the files of a plan. A few threads each read, cast and write one tile at a time."""
 
-import shutil
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,10 +12,10 @@ import torch
 
 from . import layers
 from .conversions import Conversion
-from .destination import Draft
 from .errors import trying_to
 from .plan import Plan, Shard
 from .tiles import Tile
+from .work import Draft
 
 THREADS = 4  # with tiles.LARGEST, this bounds the memory
 BYTES_BETWEEN_MARKS = 1 << 29  # the most work that a killed run loses
@@ -82,13 +81,8 @@ class Stream:
         with trying_to("write", draft.path):
             if name in plan.shards:
                 yield from self._write_shard(plan.shards[name], draft)
-            elif name in plan.texts:
-                yield draft.path.write_bytes(plan.texts[name])
             else:
-                original = plan.source.files.folder / name
-                with trying_to(f"copy {original} to", draft.path):
-                    shutil.copyfile(original, draft.path)
-                yield draft.size
+                yield draft.path.write_bytes(plan.texts[name])
             draft.finish()
 
 
