@@ -1,19 +1,24 @@
 """What `typedcopy cast` refuses: with one sentence, and with every file as it was."""
 
 import errno
+import gzip
+import io
 import json
 import os
 import re
 import shutil
+import struct
 import sys
 from types import SimpleNamespace
 
 import huggingface_hub
+import numpy
 import pytest
 import torch
 from checkpoints import INDEX, QUANTISED, cast, contents, load, randn, run_cast, save, small_model
 
 from typedcopy._checkpoint import shards, tiles
+from typedcopy._checkpoint.work import UNFINISHED
 
 e4m3 = torch.float8_e4m3fn
 FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
@@ -117,6 +122,59 @@ def test_a_source_that_changes_meanwhile(src, refused, monkeypatch):
     write = tiles.write
     monkeypatch.setattr(tiles, "write", lambda *x: (os.utime(src / FIRST, (1, 1)), write(*x)))
     assert refused(src, is_found_late=True) == f"src/{FIRST} changed during the cast"
+
+
+def test_a_shard_that_is_rewritten_meanwhile_and_keeps_its_time(src, tmp_path, monkeypatch, capsys):
+    before, data, write = (src / FIRST).stat(), (src / FIRST).read_bytes(), tiles.write
+
+    def rewrite():
+        with (src / FIRST).open("r+b") as file:
+            file.write(data[:-2] + b"\0\0")
+        os.utime(src / FIRST, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    monkeypatch.setattr(tiles, "write", lambda *x: (rewrite(), write(*x)))
+    assert run_cast(src, tmp_path / "new/dst", "float32") == 1
+    assert "changed during the cast" in capsys.readouterr().err
+    assert os.listdir(tmp_path) == ["src"]
+
+
+def saved(save, *arguments, **options):
+    save(*arguments, file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "kind"),
+    [
+        ("a.bin", saved(torch.save, {}), "a pickled PyTorch checkpoint"),
+        ("a.safetensors", saved(torch.save, {}), "a pickled PyTorch checkpoint"),
+        ("a.pt", saved(torch.save, {}, _use_new_zipfile_serialization=False), "a pickle"),
+        ("a.gguf", struct.pack("<4sIQQ", b"GGUF", 3, ord("{"), 0), "a GGUF file"),
+        ("a.h5", b"\x89HDF\r\n\x1a\n" + bytes(8), "an HDF5 file"),
+        ("a.npz", saved(lambda file: numpy.savez(file, a=[1])), "a NumPy file"),
+        ("a.onnx", b"\x08\x07\x12\x07pytorch", "an ONNX model"),
+        ("a.gz", gzip.compress(b"weights"), "a compressed file"),
+        ("a.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
+        ("a.safetensors", b"\n<!DOCTYPE html><html>", "a web page"),
+        (INDEX, b'{\n  "weight_map": {}}', "a JSON file"),
+        ("a.safetensors", bytes(100), "of an unknown format"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_of_another_format(name, data, kind, tmp_path, refused):
+    (tmp_path / name).write_bytes(data)
+    assert refused(tmp_path / name).startswith(f"{name} is not a safetensors file, but {kind}")
+
+
+def test_a_folder_whose_weights_are_in_another_format(tmp_path, refused):
+    (src := tmp_path / "src").mkdir()
+    torch.save({}, src / "pytorch_model.bin")
+    assert "and pytorch_model.bin is a pickled PyTorch checkpoint" in refused(src)
+
+
+def test_a_header_whose_length_begins_as_a_pickle_does(tmp_path):
+    (tmp_path / "a").write_bytes(b"\x80\x02" + bytes(6) + b"{}".ljust(0x280))
+    assert shards.Header.read(tmp_path / "a").specs == ()
 
 
 # Layouts and scales
@@ -233,6 +291,20 @@ def test_a_destination_in_the_source(src, refused, tmp_path):
     for dst in src, src / "new", tmp_path / "link/new":
         assert refused(src, dst=dst).endswith("lies in the source src, which is never written")
     assert refused(src / FIRST, dst=src / FIRST).endswith("which is never written")
+
+
+@pytest.mark.parametrize("inner", ["", "lock", "recipe.draft", "run-1", "run-1/drafts/config.json"])
+def test_a_link_in_place_of_the_work(inner, src, refused, tmp_path):
+    precious = save(tmp_path / "precious/model", {"a": randn(1)})
+    link = tmp_path / "dst" / UNFINISHED / inner
+    link.parent.mkdir(parents=True)
+    link.symlink_to(precious / "config.json" if "." in inner else precious.parent)
+    assert refused(src).startswith(f"{link.relative_to(tmp_path)} is a link")
+
+
+def test_a_work_folder_that_holds_other_files(src, refused, tmp_path):
+    save(tmp_path / "dst" / UNFINISHED / "mine", {"a": randn(1)})
+    assert refused(src) == f"dst/{UNFINISHED}/mine is not part of a cast: remove it"
 
 
 def test_a_disk_that_is_too_small(src, refused, tmp_path, monkeypatch):

@@ -109,10 +109,13 @@ def _notes_on_files(todo: Job) -> Iterator[str]:
 
 
 def _summary(todo: Job, tables: dict[str, list[str]]) -> Iterator[str]:
+    for component, table in tables.items():
+        if component:
+            yield f"{component}:"
+        yield from [*table, ""]
     for component, planned in todo.plans.items():
-        table = [*tables[component], ""] if tables else []
-        lines = [*table, *report.notes(planned)]
-        yield from [f"{component}/", *lines, ""] if component else lines
+        for note in report.notes(planned):
+            yield f"{component}: {note}" if component else note
     yield from _notes_on_files(todo)
 
 

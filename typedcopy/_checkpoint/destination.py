@@ -141,7 +141,7 @@ class Destination:
                 yield run
             except CannotResume:
                 held.close()
-                self._clean_up(run)
+                self._abandon(run)
                 raise
         team.wait()  # NFS cannot remove a folder while the lock in it is open
         if team.is_first:
@@ -177,10 +177,12 @@ class Destination:
             flush(self.folder)
 
     def _clean_up(self, run: Run) -> None:
-        """Removes the work folder, and any folder that this run made and left empty."""
         with trying_to("write", self.path):
             if self._work.remove(run):
                 self._receipt.unlink(missing_ok=True)
-        with suppress(OSError):
+
+    def _abandon(self, run: Run) -> None:
+        self._clean_up(run)
+        with suppress(OSError):  # unless somebody has put a file there meanwhile
             for folder in self._new_folders:
                 folder.rmdir()
