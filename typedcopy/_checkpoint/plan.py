@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import advice, config, contents, layers
-from .config import CONFIG, MODELOPT_CONFIG, QUANTIZATION, Json
+from .config import CONFIG, QUANTIZATION, Json
 from .conversions import Conversion
 from .decisions import Decider, Decisions, Unworkable, specs_of
 from .errors import CastError
@@ -36,7 +36,6 @@ class Plan:
 
     source: Source
     shards: Mapping[str, Shard]
-    copies: Sequence[str]
     texts: Mapping[str, bytes]  # the index, and then the config
     decisions: Decisions
 
@@ -47,8 +46,7 @@ class Plan:
     @property
     def sizes(self) -> dict[str, int]:
         """In the order in which the files appear, so that the last makes DST a model."""
-        sizes = {name: self.source.stamps[name][0] for name in self.copies}
-        sizes |= {name: shard.size for name, shard in self.shards.items()}
+        sizes = {name: shard.size for name, shard in self.shards.items()}
         return sizes | {name: len(text) for name, text in self.texts.items()}
 
 
@@ -129,5 +127,4 @@ def make(source: Source, request: Request, file_name: str | None) -> Plan:
         texts[files.index_name or INDEX] = config.as_text(_index(files.index or {}, shards, homes))
     if not file_name and (source.config is not None or section):
         texts[CONFIG] = config.as_text(decisions.config)
-    copies = [name for name in files.others if name not in (CONFIG, MODELOPT_CONFIG)]
-    return Plan(source, shards, copies, texts, decisions)
+    return Plan(source, shards, texts, decisions)

@@ -59,16 +59,5 @@ def notes(plan: Plan) -> Iterator[str]:
         reasons[reason].append(name)
     for reason, names in reasons.items():
         yield f"left ({reason}): {_names(names)}"
-    strays = [name for name in plan.copies if name.endswith(".safetensors")]
-    for note, listed in (
-        ("dropped (scales of activations)", decisions.dropped),
-        ("copied without casting (not among the model's shards)", strays),
-        ("not copied (weights in other formats)", plan.source.files.left_out),
-    ):
-        if listed:
-            yield f"{note}: {_names(listed)}"
-
-
-def totals(plan: Plan) -> str:
-    read = sum(count for count, _ in plan.source.stamps.values())
-    return f"{size(read)} in, {size(sum(plan.sizes.values()))} out"
+    if decisions.dropped:
+        yield f"dropped (scales of activations): {_names(decisions.dropped)}"
