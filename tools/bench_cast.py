@@ -27,7 +27,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from typedcopy._checkpoint import command, report
-from typedcopy._checkpoint.plan import Request
+from typedcopy._checkpoint.request import Request
 
 GIB = 1 << 30
 SHARDS = 4
@@ -40,12 +40,12 @@ Contender = Callable[[str, Path, Path], Call]  # does its imports, and gives wha
 
 def cast(src: Path, dst: Path, to: str) -> None:
     with contextlib.redirect_stdout(io.StringIO()):
-        command.cast(str(src), dst, Request(to, None, ()), is_dry_run=False, has_errors=False)
+        command.cast(str(src), dst, Request(to), is_dry_run=False, has_errors=False)
 
 
 def make_checkpoint(layout: str, size: float, folder: Path) -> Path:
     """The first shard is one weight, and the others have many. All repeat one random matrix."""
-    save_file({"a.weight": torch.randn(MATRIX).bfloat16() / 50}, folder / "model.safetensors")
+    save_file({"proj.weight": torch.randn(MATRIX).bfloat16() / 50}, folder / "model.safetensors")
     cast(folder / "model.safetensors", folder / "seed", layout)
     parts = load_file(folder / "seed/model.safetensors")
     count = max(1, round(size / SHARDS / max(part.nbytes for part in parts.values())))

@@ -202,7 +202,7 @@ def _add_cast_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATTERN",
-        help="quantise these linear layers too, such as a vision tower or those of an unknown model",
+        help="quantise these linear layers too, such as a vision tower or an unknown model's",
     )
     option(
         "--for",

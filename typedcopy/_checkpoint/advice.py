@@ -4,59 +4,53 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from .choice import UNKNOWN, Chooser
+from . import reasons
+from .choice import Chooser
 from .contents import Contents
-from .decisions import Decider
+from .decisions import decide
 from .errors import CastError
 from .layouts import WRITERS
+from .layouts.protocol import Writer
 from .request import Request
-from .source import Source
+from .subject import Subject, study
 
 _BLOCKS = 128, 64, 32, 16, 8
 
 
-def _quantised_size(chooser: Chooser) -> int:
-    left = chooser.left({})
-    return sum(weight.size for weight in chooser.matrices if weight.name not in left)
-
-
-def _best_block(chooser: Chooser, to: str) -> int | None:
+def _best_block(subject: Subject, writer: Writer) -> int | None:
     """The largest block that quantises nearly as much as any."""
-    left = chooser.left({})
-    misfits = (x for x in chooser.matrices if left.get(x.name, "").endswith("see --block"))
-    common = math.gcd(*(size for weight in misfits for size in weight.shape))
+    chooser = Chooser(subject, writer)
+    misfits = (name for name, reason in chooser.left().items() if reason.remedy == "--block")
+    common = math.gcd(*(size for name in misfits for size in chooser.matrices[name].shape))
     sizes = {}
     for block in (*_BLOCKS, common) if 0 < common < _BLOCKS[0] else _BLOCKS:
-        with suppress(CastError):
-            sizes[block] = _quantised_size(replace(chooser, writer=WRITERS[to](block)))
+        with suppress(CastError):  # for a block that the layout does not take
+            other = Chooser(subject, WRITERS[subject.request.to](block))
+            sizes[block] = other.size(other.matrices.keys() - other.left().keys())
     most = max(sizes.values())
     return next(block for block, size in sizes.items() if size >= 0.9 * most) if most else None
 
 
-def alternatives(source: Source, found: Contents, request: Request) -> str | None:
+def alternatives(subject: Subject, found: Contents, writer: Writer) -> str:
     """Continues the sentence of a refusal."""
 
     def works(other: Request) -> bool:
         try:
-            Decider(source, found, other).decide()
+            decide(study(subject.source, found, other))
         except CastError:
             return False
         return True
 
-    if not (writer := request.writer()):
-        return None
-    chooser, options = Decider(source, found, request).chooser(writer), []
-    block = _best_block(chooser, request.to) if writer.takes_block else None
+    request, options = subject.request, []
+    block = _best_block(subject, writer) if writer.takes_block else None
     if block and works(replace(request, block=block)):
         options.append(f"--block {block}")
     else:
-        others = (to for to in WRITERS if to != request.to)
-        if to := next((x for x in others if works(replace(request, to=x, block=None))), None):
-            options.append(f"--to {to}")
+        others = (replace(request, to=to, block=None) for to in WRITERS if to != request.to)
+        if other := next(filter(works, others), None):
+            options.append(f"--to {other.to}")
     if not request.is_for_vllm and works(replace(request, is_for_vllm=True)):
         options.append("--for vllm")
-    if options:
-        return f"use {' or '.join(options)}"
-    if UNKNOWN in chooser.left({}).values():
+    if not options and reasons.UNKNOWN in Chooser(subject, writer).left().values():
         return "name the linear layers with --include"
-    return "--to bfloat16 or float16 would work"
+    return f"use {' or '.join(options or ['--to bfloat16'])}"

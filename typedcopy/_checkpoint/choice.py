@@ -1,143 +1,156 @@
 """Which weights are quantised, and why each of the others is left."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 
-from . import layers, vllm
-from .architecture import NOT_LINEAR, Role
+from . import layers, reasons, vllm
+from .architecture import Architecture, Role
 from .encodings import Scaled
 from .layouts.protocol import Coverage, Writer
-from .limits import Limits
-from .precision import DELIBERATE, Precision
+from .reasons import Reason
+from .subject import Subject
 from .weights import Weight
 
-SKIPPED = "--skip"
-UNKNOWN = "not known to be a linear layer; see --include"
-UNLOADABLE_EXPERTS = "transformers cannot load experts in this layout; see --to and --for"
-MIXED_EXPERTS = "transformers cannot load quantised experts beside plain ones; see --for"
-REARRANGED = "transformers rearranges it while loading; see --for"
+
+def _form_obstacle(weight: Weight) -> Reason | None:
+    if len(weight.shape) == 2 and weight.name.endswith(".weight"):
+        return None
+    is_stack = len(weight.shape) == 3 and layers.experts_of(weight.name)
+    return reasons.STACKED if is_stack else reasons.NOT_LINEAR
 
 
-@dataclass(frozen=True)
+def _experts(names: Iterable[str]) -> list[list[str]]:
+    """The weights of each layer's experts. Loaders take them all in one layout."""
+    groups = defaultdict(list)
+    for name in names:
+        if (module := layers.experts_of(name)) and not name.endswith("bias"):
+            groups[module].append(name)
+    return list(groups.values())
+
+
 class Chooser:
-    weights: Sequence[Weight]
-    writer: Writer
-    limits: Limits | None  # of transformers, unless the result is only for vLLM
-    precision: Precision
-    roles: Mapping[str, Role]
-    native: Set[str]  # the weights that have the writer's layout already
-    skipped: Set[str]
-    included: Set[str]
-    has_conv1d: bool
-
-    @property
-    def matrices(self) -> list[Weight]:
-        return [weight for weight in self.weights if weight.is_float and len(weight.shape) > 1]
+    def __init__(self, subject: Subject, writer: Writer) -> None:
+        self._subject, self._limits, self.writer = subject, subject.limits, writer
+        self.matrices = {x.name: x for x in subject.weights if x.is_float and len(x.shape) > 1}
+        self.joined = vllm.joined(self.matrices)
+        self._has_conv1d = layers.has_conv1d(subject.config, list(self.matrices))
+        # These have the writer's layout already, down to the names of their parts.
+        self.native: set[str] = set()
+        if (subject.source.quantization or {}).get("quant_method") == writer.method:
+            encoding = writer.layout.encoding
+            self.native = {name for name, x in self.matrices.items() if x.encoding == encoding}
 
     # One weight at a time
 
-    def _by_name(self, weight: Weight) -> str | None:
+    def _by_name(self, weight: Weight) -> Reason | None:
         layer = layers.layer_of(weight.name)
-        if layers.is_embedding(layer) and weight.name not in self.included:
-            return layers.EMBEDDING
+        if weight.name in self._subject.included:
+            return _form_obstacle(weight)
+        if layers.is_embedding(layer):
+            return reasons.EMBEDDING
         if weight.name in self.native:
             return None
-        if len(weight.shape) != 2 or not weight.name.endswith(".weight"):
-            return NOT_LINEAR
-        if weight.name in self.included:
-            return None
+        if reason := layers.sensitive_kind(layer) or _form_obstacle(weight):
+            return reason
         # What some tool has quantised is a linear layer, whatever its name.
-        is_linear = not weight.is_plain or layers.is_known_linear(layer, self.has_conv1d)
-        return layers.sensitive_kind(layer) or (None if is_linear else UNKNOWN)
+        is_linear = not weight.is_plain or layers.is_known_linear(layer, self._has_conv1d)
+        return None if is_linear else reasons.UNKNOWN
 
-    def _by_role(self, weight: Weight, role: Role) -> str | None:
-        if self.limits and role.is_merged_expert and not self.limits.loads_experts:
-            return UNLOADABLE_EXPERTS
+    def _by_role(self, weight: Weight, role: Role) -> Reason | None:
+        if self._limits and role.is_merged_expert and not self._limits.loads_experts:
+            return reasons.UNLOADABLE_EXPERTS
         if weight.name in self.native:
-            return role.obstacle if role.obstacle == layers.EMBEDDING else None
-        if role.obstacle or len(weight.shape) != 2 or not weight.name.endswith(".weight"):
-            return role.obstacle or NOT_LINEAR
-        if role.caution and weight.name not in self.included:
+            return role.obstacle if role.obstacle == reasons.EMBEDDING else None
+        if reason := role.obstacle or _form_obstacle(weight):
+            return reason
+        if role.caution and weight.name not in self._subject.included:
             return role.caution
-        if self.limits and role.is_rearranged and not role.is_merged_expert:
-            return REARRANGED
+        if self._limits and role.is_rearranged and not role.is_merged_expert:
+            return reasons.REARRANGED
         return None
 
-    def _by_shape(self, weight: Weight, has_rows_below: bool) -> str | None:
-        if 0 in weight.shape:
-            return "empty"
+    def _misfit(self, weight: Weight, has_rows_below: bool) -> str | None:
         encoding = self.writer.layout.encoding
         if not isinstance(encoding, Scaled):
             return encoding.misfit(*weight.shape)
         for size, step, side in zip(weight.shape, encoding.block, ("rows", "columns")):
             # A block must not reach from one of the layers that vLLM joins into the next.
             is_shared = has_rows_below and side == "rows"
-            is_misread = self.limits and not self.limits.loads_ragged_blocks and size > step
+            is_misread = self._limits and not self._limits.loads_ragged_blocks and size > step
             if size % step and (is_shared or is_misread):
                 return f"{size} {side} are not a multiple of {step}"
         return None
 
-    def _obstacle(self, weight: Weight, has_rows_below: bool) -> str | None:
-        if weight.name in self.skipped:
-            return SKIPPED
-        role = self.roles.get(weight.name)
+    def _obstacle(self, weight: Weight, has_rows_below: bool) -> Reason | None:
+        subject = self._subject
+        if weight.name in subject.skipped:
+            return reasons.SKIPPED
+        if weight.name in subject.stacked:
+            return reasons.STACKED
+        role = subject.roles.get(weight.name)
         reason = self._by_role(weight, role) if role else self._by_name(weight)
         if reason or weight.name in self.native:
             return reason
         if not self.writer.can_encode:
-            return "the source's layout holds only experts"
-        if weight.name not in self.included:
-            if vllm.keeps_unquantised(layers.layer_of(weight.name)):
-                return "vLLM keeps it unquantised"
-            if self.precision.is_deliberate(weight):
-                return DELIBERATE
-        misfit = self._by_shape(weight, has_rows_below)
-        return f"{misfit}; see --block" if misfit and self.writer.takes_block else misfit
+            return reasons.ONLY_EXPERTS
+        if vllm.keeps_unquantised(layers.layer_of(weight.name)):
+            return reasons.PLAIN_IN_VLLM
+        if subject.precision.is_deliberate(weight) and weight.name not in subject.included:
+            return reasons.DELIBERATE
+        if not weight.size:
+            return reasons.EMPTY
+        if misfit := self._misfit(weight, has_rows_below):
+            return Reason(misfit, "--block" if self.writer.takes_block else None)
+        return None
 
     # Weights that go together
 
-    def has_plain_rearranged(self, left: Mapping[str, str]) -> bool:
-        return any(self.roles[x].is_decoded_to_rearrange for x in left if x in self.roles)
+    def _has_plain_rearranged(self, left: Iterable[str]) -> bool:
+        roles = self._subject.roles
+        return bool(self._limits) and any(roles[x].is_decoded_first for x in left if x in roles)
 
-    def left(self, rejected: Mapping[str, str]) -> dict[str, str]:
-        """The reason for each matrix that is left. `rejected` are those that failed a rehearsal."""
-        names = [weight.name for weight in self.matrices]
-        joined = vllm.joined(names)
-        upper = {name for group in joined for name in group[:-1]}
-        reasons = {x.name: self._obstacle(x, x.name in upper) for x in self.matrices}
-        left = {name: reason for name, reason in reasons.items() if reason} | dict(rejected)
+    def left(self, rejected: Iterable[str] = ()) -> dict[str, Reason]:
+        """The reason for each matrix that is left. `rejected` have failed a rehearsal."""
+        upper = {name for group in self.joined for name in group[:-1]}
+        found = {name: self._obstacle(x, name in upper) for name, x in self.matrices.items()}
+        found |= dict.fromkeys(rejected, reasons.FAILED_REHEARSAL)
 
-        experts = defaultdict(list)
-        for name in names:
-            if (module := layers.experts_of(name)) and name.endswith(".weight"):
-                experts[module].append(name)
-        for groups, bond in (joined, "vLLM joins it with"), (experts.values(), "an expert, as is"):
-            for group in groups:
-                if first := next((name for name in group if name in left), None):
-                    reason = f"{bond} a {layers.layer_of(first).rpartition('.')[2]} that is left"
-                    left |= {name: reason for name in group if name not in left}
+        def leave(names: Iterable[str], reason: Reason) -> None:
+            found.update({name: reason for name in names if not found[name]})
 
-        if self.limits and not self.writer.mixes_experts and self.has_plain_rearranged(left):
-            merged = (name for name, role in self.roles.items() if role.is_merged_expert)
-            left |= {name: MIXED_EXPERTS for name in merged if name not in left}
-        return {name: left[name] for name in names if name in left}
+        for group in _experts(self.matrices):
+            if any(found[name] for name in group):
+                leave(group, reasons.WITH_ITS_EXPERTS)
+        for group in self.joined:
+            if any(found[name] for name in group):
+                leave(group, reasons.JOINED)
+        if not self.writer.mixes_experts and self._has_plain_rearranged(filter(found.get, found)):
+            roles = self._subject.roles
+            merged = (name for name in found if name in roles and roles[name].is_merged_expert)
+            leave(merged, reasons.MIXED_EXPERTS)
+        return {name: reason for name, reason in found.items() if reason}
 
-    def modules(self, names: Set[str]) -> set[str]:
+    def size(self, names: Iterable[str]) -> int:
+        return sum(self.matrices[name].size for name in names)
+
+    def modules(self, names: Iterable[str]) -> set[str]:
         """The model's names for the layers of these weights."""
-        return {self.roles[name].module for name in names if name in self.roles}
+        roles = self._subject.roles
+        return {roles[name].module for name in names if name in roles}
 
-    def coverage(self, left: Mapping[str, str], convertible: Set[str]) -> Coverage:
-        """`convertible` are the class's linear layers and experts, in the checkpoint or not."""
-        chosen = {weight.name for weight in self.matrices} - left.keys()
+    def coverage(self, left: Mapping[str, Reason]) -> Coverage:
+        chosen = self.matrices.keys() - left.keys()
         quantised = {*map(layers.layer_of, chosen), *self.modules(chosen)}
         stored = (name for name in left if name.endswith(".weight") or layers.experts_of(name))
-        others = {"lm_head", *convertible, *map(layers.layer_of, stored)} - quantised
-        experts = {layers.experts_of(f"{name}.") for name in others}
-        experts -= {layers.experts_of(f"{name}.") for name in quantised} | {None}
+        others = {"lm_head", *map(layers.layer_of, stored)}
+        if isinstance(architecture := self._subject.architecture, Architecture):
+            others |= architecture.convertible
+        holders = {name: layers.experts_of(f"{name}.") for name in others - quantised}
+        busy = {layers.experts_of(f"{name}.") for name in quantised}
+        experts = {module for module in holders.values() if module and module not in busy}
         return Coverage(
             quantised,
-            {name for name in others if layers.experts_of(f"{name}.") not in experts},
-            set(filter(None, experts)),
-            has_plain_rearranged=bool(self.limits) and self.has_plain_rearranged(left),
+            left={name for name, module in holders.items() if module not in experts},
+            left_experts=experts,
+            has_plain_rearranged=self._has_plain_rearranged(left),
         )

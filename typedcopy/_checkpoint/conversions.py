@@ -27,6 +27,7 @@ class Conversion:
     source: Weight
     target: Weight
     dtype: torch.dtype  # of the values between the two
+    whole: Weight | None = None  # the quantised weight, if `source` is one of its parts
 
     @classmethod
     def plain(cls, weight: Weight, dtype: torch.dtype) -> "Conversion":
@@ -65,12 +66,14 @@ class Conversion:
         return self.target.nbytes * tile.size / math.prod(self.target.shape)
 
     def check_scales(self, places: Places) -> None:
-        for role, spec in self.source.specs.items():
-            if role not in ("scales", "global_scale"):
+        weight = self.whole or self.source
+        for role, spec in weight.specs.items():
+            is_own = not self.whole or spec.name == self.source.name
+            if role not in ("scales", "global_scale") or not is_own:
                 continue
             dtype = as_numbers(torch.empty(0, dtype=spec.dtype)).dtype
             scales = Weight.plain(replace(spec, dtype=dtype)).as_column()
-            divides = role == "global_scale" and self.source.encoding == Nvfp4(True)
+            divides = role == "global_scale" and weight.encoding == Nvfp4(True)
             for tile in tiles.cut(scales.stack):
                 peak = _peak(scales.read(places, tile, torch.float32))
                 if not math.isfinite(peak) or (divides and not peak):

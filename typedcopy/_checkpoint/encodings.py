@@ -115,7 +115,7 @@ class Scaled(Encoding):
     dtype: torch.dtype
     block: Step
     has_zero_points: bool = False
-    # If given, new scales are powers of two, written in this dtype. Decoding is the same either way.
+    # If given, new scales are powers of two, written in this dtype. It does not affect decoding.
     power_of_two_dtype: torch.dtype | None = field(default=None, compare=False)
 
     def __str__(self) -> str:

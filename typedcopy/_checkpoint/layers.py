@@ -8,8 +8,7 @@ from itertools import accumulate
 from . import config
 from .config import Json
 from .errors import CastError
-
-EMBEDDING, HEAD, ROUTER = "an embedding", "a head", "a router"
+from .reasons import HEAD, ROUTER, Reason
 
 # A head that is tied to the embedding is in the model, but not in the checkpoint.
 TIED_HEADS = "lm_head", "proj_out", "output_projection", "decoder", "vocab_projector"
@@ -77,7 +76,7 @@ def has_conv1d(model: Json, names: Sequence[str]) -> bool:
     return any(name.endswith("attn.c_attn.weight") for name in names)
 
 
-def sensitive_kind(layer: str) -> str | None:
+def sensitive_kind(layer: str) -> Reason | None:
     """The kind of this linear layer, if it is one that quantisers leave."""
     if _ROUTER.fullmatch(layer):
         return ROUTER

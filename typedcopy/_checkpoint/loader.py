@@ -22,25 +22,18 @@ from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQu
 from transformers.quantizers.quantizers_utils import should_convert_module
 
 from . import layers
+from .architecture import Fault
 from .config import Json
 from .shards import Spec
 
 Model = Any  # a PreTrainedModel
 
 VERSION: str = transformers.__version__
-MISSING, UNEXPECTED, MISSHAPEN, UNREADABLE = "misses", "ignores", "misshapes", "cannot convert"
+MISSING, UNEXPECTED = "misses", "ignores"
+MISSHAPEN, UNREADABLE = "expects another shape for", "cannot assemble"
 
 # A config may name kernels, which transformers would download and run.
 _KERNEL_KEYS = re.compile(r"_?(attn|experts)_implementation(_internal)?")
-
-
-@dataclass(frozen=True, order=True)
-class Fault:
-    verb: str
-    key: str  # the model's name for a tensor
-
-    def __str__(self) -> str:
-        return f"{self.verb} {self.key}"
 
 
 @dataclass(frozen=True)
@@ -109,6 +102,11 @@ def _without_kernels(config: Json) -> Json:
     }
 
 
+def _parsed(kind: Any, config: Json) -> Any:
+    """As `from_pretrained` reads a config.json, in which an infinity is written as an object."""
+    return kind.from_dict(kind._decode_special_floats(_without_kernels(config)))
+
+
 def _numberless(name: str) -> str:
     return re.sub(r"\.\d+(?=\.)", ".*", name)
 
@@ -161,7 +159,7 @@ def load(cls: Any, config: Json, specs: Sequence[Spec], dtype: torch.dtype) -> L
         try:
             model = cls.from_pretrained(
                 None,
-                config=cls.config_class.from_dict(_without_kernels(config)),
+                config=_parsed(cls.config_class, config),
                 state_dict=tensors,
                 dtype=dtype,
                 device_map="meta",

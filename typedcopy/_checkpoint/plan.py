@@ -9,12 +9,13 @@ from pathlib import Path
 from . import advice, config, contents, layers
 from .config import CONFIG, QUANTIZATION, Json
 from .conversions import Conversion
-from .decisions import Decider, Decisions, Unworkable, specs_of
+from .decisions import Decisions, Unworkable, decide, specs_of
 from .errors import CastError
 from .files import INDEX
 from .request import Request
 from .shards import MOST_HEADER_BYTES, Header, Place
 from .source import Source
+from .subject import study
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,14 @@ def _decide(source: Source, request: Request) -> Decisions:
     found = contents.of(source)
     if request.writer():
         _check_quantisable(source, found, request.to)
+    subject = study(source, found, request)
     try:
-        return Decider(source, found, request).decide()
+        return decide(subject)
     except Unworkable as error:
-        options = advice.alternatives(source, found, request)
-        raise CastError(f"--to {request.to}: {error}{f'; {options}' if options else ''}") from None
+        if not subject.writer:
+            raise
+        options = advice.alternatives(subject, found, subject.writer)
+        raise CastError(f"--to {request.to}: {error}; {options}") from None
 
 
 def make(source: Source, request: Request, file_name: str | None) -> Plan:

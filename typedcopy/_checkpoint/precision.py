@@ -1,30 +1,34 @@
 """The dtype of each tensor that is not quantised."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from . import config, layers
-from .architecture import KEPT_WIDE, Role
+from .architecture import Role
 from .config import Json
 from .encodings import WIDE, Packed
+from .reasons import DELIBERATE, KEPT_WIDE, ROUTER, ROUTING_BIAS, Reason
 from .weights import Weight
 
-DELIBERATE = "float32 in a model of 16 bits or fewer"
-ROUTING_BIAS = "a router's bias, which models keep in float32"
 
-
-def _original_dtype(weight: Weight, declared: torch.dtype | None) -> torch.dtype:
-    """What a weight was before any quantising, as far as can be told."""
+def _own_dtype(weight: Weight) -> torch.dtype | None:
+    """What a weight was before any quantising, if its tensors tell."""
+    if isinstance(weight.encoding, Packed):
+        return weight.specs["scales"].dtype
     if weight.is_plain and weight.first.dtype == torch.float64:
         return torch.float32
-    if weight.is_plain and weight.first.dtype in WIDE:
-        return weight.first.dtype
-    if declared is None and isinstance(weight.encoding, Packed):
-        return weight.specs["scales"].dtype
-    return declared or torch.bfloat16
+    return weight.first.dtype if weight.is_plain and weight.first.dtype in WIDE else None
+
+
+def _commonest(votes: Iterable[tuple[torch.dtype | None, int]]) -> torch.dtype:
+    counts: Counter[torch.dtype] = Counter()
+    for dtype, count in votes:
+        if dtype:
+            counts[dtype] += count
+    return max(counts, key=counts.__getitem__, default=torch.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,12 @@ class Precision:
 
     @classmethod
     def of(cls, model: Json, weights: Sequence[Weight]) -> "Precision":
-        declared = config.model_dtype(model)
-        counts: Counter[torch.dtype] = Counter()
-        for weight in weights:
-            if weight.is_float:
-                counts[_original_dtype(weight, declared)] += weight.size
-        return cls(declared, max(counts, key=counts.__getitem__, default=torch.bfloat16))
+        declared, floats = config.model_dtype(model), [x for x in weights if x.is_float]
+        matrices = (x for x in floats if len(x.shape) > 1)
+        usual = (x for x in matrices if layers.sensitive_kind(layers.layer_of(x.name)) != ROUTER)
+        # A quantised weight counts as what it was made from.
+        before = declared or _commonest((_own_dtype(x), x.size) for x in usual)
+        return cls(declared, _commonest((_own_dtype(x) or before, x.size) for x in floats))
 
     @property
     def result(self) -> torch.dtype:
@@ -53,12 +57,13 @@ class Precision:
 
     def of_values(self, weight: Weight) -> torch.dtype:
         """The dtype in which a weight is given to a quantiser."""
-        return _original_dtype(weight, None) if weight.is_plain else self.result
+        own = _own_dtype(weight) if weight.is_plain else None
+        return own or self.result
 
     def unchanged(self, weight: Weight) -> torch.dtype:
         return weight.first.dtype if weight.is_plain else self.declared or self.prevailing
 
-    def choose(self, weight: Weight, role: Role | None) -> tuple[torch.dtype, str | None]:
+    def choose(self, weight: Weight, role: Role | None) -> tuple[torch.dtype, Reason | None]:
         """The dtype, and why it is not the model's if it is kept wider."""
         stored = weight.first.dtype
         if not weight.is_float or (weight.is_plain and self.target in (None, stored)):

@@ -4,8 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from .architecture import NoClass
 from .conversions import Conversion
+from .decisions import Decisions
 from .plan import Plan
+from .subject import Subject
 
 
 def size(count: int) -> str:
@@ -33,7 +36,7 @@ def listing(plan: Plan) -> Iterator[str]:
         source, target = each.source, each.target
         facts = source.name, list(source.shape), source, target, size(target.nbytes)
         name, shape, old, new, count = map(str, facts)
-        rows.append((name, shape, old, new, count, plan.decisions.left.get(name, "")))
+        rows.append((name, shape, old, new, count, str(plan.decisions.left.get(name, ""))))
     return _table(rows)
 
 
@@ -43,12 +46,28 @@ def errors(conversions: Sequence[Conversion], found: Sequence[Sequence[float]]) 
     return _table(rows)
 
 
+def _verdict(subject: Subject) -> str:
+    if isinstance(subject.architecture, NoClass):
+        return f"not checked: {subject.architecture}"
+    name = subject.architecture.cls.__name__
+    if subject.writer and subject.request.is_for_vllm:
+        return f"not checked: planned with {name} for vLLM, and transformers may misread it"
+    return f"checked: transformers loads it as {name}"
+
+
+def _share(decisions: Decisions) -> str:
+    sizes = {weight.name: weight.size for weight in decisions.subject.weights if weight.is_float}
+    percent = 100 * sum(sizes[name] for name in decisions.quantised) / sum(sizes.values())
+    is_decoded = (decisions.section or {}).get("dequantize")
+    remark = ", which transformers decodes as it loads them" if is_decoded else ""
+    return f"quantised: {percent:.3g}% of the weights{remark}"
+
+
 def notes(plan: Plan) -> Iterator[str]:
     decisions = plan.decisions
-    yield decisions.verdict
-    if decisions.share is not None:
-        yield f"quantised: {100 * decisions.share:.3g}% of the weights"
-    yield from decisions.remarks
+    yield _verdict(decisions.subject)
+    if decisions.quantised:
+        yield _share(decisions)
     changes = Counter(
         "unchanged" if each.is_copy else f"{each.source} -> {each.target}"
         for each in plan.conversions
@@ -59,5 +78,5 @@ def notes(plan: Plan) -> Iterator[str]:
         reasons[reason].append(name)
     for reason, names in reasons.items():
         yield f"left ({reason}): {_names(names)}"
-    if decisions.dropped:
-        yield f"dropped (scales of activations): {_names(decisions.dropped)}"
+    if dropped := decisions.subject.dropped:
+        yield f"dropped (scales of activations): {_names(dropped)}"

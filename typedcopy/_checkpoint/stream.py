@@ -52,7 +52,7 @@ class Stream:
         return self._peaks[conversion]
 
     def check_scales(self, shard: Shard) -> None:
-        quantised = (each for each in shard.conversions if not each.source.is_plain)
+        quantised = (each for each in shard.conversions if not (each.whole or each.source).is_plain)
         deque(self._in_order(partial(x.check_scales, self._sources) for x in quantised), maxlen=0)
 
     def _write_shard(self, shard: Shard, draft: Draft) -> Iterator[float]:

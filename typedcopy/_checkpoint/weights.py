@@ -165,10 +165,10 @@ class Layout:
     def _name(self, role: str, weight: str) -> str:
         return self.names[role].format(weight=weight, layer=weight.rpartition(".")[0])
 
-    def carry(self, weight: Weight) -> list[tuple[Weight, Weight]] | None:
-        """Each part of `weight` as it is and as this layout stores it, if no code has to change."""
+    def carry(self, weight: Weight) -> list[tuple[Weight, Weight]]:
+        """Each part of `weight` as it is and in this layout, or none if its codes must change."""
         if _decoding(weight) != self.encoding:
-            return None
+            return []
         target = self.make(weight.name, weight.shape, weight.specs["scales"].dtype)
         pairs = []
         for role, new in target.specs.items():
