@@ -124,6 +124,13 @@ def test_resuming_repeats_no_marked_work(src, want, tmp_path, monkeypatch):
     assert len(resumed) == written.count(second) - 3 * 3  # a tile has three parts
 
 
+def test_a_mark_that_a_crash_has_spoilt_counts_as_no_work(src, want, tmp_path):
+    kill_midway(src, tmp_path / "dst")
+    (mark,) = (tmp_path / "dst").rglob("marks/model-00002*")
+    mark.write_bytes(bytes(2))
+    assert contents(cast(src, tmp_path / "dst", TO)) == want
+
+
 def test_only_the_same_cast_resumes(src, want, tmp_path, capsys):
     dst = tmp_path / "dst"
     kill_midway(src, dst)

@@ -4,6 +4,7 @@ People upload DST, and a model's folder often holds secrets, logs and the state 
 a file is copied only if loaders know its name, or if a file that is copied refers to it.
 """
 
+import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,8 +17,7 @@ from .files import OTHER_WEIGHTS, PIPELINE, Files, check_is_file, matches, names
 _SETTINGS = (
     *(CONFIG, MODELOPT_CONFIG, "generation_config.json", "*processor_config.json"),
     *("configuration.json", "params.json", "open_clip_config.json", "decision.json"),
-    *("*model_index.json", "scheduler_config.json", "guider_config.json", "mel_config.json"),
-    *("modules.json", "router_config.json", "sentence_*_config.json"),
+    *("*model_index.json", "modules.json", "router_config.json", "sentence_*_config.json"),
     "config_sentence_transformers.json",
 )
 _TOKENIZERS = (
@@ -31,8 +31,8 @@ _TOKENIZERS = (
 _CODE = (
     *("modeling_*.py", "configuration_*.py", "tokenization_*.py", "processing_*.py"),
     *("image_processing_*.py", "video_processing_*.py", "feature_extraction_*.py"),
-    *("pipeline.py", "handler.py", "requirements.txt"),
 )
+_ENTRY_POINTS = "pipeline.py", "handler.py"  # not searched, as any project may use these names
 _PAPERS = (
     *("readme", "readme*.md", "readme*.txt", "model?card.md", "modelcard.json", "citation.cff"),
     *("*licen[cs]e", "*licen[cs]e.txt", "*licen[cs]e*.md", "*licen[cs]e*.pdf", "licen[cs]e-*"),
@@ -45,15 +45,16 @@ _ATTACHMENTS = (
     *("adapter_model.bin", "mm_projector.bin", "colbert_linear.pt", "sparse_linear.pt"),
     *("spk_dict.pt", "speaker_embeddings_path.json"),
 )
-_KNOWN = (*_SETTINGS, *_TOKENIZERS, *_CODE, *_PAPERS, *_ATTACHMENTS)
+_KNOWN = (*_SETTINGS, *_TOKENIZERS, *_CODE, *_ENTRY_POINTS, *_PAPERS, *_ATTACHMENTS)
 
 # Folders that loaders look into, each with the files that are at home only there.
 _FOLDERS = {
     "*tokenizer": (),
+    "scheduler": ("scheduler_config.json",),
     "tokenizer_[0-9]": (),
     "[0-9]_pooling": (),
     "additional_chat_templates": ("*.jinja",),
-    "custom_generate": ("*.py",),
+    "custom_generate": ("*.py", "requirements.txt"),
     "language_model": ("attrs.json", "unigrams.txt", "*.arpa", "*.bin", "*.binary"),
     "speaker_embeddings": ("*.npy",),
 }
@@ -117,8 +118,9 @@ def _is_honest_link(path: Path) -> bool:
     return bool(is_stored) or target.name == path.name or matches(target.name, _KNOWN)
 
 
-def _own_weights(names: Collection[str]) -> tuple[str, ...]:
+def _own_weights(folder: Path) -> tuple[str, ...]:
     """The patterns for the weights of a part that is not cast, which its own config describes."""
+    names = names_in(folder)
     if CONFIG not in names:
         return ()
     if any(name.endswith(".safetensors") for name in names):
@@ -152,16 +154,14 @@ class Companions:
         name = folder.name
         if folder in self._cast_folders:
             return _KNOWN
-        known = [own for pattern, own in _FOLDERS.items() if matches(name, [pattern])]
+        if folder in self._components:
+            return (*_KNOWN, "*config.json", *_own_weights(folder))
+        for pattern, at_home in _FOLDERS.items():
+            if matches(name, [pattern]):
+                return (*_KNOWN, *at_home, *_own_weights(folder))
         is_named_by_code = name in references.quoted and not matches(name, _NEVER)
-        if (
-            known
-            or folder in self._components
-            or name in references.parts
-            or (is_named_by_code and (folder / CONFIG).exists())
-        ):
-            at_home = known[0] if known else ()
-            return (*_KNOWN, *at_home, *_own_weights(names_in(folder)))
+        if name in references.parts or (is_named_by_code and (folder / CONFIG).exists()):
+            return (*_KNOWN, *_own_weights(folder))
         if name in references.modules and not folder.is_symlink():
             return ("*.py",)
         if folder.parent.name == "speaker_embeddings":  # which has a folder for each version
@@ -191,7 +191,7 @@ class Companions:
             name = path.relative_to(self._root).as_posix()
             if path in self._rewritten:
                 continue
-            if path.is_dir():
+            if os.path.isdir(path):  # which, unlike is_dir, takes a link to a forbidden place
                 inner = self._patterns_in(path, patterns, references)
                 if inner is None or path.resolve() in above:
                     self.left_out[f"{name}/"] = _reason(f"{path.name}/")

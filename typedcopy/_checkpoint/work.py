@@ -77,7 +77,8 @@ class Draft:
     def resume(self, header: bytes) -> int:
         """Returns the number of tiles that an earlier run has written."""
         if has_size(self.path, self.size) and self._mark.exists():
-            return int(self._mark.read_text() or 0)
+            tiles = self._mark.read_bytes()
+            return int(tiles) if tiles.isdigit() else 0  # a crash can leave it empty, or all zeros
         self._mark.unlink(missing_ok=True)
         self.path.write_bytes(header)
         os.truncate(self.path, self.size)
