@@ -27,7 +27,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from typedcopy._checkpoint import command, report
-from typedcopy._checkpoint.request import Request
+from typedcopy._checkpoint.planning.request import Request
 
 GIB = 1 << 30
 SHARDS = 4

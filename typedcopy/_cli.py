@@ -178,7 +178,7 @@ def bench(args: argparse.Namespace) -> None:
 
 def cast(args: argparse.Namespace) -> None:
     from ._checkpoint.command import cast
-    from ._checkpoint.request import Request
+    from ._checkpoint.planning.request import Request
 
     request = Request(args.to, args.block, tuple(args.skip), tuple(args.include), bool(args.engine))
     cast(args.src, args.dst, request, args.dry_run, args.errors)

@@ -10,7 +10,7 @@ import torch
 from checkpoints import INDEX, assert_same_tensors, cast, contents, load, randn, run_cast, save
 from safetensors.torch import load_file, save_file
 
-from typedcopy._checkpoint import tiles
+from typedcopy._checkpoint.storage import tiles
 
 OWN = {"config.json", "model.safetensors"}
 FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}

@@ -7,7 +7,7 @@ import torch
 from oracle import assert_same
 from safetensors.torch import load_file, save_file
 
-from typedcopy._checkpoint import tiles
+from typedcopy._checkpoint.storage import tiles
 from typedcopy._cli import main
 
 INDEX = "model.safetensors.index.json"

@@ -9,15 +9,16 @@ import torch
 from tqdm import tqdm
 
 from .._terminal import show
-from . import destination, hub, inventory, job, ranks, report
-from .destination import Destination
+from . import ranks, report
 from .errors import CannotResume
-from .job import Job, name_in_dst, naming
-from .plan import Plan
+from .folders import destination, hub, inventory, job
+from .folders.destination import Destination
+from .folders.job import Job, name_in_dst, naming
+from .folders.work import Run, has_size
+from .planning.plan import Plan
+from .planning.request import Request
 from .ranks import Ranks
-from .request import Request
 from .stream import streaming
-from .work import Run, has_size
 
 
 def _files_of(component: str, planned: Plan, names: Collection[str]) -> list[str]:

@@ -4,11 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from .architecture import NoClass
-from .conversions import Conversion
-from .decisions import Decisions
-from .plan import Plan
-from .subject import Subject
+from .model.architecture import NoClass
+from .planning.decisions import Decisions
+from .planning.plan import Plan
+from .planning.subject import Subject
+from .values.conversions import Conversion
 
 
 def size(count: int) -> str:

@@ -10,12 +10,12 @@ from typing import TypeVar
 
 import torch
 
-from . import vllm
-from .conversions import Conversion
 from .errors import trying_to
-from .plan import Plan, Shard
-from .tiles import Tile
-from .work import Draft
+from .folders.work import Draft
+from .model import vllm
+from .planning.plan import Plan, Shard
+from .storage.tiles import Tile
+from .values.conversions import Conversion
 
 THREADS = 4  # with tiles.LARGEST, this bounds the memory
 BYTES_BETWEEN_MARKS = 1 << 29  # the most work that a killed run loses

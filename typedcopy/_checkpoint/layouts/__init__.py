@@ -5,8 +5,8 @@ To read another family, add its `Reader` below. To write another layout, add its
 
 from collections.abc import Callable, Mapping, Sequence
 
-from ..config import Json
-from ..weights import Weight
+from ..storage.config import Json
+from ..values.weights import Weight
 from . import compressed_tensors, fp8, gpt_oss, modelopt
 from .protocol import Reader, Writer
 

@@ -9,13 +9,13 @@ from typing import Literal
 
 import torch
 
-from .. import layers, vllm
-from ..config import Json
-from ..encodings import ALL, FLOAT8, Encoding, Mx, Nvfp4, Packed, Scaled, Step
 from ..errors import CastError
-from ..shards import Spec
-from ..source import Source
-from ..weights import Layout, Weight
+from ..model import layers, vllm
+from ..storage.config import Json
+from ..storage.shards import Spec
+from ..storage.source import Source
+from ..values.encodings import ALL, FLOAT8, Encoding, Mx, Nvfp4, Packed, Scaled, Step
+from ..values.weights import Layout, Weight
 from .protocol import Coverage, Reader, UnknownLayout, Writer, block_of, listed, unpacked
 
 _FORMATS = (

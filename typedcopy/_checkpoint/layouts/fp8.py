@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import torch
 
-from .. import layers
-from ..config import Json
-from ..encodings import ALL, E8M0, FLOAT8, NIBBLES, Mx, Scaled
-from ..shards import Spec
-from ..source import Source
-from ..weights import Layout, Weight
+from ..model import layers
+from ..storage.config import Json
+from ..storage.shards import Spec
+from ..storage.source import Source
+from ..values.encodings import ALL, E8M0, FLOAT8, NIBBLES, Mx, Scaled
+from ..values.weights import Layout, Weight
 from .protocol import Coverage, Reader, Writer, block_of, listed, unpacked
 
 _BLOCK = 128

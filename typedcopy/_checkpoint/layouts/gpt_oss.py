@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from ..config import Json
-from ..encodings import NIBBLES, Mx
 from ..errors import CastError
-from ..shards import Spec
-from ..source import Source
-from ..weights import Layout, Weight
+from ..storage.config import Json
+from ..storage.shards import Spec
+from ..storage.source import Source
+from ..values.encodings import NIBBLES, Mx
+from ..values.weights import Layout, Weight
 from .protocol import Coverage, Reader, Writer, listed
 
 _LAYOUT = Layout(Mx(4), {"codes": "{weight}_blocks", "scales": "{weight}_scales"})

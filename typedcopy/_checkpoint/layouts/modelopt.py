@@ -3,12 +3,12 @@
 import math
 from pathlib import Path
 
-from ..config import QUANTIZATION, Json
-from ..encodings import ALL, FLOAT8, NIBBLES, Nvfp4, Scaled
 from ..errors import CastError
-from ..shards import Spec
-from ..source import Source
-from ..weights import Layout, Weight
+from ..storage.config import QUANTIZATION, Json
+from ..storage.shards import Spec
+from ..storage.source import Source
+from ..values.encodings import ALL, FLOAT8, NIBBLES, Nvfp4, Scaled
+from ..values.weights import Layout, Weight
 from .protocol import Reader, UnknownLayout, unpacked
 
 _ALGORITHMS = "NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
-from ..config import Json
-from ..encodings import Step
-from ..shards import Spec
-from ..source import Source
-from ..tiles import LARGEST_BLOCK
-from ..weights import Layout, Weight
+from ..storage.config import Json
+from ..storage.shards import Spec
+from ..storage.source import Source
+from ..storage.tiles import LARGEST_BLOCK
+from ..values.encodings import Step
+from ..values.weights import Layout, Weight
 
 # Gives the weight whose codes are in this tensor, or None if it holds no codes.
 Reader = Callable[[Spec, Source], Weight | None]

@@ -1,0 +1,121 @@
+"""All that one command writes: a plan for each model in SRC, and the files that are copied."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from ... import __version__
+from ..errors import CastError, trying_to
+from ..layouts import contents
+from ..model import layers
+from ..planning import plan
+from ..planning.plan import Plan
+from ..planning.request import Request
+from ..storage import source
+from ..storage.config import CONFIG
+from ..storage.files import PIPELINE
+from ..storage.source import Source
+from .inventory import Inventory
+from .work import Output, Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    inventory: Inventory
+    plans: Mapping[str, Plan]  # keyed as the inventory's models are
+    outputs: Mapping[str, Output]  # by name in DST. The last is the one that makes DST a model
+    recipe: Recipe
+    bytes_read: int
+
+    @property
+    def bytes_written(self) -> int:
+        return sum(output.size for output in self.outputs.values())
+
+
+def name_in_dst(component: str, name: str) -> str:
+    return str(PurePosixPath(component, name))
+
+
+@contextmanager
+def naming(component: str, kind: type[CastError] = CastError) -> Iterator[None]:
+    """The components of a pipeline have tensors of the same names, so an error says whose it is."""
+    try:
+        yield
+    except kind as error:
+        if not component:
+            raise
+        raise type(error)(f"{component}: {error} (--skip {component} leaves it as it is)") from None
+
+
+def _requests(
+    sources: Mapping[str, Source], request: Request, inventory: Inventory
+) -> dict[str, Request]:
+    """Gives each component the patterns of --skip that it has, since one that has none refuses."""
+    patterns = tuple(pattern for pattern in request.skip if pattern not in inventory.skipped)
+    if len(sources) == 1 or not patterns:
+        return dict.fromkeys(sources, replace(request, skip=patterns))
+    names = {key: [x.name for x in contents.of(each).weights] for key, each in sources.items()}
+    own: dict[str, list[str]] = {component: [] for component in sources}
+    for pattern in patterns:
+        layers.matching(pattern, [name for listed in names.values() for name in listed])
+        for component in sources:
+            with suppress(CastError):
+                layers.matching(pattern, names[component])
+                own[component].append(pattern)
+    return {component: replace(request, skip=tuple(own[component])) for component in sources}
+
+
+def _output(original: Path, size: int | None = None) -> Output:
+    with trying_to("read", original):
+        status = original.stat()
+    if size is None:
+        return Output(original, status.st_size, status.st_mode & 0o777, is_copy=True)
+    return Output(original, size, status.st_mode & 0o777, is_copy=False)
+
+
+def _outputs(inventory: Inventory, plans: Mapping[str, Plan]) -> dict[str, Output]:
+    outputs = {name: _output(inventory.path / name) for name in inventory.copies}
+    for component, planned in plans.items():
+        files = planned.source.files
+        for name, size in planned.sizes.items():
+            original = files.folder / name
+            is_new = not original.exists() or (files.is_one_file and name != CONFIG)
+            if is_new:  # and so as private as the weights
+                original = files.folder / files.shards[0]
+            outputs[name_in_dst(component, name)] = _output(original, size)
+    for name in CONFIG, PIPELINE:
+        if name in outputs:
+            outputs[name] = outputs.pop(name)
+    return outputs
+
+
+def _recipe(request: Request, plans: Mapping[str, Plan]) -> Recipe:
+    appearance, identity = hashlib.sha256(), hashlib.sha256()
+    for component, planned in plans.items():
+        stamps = planned.source.stamps
+        looks = {name: stamp.appearance for name, stamp in stamps.items()}
+        read = component, looks, planned.source.config, planned.source.quantization
+        appearance.update(json.dumps(read).encode())
+        identity.update(json.dumps([stamp.identity for stamp in stamps.values()]).encode())
+        # The plan counts too, since it can depend on which other packages are installed.
+        for shard in planned.shards.values():
+            appearance.update(shard.header.encoded)
+        for text in planned.texts.values():
+            appearance.update(text)
+    return Recipe(str(request), __version__, appearance.hexdigest(), identity.hexdigest())
+
+
+def make(inventory: Inventory, request: Request, file_name: str | None) -> Job:
+    """`file_name` is that of DST, if it is one file and not a folder."""
+    sources = {component: source.read(files) for component, files in inventory.models.items()}
+    plans = {}
+    for component, own in _requests(sources, request, inventory).items():
+        with naming(component):
+            plans[component] = plan.make(sources[component], own, file_name)
+    read = [path for files in inventory.models.values() for path in files.paths]
+    read += [inventory.path / name for name in inventory.copies]
+    bytes_read = sum(path.stat().st_size for path in read)
+    return Job(inventory, plans, _outputs(inventory, plans), _recipe(request, plans), bytes_read)

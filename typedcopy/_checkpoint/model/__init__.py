@@ -1,0 +1,1 @@
+"""What a model's layers are, and what the programs that load it demand."""

@@ -1,0 +1,56 @@
+"""Finds the options that would work, for a refusal to name. Each is tried before it is named."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from ..errors import CastError
+from ..layouts import WRITERS
+from ..layouts.contents import Contents
+from ..layouts.protocol import Writer
+from ..model import reasons
+from .choice import Chooser
+from .decisions import decide
+from .request import Request
+from .subject import Subject, study
+
+_BLOCKS = 128, 64, 32, 16, 8
+
+
+def _best_block(subject: Subject, writer: Writer) -> int | None:
+    """The largest block that quantises nearly as much as any."""
+    chooser = Chooser(subject, writer)
+    misfits = (name for name, reason in chooser.left().items() if reason.remedy == "--block")
+    common = math.gcd(*(size for name in misfits for size in chooser.matrices[name].shape))
+    sizes = {}
+    for block in (*_BLOCKS, common) if 0 < common < _BLOCKS[0] else _BLOCKS:
+        with suppress(CastError):  # for a block that the layout does not take
+            other = Chooser(subject, WRITERS[subject.request.to](block))
+            sizes[block] = other.size(other.matrices.keys() - other.left().keys())
+    most = max(sizes.values())
+    return next(block for block, size in sizes.items() if size >= 0.9 * most) if most else None
+
+
+def alternatives(subject: Subject, found: Contents, writer: Writer) -> str:
+    """Continues the sentence of a refusal."""
+
+    def works(other: Request) -> bool:
+        try:
+            decide(study(subject.source, found, other))
+        except CastError:
+            return False
+        return True
+
+    request, options = subject.request, []
+    block = _best_block(subject, writer) if writer.takes_block else None
+    if block and works(replace(request, block=block)):
+        options.append(f"--block {block}")
+    else:
+        others = (replace(request, to=to, block=None) for to in WRITERS if to != request.to)
+        if other := next(filter(works, others), None):
+            options.append(f"--to {other.to}")
+    if not request.is_for_vllm and works(replace(request, is_for_vllm=True)):
+        options.append("--for vllm")
+    if not options and reasons.UNKNOWN in Chooser(subject, writer).left().values():
+        return "name the linear layers with --include"
+    return f"use {' or '.join(options or ['--to bfloat16'])}"

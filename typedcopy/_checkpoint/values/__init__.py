@@ -1,0 +1,1 @@
+"""The numbers in a weight, however it is stored, and their conversion."""

@@ -1,0 +1,133 @@
+"""One weight on its way from SRC to DST, a tile at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..errors import CastError, UnfitValues
+from ..storage import tiles
+from ..storage.shards import Spec, dtype_name
+from ..storage.tiles import Tile
+from .encodings import Nvfp4, as_numbers
+from .weights import Places, Weight
+
+
+def _peak(values: Tensor) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    low, high = values.aminmax()
+    return max(-float(low), float(high))
+
+
+@dataclass(frozen=True, eq=False)
+class Conversion:
+    source: Weight
+    target: Weight
+    dtype: torch.dtype  # of the values between the two
+    whole: Weight | None = None  # the quantised weight, if `source` is one of its parts
+
+    @classmethod
+    def plain(cls, weight: Weight, dtype: torch.dtype) -> "Conversion":
+        return cls(weight, Weight.plain(Spec(weight.name, dtype, weight.shape)), dtype)
+
+    @property
+    def is_copy(self) -> bool:
+        return self.source.is_plain and self.source == self.target
+
+    @property
+    def needs_peak(self) -> bool:
+        return isinstance(self.target.encoding, Nvfp4)
+
+    @cached_property
+    def _ends(self) -> tuple[Weight, Weight]:
+        if self.source.is_dense_tensor and self.target.is_dense_tensor:
+            return self.source.as_column(), self.target.as_column()
+        return self.source, self.target
+
+    @property
+    def _grain(self) -> tuple[int, int]:
+        rows, columns = map(math.lcm, self.source.grain, self.target.grain)
+        return rows, columns
+
+    def __post_init__(self) -> None:
+        if math.prod(self._grain) > tiles.LARGEST_BLOCK**2:
+            raise CastError(
+                f"the blocks of {self.source.name} in {self.source} and in {self.target} meet too "
+                "rarely to be cut into tiles: cast it to bfloat16 first"
+            )
+
+    def tiles(self) -> Iterator[Tile]:
+        return tiles.cut(self._ends[0].stack, self._grain)
+
+    def bytes_of(self, tile: Tile) -> float:
+        return self.target.nbytes * tile.size / math.prod(self.target.shape)
+
+    def check_scales(self, places: Places) -> None:
+        weight = self.whole or self.source
+        for role, spec in weight.specs.items():
+            is_own = not self.whole or spec.name == self.source.name
+            if role not in ("scales", "global_scale") or not is_own:
+                continue
+            dtype = as_numbers(torch.empty(0, dtype=spec.dtype)).dtype
+            scales = Weight.plain(replace(spec, dtype=dtype)).as_column()
+            divides = role == "global_scale" and weight.encoding == Nvfp4(True)
+            for tile in tiles.cut(scales.stack):
+                peak = _peak(scales.read(places, tile, torch.float32))
+                if not math.isfinite(peak) or (divides and not peak):
+                    raise CastError(f"{spec.name} holds the scale {peak}, so its weight is lost")
+
+    def _can_overflow(self) -> bool:
+        stored = self.source.first.dtype
+        if not self.source.is_plain or stored == self.dtype:
+            return not self.source.is_plain
+        return torch.finfo(stored).max > torch.finfo(self.dtype).max
+
+    def _check(self, places: Places, tile: Tile, values: Tensor) -> None:
+        """Of a tile that is not all finite."""
+        source = self._ends[0]
+        wide = source.read(places, tile, torch.float64 if source.is_plain else torch.float32)
+        overflowed = values.isinf() & (wide.isfinite() | (not source.is_plain))
+        if overflowed.any():
+            raise UnfitValues(
+                f"{source.name} holds {float(wide[overflowed][0]):g}, which overflows "
+                f"{dtype_name(self.dtype)}"
+            )
+        if not self.target.is_plain:
+            raise UnfitValues(
+                f"{source.name} holds a NaN or an infinity, which would spoil its whole block: "
+                "leave it with --skip"
+            )
+
+    def _values(self, places: Places, tile: Tile) -> Tensor:
+        values = self._ends[0].read(places, tile, self.dtype)
+        is_checked = self._can_overflow() or not self.target.is_plain
+        if not is_checked or math.isfinite(_peak(values)):
+            return values
+        if self._ends[0].may_saturate(places, tile, self.dtype):
+            largest = torch.finfo(self.dtype).max
+            return values.clamp_(-largest, largest)
+        self._check(places, tile, values)
+        return values
+
+    def peak(self, places: Places, tile: Tile) -> float:
+        return _peak(self._values(places, tile))
+
+    def convert(self, sources: Places, targets: Places, tile: Tile, peak: float) -> None:
+        self._ends[1].write(targets, tile, self._values(sources, tile), peak)
+
+    def error(self, sources: Places, targets: Places) -> tuple[float, float]:
+        """Of what was written: the norm of the change over that of the source, and its peak."""
+        source, target = self._ends
+        dtype = torch.float64 if source.first.dtype == torch.float64 else torch.float32
+        size = change = largest = 0.0
+        for tile in self.tiles():
+            before = source.read(sources, tile, dtype).nan_to_num_(0, 0, 0)
+            after = target.read(targets, tile, torch.float32).to(dtype)
+            difference = after.nan_to_num_(0, 0, 0).sub_(before)
+            size = math.hypot(size, torch.linalg.vector_norm(before, dtype=torch.float64))
+            change = math.hypot(change, torch.linalg.vector_norm(difference, dtype=torch.float64))
+            largest = max(largest, _peak(difference))
+        return change / size if size else 0.0, abs(largest)

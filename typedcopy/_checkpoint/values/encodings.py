@@ -1,0 +1,263 @@
+"""How the values of a weight follow from the tensors that store it. Nothing here knows a name."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ... import formats
+from ..._shipped import convert, copy_, dequantize, quantize
+from ..storage.shards import dtype_name
+
+ALL = 1 << 62  # a step that covers its whole dimension
+WIDE = torch.float32, torch.bfloat16, torch.float16
+FLOAT8 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
+E8M0 = torch.uint8, torch.float8_e8m0fnu
+NIBBLES = torch.uint8, torch.int8, torch.float4_e2m1fn_x2
+
+Step = tuple[int, int]
+Tensors = Mapping[str, Tensor]  # a tile of each part
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the tensors that store a weight."""
+
+    dtypes: tuple[torch.dtype, ...]  # those that are read; the first is written
+    step: Step  # the rows and columns of the weight that one entry stands for
+    width: int = 1  # the elements in an entry
+    is_like_values: bool = False  # it is written in their dtype instead
+
+
+@dataclass(frozen=True)
+class Whole:
+    """What a tile must know about the weight that it is cut from."""
+
+    shape: tuple[int, ...]
+    peak: float  # the largest magnitude, if the encoding has a global scale
+
+
+class Encoding(ABC):
+    @abstractmethod
+    def parts(self) -> Mapping[str, Part]:
+        """By role. The first holds the values or their codes."""
+
+    @abstractmethod
+    def decode(self, parts: Tensors, out: Tensor) -> None: ...
+
+    @abstractmethod
+    def encode(self, values: Tensor, whole: Whole) -> Tensors: ...
+
+    def misfit(self, rows: int, columns: int) -> str | None:
+        """Why a matrix of this shape cannot be encoded, if it cannot."""
+        block = self.parts()["scales"].step[1]
+        if block == ALL or columns % block == 0:
+            return None
+        return f"{columns} columns are not a multiple of {block}"
+
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        """Whether values that pass the range of `dtype` do so only by this encoding's rounding."""
+        return False
+
+    def _decoded_peak(self, parts: Tensors, shape: Step, halved_scales: Tensor) -> float:
+        """The largest magnitude. Its half is decoded, since the whole may overflow float32."""
+        halves = torch.empty(shape, dtype=torch.float32)
+        self.decode({**parts, "scales": halved_scales}, halves)
+        return 2 * float(halves.abs().max())
+
+
+@dataclass(frozen=True)
+class Plain(Encoding):
+    def parts(self) -> Mapping[str, Part]:
+        return {"values": Part((), (1, 1), is_like_values=True)}
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        copy_(out, parts["values"])
+
+    def encode(self, values: Tensor, whole: Whole) -> Tensors:
+        return {"values": values}
+
+
+@dataclass(frozen=True)
+class Inverted(Plain):
+    """Positive numbers that are stored as their reciprocals."""
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        copy_(out, 1 / parts["values"].float().clamp(min=torch.finfo(torch.float32).tiny))
+
+
+def _describe(block: Step) -> str:
+    return "x".join("all" if size == ALL else str(size) for size in block)
+
+
+def as_numbers(scales: Tensor) -> Tensor:
+    """Scales that are stored as bytes are exponents."""
+    return scales.view(torch.float8_e8m0fnu) if scales.dtype == torch.uint8 else scales
+
+
+def _scale(codes: Tensor, scales: Tensor, zeros: Tensor | None, block: Step, out: Tensor) -> None:
+    """`out = (codes - zeros) * scales`, with the last two spread over their blocks."""
+    if zeros is not None:
+        rows, columns = (torch.arange(size) // step for size, step in zip(out.shape, block))
+        codes = convert(codes, torch.float32, bias=-zeros.float()[rows[:, None], columns])
+    sizes = [min(size, step) for size, step in zip(out.shape, block)]
+    dequantize(codes, as_numbers(scales), out.dtype, block=sizes, out=out)
+
+
+@dataclass(frozen=True)
+class Scaled(Encoding):
+    """A byte for each value, and a scale for each block. The last blocks may be ragged."""
+
+    dtype: torch.dtype
+    block: Step
+    has_zero_points: bool = False
+    # If given, new scales are powers of two, written in this dtype. It does not affect decoding.
+    power_of_two_dtype: torch.dtype | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{dtype_name(self.dtype)}/{_describe(self.block)}"
+
+    def parts(self) -> Mapping[str, Part]:
+        scales = Part((self.power_of_two_dtype or torch.float32, *WIDE, *E8M0), self.block)
+        parts = {"codes": Part((self.dtype,), (1, 1)), "scales": scales}
+        if self.has_zero_points:
+            parts["zero_points"] = Part((self.dtype,), self.block)
+        return parts
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        _scale(parts["codes"], parts["scales"], parts.get("zero_points"), self.block, out)
+
+    def encode(self, values: Tensor, whole: Whole) -> Tensors:
+        codes, scales = quantize(values, self.dtype, block=self.block)
+        if self.power_of_two_dtype:
+            scales = scales.double().log2().ceil().clamp(min=-126).exp2().float()
+            codes, _ = quantize(values, self.dtype, block=self.block, scale=scales)
+            is_exponent = self.power_of_two_dtype in E8M0
+            scales = scales.to(torch.float8_e8m0fnu if is_exponent else self.power_of_two_dtype)
+        return {"codes": codes, "scales": scales}
+
+    def misfit(self, rows: int, columns: int) -> str | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Mx(Encoding):
+    bits: Literal[4, 8]
+
+    def __str__(self) -> str:
+        return f"mxfp{self.bits}"
+
+    def parts(self) -> Mapping[str, Part]:
+        codes = Part(NIBBLES, (1, 2)) if self.bits == 4 else Part((torch.float8_e4m3fn,), (1, 1))
+        return {"codes": codes, "scales": Part(E8M0, (1, 32))}
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        getattr(formats, str(self)).dequantize(parts["codes"], parts["scales"], out=out)
+
+    def encode(self, values: Tensor, whole: Whole) -> Tensors:
+        # "even" is compressed-tensors' rule for MXFP4.
+        encoded = getattr(formats, str(self)).quantize(values, scale_rounding="even")
+        return dict(zip(self.parts(), encoded))
+
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        # The largest values of a dtype round up to the next power of two.
+        limit = 2.0 ** math.ceil(math.log2(torch.finfo(dtype).max))
+        halved = parts["scales"].view(torch.uint8).clamp(min=1) - 1
+        return self._decoded_peak(parts, shape, halved) <= limit
+
+
+@dataclass(frozen=True)
+class Nvfp4(Encoding):
+    global_scale_divides: bool
+
+    def __str__(self) -> str:
+        return "nvfp4"
+
+    def parts(self) -> Mapping[str, Part]:
+        return {
+            "codes": Part(NIBBLES, (1, 2)),
+            "scales": Part((torch.float8_e4m3fn,), (1, 16)),
+            "global_scale": Part(WIDE, (ALL, ALL)),
+        }
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        codes, scales, factor = parts["codes"], parts["scales"], parts["global_scale"]
+        if self.global_scale_divides:
+            formats.nvfp4.dequantize(codes, scales, inverse_global_scale=factor, out=out)
+        else:
+            formats.nvfp4.dequantize(codes, scales, factor, out=out)
+
+    def encode(self, values: Tensor, whole: Whole) -> Tensors:
+        # The largest code times the largest scale reaches the peak. The floor keeps 1 / it finite.
+        factor = max(whole.peak / (6 * 448), 2.0**-126) if whole.peak else 1.0
+        codes, scales, used = formats.nvfp4.quantize(values, global_scale=factor)
+        stored = 1 / used if self.global_scale_divides else used
+        return {"codes": codes, "scales": scales, "global_scale": stored}
+
+
+@dataclass(frozen=True)
+class Packed(Encoding):
+    """Integers, stored unsigned in int32 words. Rows are padded to whole words."""
+
+    bits: Literal[4, 8]
+    block: Step
+    zero_points: Literal["none", "packed", "int8"]  # packed ones run down the rows
+
+    def __str__(self) -> str:
+        return f"int{self.bits}{'_affine' * (self.zero_points != 'none')}/{_describe(self.block)}"
+
+    def parts(self) -> Mapping[str, Part]:
+        in_word = 32 // self.bits
+        parts = {
+            "codes": Part((torch.int32,), (1, in_word)),
+            "scales": Part(WIDE, self.block, is_like_values=True),
+            "shape": Part((torch.int64, torch.int32), (ALL, ALL), width=2),
+        }
+        if self.zero_points == "packed":
+            parts["zero_points"] = Part((torch.int32,), (in_word, self.block[1]))
+        elif self.zero_points == "int8":
+            parts["zero_points"] = Part((torch.int8,), self.block)
+        return parts
+
+    def _shifts(self) -> Tensor:
+        return torch.arange(0, 32, self.bits, dtype=torch.int32)[:, None]
+
+    def decode(self, parts: Tensors, out: Tensor) -> None:
+        rows, columns = out.shape
+        codes, scales = parts["codes"].view(torch.uint8), parts["scales"]
+        zeros, offset = parts.get("zero_points"), 1 << (self.bits - 1)
+        if zeros is not None and self.zero_points == "packed":
+            fields = (zeros[:, None] >> self._shifts()) & (2 * offset - 1)
+            zeros = (fields.flatten(0, 1)[:rows] - offset).to(torch.int8)
+        length = min(self.block[1], columns)
+        if self.bits == 8:
+            signed = convert(codes[:, :columns], torch.int8, bias=-offset)
+        elif self.block[0] == 1 and columns % 8 == 0 and length % 2 == columns % length == 0:
+            format = formats.int4 if zeros is None else formats.int4_affine
+            format.dequantize(codes, scales, *(() if zeros is None else (zeros,)), out=out)
+            return
+        else:  # shapes that the formats do not take
+            signed = formats.int4.dequantize(codes, torch.ones(rows, 1))[:, :columns]
+        _scale(signed, scales, zeros, self.block, out)
+
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        # Scales have the dtype of the values they were made from, and rounding adds under a step.
+        largest, steps = torch.finfo(parts["scales"].dtype).max, (1 << (self.bits - 1)) - 1
+        if largest > torch.finfo(dtype).max:
+            return False
+        peak = self._decoded_peak(parts, shape, parts["scales"].float() / 2)
+        return peak <= largest + largest / steps
+
+    def encode(self, values: Tensor, whole: Whole) -> Tensors:
+        format = formats.int4 if self.zero_points == "none" else formats.int4_affine
+        codes, scales, *zeros = format.quantize(values, block=self.block[1])
+        parts = {"codes": codes, "scales": scales, "shape": torch.tensor(whole.shape)}
+        if zeros:
+            fields = torch.nn.functional.pad(zeros[0].int() + 8, (0, 0, 0, -len(values) % 8))
+            words = torch.unflatten(fields, 0, (-1, 8)) << self._shifts()
+            parts["zero_points"] = words.sum(1, dtype=torch.int32)
+        return parts
