@@ -3,7 +3,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite(
-    "cast_checks", "checkpoints", "format_checks", "kernel_checks", "layouts", "oracle", "processes"
+    *("cast_checks", "checkpoints", "format_checks", "kernel_checks", "layouts", "oracle"),
+    *("processes", "tiny_models"),
 )
 
 settings.register_profile(

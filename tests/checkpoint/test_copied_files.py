@@ -21,11 +21,6 @@ def src(tmp_path):
     return save(tmp_path / "src", {"a": randn(3)})
 
 
-@pytest.fixture
-def dst(tmp_path):
-    return tmp_path / "dst"
-
-
 def put(folder, texts):
     for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

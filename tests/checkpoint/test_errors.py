@@ -30,24 +30,6 @@ def src(tmp_path):
     return small_model(tmp_path / "src")
 
 
-@pytest.fixture
-def refused(tmp_path, capsys, monkeypatch):
-    """Gives the sentence. Unless the cause `is_found_late`, no tile may be written."""
-
-    def attempt(src, to="bfloat16", *options, dst=tmp_path / "dst", is_found_late=False):
-        before = contents(tmp_path), sorted(tmp_path.rglob("*"))
-        capsys.readouterr()
-        with monkeypatch.context() as patch:
-            if not is_found_late:
-                patch.delattr(tiles, "write")
-            assert run_cast(src, dst, to, *options) == 1
-        assert (contents(tmp_path), sorted(tmp_path.rglob("*"))) == before
-        (sentence,) = capsys.readouterr().err.splitlines()
-        return sentence.replace(f"{tmp_path}/", "")
-
-    return attempt
-
-
 # The files of SRC
 
 
@@ -115,7 +97,7 @@ def test_a_source_that_does_not_exist(tmp_path, refused, monkeypatch):
     assert refused(tmp_path / "nothing") == "nothing does not exist"
     assert refused("a/b").endswith("and the hub did not give it (404 Client Error)")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert refused("a/b") == "a/b does not exist; for a name on the hub, install huggingface_hub"
+    assert refused("a/b").endswith("for a name on the hub, pip install 'typedcopy[checkpoints]'")
 
 
 def test_a_source_that_changes_meanwhile(src, refused, monkeypatch):
@@ -234,9 +216,9 @@ def test_values_that_overflow(tmp_path, refused):
 
 @pytest.mark.parametrize("to", QUANTISED)
 def test_decoded_values_that_overflow(to, tmp_path, refused):
-    src = save(tmp_path / "src", {"a.weight": torch.full((128, 128), 90000.0)})
+    src = save(tmp_path / "src", {"fc.weight": torch.full((128, 128), 90000.0)})
     sentence = refused(cast(src, tmp_path / "small", to), "float16", is_found_late=True)
-    assert re.fullmatch(r"a.weight holds [\d.]+, which overflows float16", sentence)
+    assert re.fullmatch(r"fc.weight holds [\d.]+, which overflows float16", sentence)
 
 
 def test_large_scales_alone_do_not_overflow(tmp_path):
@@ -250,8 +232,8 @@ def test_large_scales_alone_do_not_overflow(tmp_path):
 def test_values_that_no_block_can_hold(to, value, tmp_path, refused):
     weight = randn(128, 128)
     weight[100, 77] = value
-    src = save(tmp_path / "src", {"a.weight": weight})
-    assert refused(src, to, is_found_late=True).startswith("a.weight holds a NaN or an infinity")
+    src = save(tmp_path / "src", {"fc.weight": weight})
+    assert refused(src, to, is_found_late=True).startswith("fc.weight holds a NaN or an infinity")
 
 
 # Options
@@ -265,6 +247,8 @@ def test_values_that_no_block_can_hold(to, value, tmp_path, refused):
         (["mxfp4", "--block", 64], "--block 64: the blocks of mxfp4 always have 32 elements"),
         (["float16", "--block", 64], "--block 64: float16 has no blocks"),
         (["int4", "--skip", "donw_proj"], "--skip donw_proj matches no tensor"),
+        (["int4", "--include", "nothing"], "--include nothing matches no tensor"),
+        (["float16", "--include", "up_proj"], "--include up_proj: float16 quantises nothing"),
         (["int4", "--skip", "re:("], "--skip re:( is not a regular expression"),
     ],
 )

@@ -24,34 +24,18 @@ from compressed_tensors.entrypoints.convert import FP8BlockDequantizer
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from oracle import assert_same
 from processes import TESTS
+from tiny_models import ATTENTION, MLP, llama, loaded, quantised_layers
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 bf16, e4m3 = torch.bfloat16, torch.float8_e4m3fn
 TOKENS = torch.arange(3, 15)[None]
-SIZES = {"vocab_size": 64, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
-SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     cut_small(monkeypatch)
-
-
-def model_of(config, kind=transformers.AutoModelForCausalLM, dtype=bf16):
-    torch.manual_seed(0)
-    return kind.from_config(config, dtype=dtype).eval()
-
-
-def llama(dtype=bf16, **changes):
-    return model_of(transformers.LlamaConfig(**SIZES | changes), dtype=dtype)
-
-
-def loaded(folder, kind=transformers.AutoModelForCausalLM):
-    model, report = kind.from_pretrained(folder, output_loading_info=True)
-    assert not any(report.values()), report
-    return model
 
 
 # What they wrote, we decode
@@ -208,27 +192,17 @@ def test_modelopt_decodes_as_torchao_does(where, tmp_path, capsys):
 # What we wrote, transformers loads
 
 
-def assert_loads_as_we_decode(model, to, folder, *options, kind=None, **inputs):
+def assert_loads_as_we_decode(model, to, folder, *options):
     """Returns the quantised tensors."""
-    kind = kind or transformers.AutoModelForCausalLM
     model.save_pretrained(folder / "src", max_shard_size="100KB")
     small = cast(folder / "src", folder / "small", to, *options)
     back = cast(small, folder / "back", "bfloat16")
     with torch.no_grad():
-        models = loaded(small, kind), loaded(back, kind), model
-        theirs, ours, original = (each(TOKENS, **inputs).logits for each in models)
+        models = loaded(small), loaded(back), model
+        theirs, ours, original = (each(TOKENS).logits for each in models)
     assert_same(theirs, ours)
     assert torch.cosine_similarity(ours.float(), original.float(), -1).mean() > 0.9
     return load(small)
-
-
-def quantised_layers(tensors):
-    scales = (name for name in tensors if name.endswith(("weight_scale", "weight_scale_inv")))
-    return {name.split(".")[-2] for name in scales}
-
-
-ATTENTION = {"q_proj", "k_proj", "v_proj", "o_proj"}
-MLP = {"gate_proj", "up_proj", "down_proj"}
 
 
 @pytest.mark.parametrize("is_tied", [False, True], ids=["own-head", "tied-head"])
@@ -243,8 +217,8 @@ def test_transformers_loads_every_kind(to, is_tied, tmp_path):
     [
         ("fp8_block", [], MLP),
         ("int4_affine", [], {"down_proj"}),
-        ("int4", ["--block", 16, "--skip", "self_attn.[qk]_proj"], {"q_proj", "k_proj"}),
-        ("mxfp4", ["--skip", "re:up_proj$"], {"up_proj", "down_proj"}),
+        ("int4", ["--block", 16, "--skip", "self_attn.[qk]_proj"], ATTENTION - {"o_proj"}),
+        ("mxfp4", ["--skip", "re:up_proj$"], MLP),
     ],
 )
 def test_what_is_left_is_named_and_loads(to, options, left, tmp_path, capsys):
@@ -255,48 +229,6 @@ def test_what_is_left_is_named_and_loads(to, options, left, tmp_path, capsys):
     shown = capsys.readouterr().out
     for name in left:
         assert f"{name}.weight" in shown and any(layer.endswith(name) for layer in ignored)
-
-
-@pytest.mark.parametrize("to", ["fp8_block", "mxfp4"])
-def test_gpt2s_transposed_layers_are_left(to, tmp_path, capsys):
-    config = transformers.GPT2Config(vocab_size=64, n_embd=128, n_layer=1, n_head=2, n_positions=32)
-    assert not quantised_layers(assert_loads_as_we_decode(model_of(config), to, tmp_path))
-    assert "transformer.h.0.attn.c_attn" in str(config_of(tmp_path / "small"))
-    assert "left (not the weight of a linear layer): transformer.h.0" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("to", QUANTISED)
-def test_experts_load_or_come_with_a_warning(to, tmp_path, capsys):
-    model = model_of(transformers.MixtralConfig(**SIZES, num_local_experts=2))
-    is_loadable = to in ("fp8_block", "mxfp4", "int4")
-    if is_loadable:
-        tensors = assert_loads_as_we_decode(model, to, tmp_path)
-    else:
-        model.save_pretrained(tmp_path / "src")
-        tensors = load(cast(tmp_path / "src", tmp_path / "small", to))
-    assert quantised_layers(tensors) == ATTENTION | {"w1", "w2", "w3"}
-    assert ("warning: transformers" in capsys.readouterr().out) != is_loadable
-
-
-@pytest.mark.parametrize("to", ["fp8_block", "int4"])
-def test_stacked_experts_are_left(to, tmp_path):
-    config = transformers.GptOssConfig(**SIZES, num_local_experts=2, num_experts_per_tok=2)
-    assert quantised_layers(assert_loads_as_we_decode(model_of(config), to, tmp_path)) == ATTENTION
-
-
-def test_a_multimodal_model_whose_layers_transformers_renames(tmp_path):
-    vision = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2}
-    vision |= {"num_attention_heads": 2, "image_size": 8, "patch_size": 8}
-    config = transformers.LlavaConfig(
-        vision_config=transformers.CLIPVisionConfig(**vision),
-        text_config=transformers.LlamaConfig(**SIZES),
-        image_token_index=5,
-    )
-    kind = transformers.AutoModelForImageTextToText
-    tensors = assert_loads_as_we_decode(
-        model_of(config, kind), "mxfp4", tmp_path, kind=kind, pixel_values=randn(1, 3, 8, 8)
-    )
-    assert quantised_layers(tensors) == ATTENTION | MLP | {"fc2", "linear_2"}
 
 
 # A real model

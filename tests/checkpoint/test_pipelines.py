@@ -29,11 +29,6 @@ def src(tmp_path):
     return src
 
 
-@pytest.fixture
-def dst(tmp_path):
-    return tmp_path / "dst"
-
-
 def test_each_component_is_cast(src, dst, tmp_path, capsys):
     names = set(contents(src))
     shutil.copy(src / "unet" / WEIGHTS, src / "unet/diffusion_pytorch_model.fp16.safetensors")

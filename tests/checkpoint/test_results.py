@@ -38,11 +38,6 @@ def src(tmp_path):
     return small_model(tmp_path / "src")
 
 
-@pytest.fixture
-def dst(tmp_path):
-    return tmp_path / "dst"
-
-
 # The bytes
 
 
@@ -222,18 +217,22 @@ def quantised(folder):
     return {name.removesuffix("_packed") for name in load(folder) if name.endswith("_packed")}
 
 
-def test_only_linear_layers_are_quantised(tmp_path, dst, capsys):
+def test_with_no_class_only_what_is_known_to_be_linear_is_quantised(tmp_path, dst, capsys):
     linear = ["mlp.gate_proj", "mlp.experts.0.w1", "encoder.layer.0.output.dense", "attn.c_attn"]
-    left = ["model.embed_tokens", "wpe", "lm_head", "mlp.gate", "mlp.router", "q_norm"]
+    left = ["model.embed_tokens", "wpe", "lm_head", "mlp.gate", "mlp.router", "q_norm", "codebook"]
     tensors = {f"{layer}.weight": randn(4, 32) for layer in linear + left}
     tensors |= {"conv.weight": randn(4, 32, 32), "mlp.gate_proj.bias": randn(32)}
-    tensors |= {"table.weight": torch.ones(4, 32).long(), "narrow.weight": randn(4, 40)}
-    cast(save(tmp_path / "src", tensors, model_type="gpt_bigcode"), dst, "mxfp4")
-    assert quantised(dst) == {f"{layer}.weight" for layer in linear}
+    tensors |= {"table.weight": torch.ones(4, 32).long(), "fc.weight": randn(4, 40)}
+    src = save(tmp_path / "src", tensors, model_type="of_next_year")
+    assert quantised(cast(src, dst, "mxfp4")) == {f"{layer}.weight" for layer in linear}
     kept = {name: x for name, x in load(dst).items() if name in tensors}
     assert_same_tensors(kept, {k: v for k, v in tensors.items() if k not in quantised(dst)})
-    assert {*left, "conv", "narrow"} <= set(config_of(dst)["quantization_config"]["ignore"])
-    assert "left (40 columns are not a multiple of 32): narrow.weight" in capsys.readouterr().out
+    assert {*left, "conv", "fc"} <= set(config_of(dst)["quantization_config"]["ignore"])
+    shown = capsys.readouterr().out.splitlines()
+    assert re.fullmatch("not checked: .* has no class for the model_type of_next_year", shown[0])
+    assert "left (40 columns are not a multiple of 32): fc.weight" in shown
+    more = cast(src, tmp_path / "more", "mxfp4", "--include", "codebook")
+    assert quantised(more) - quantised(dst) == {"codebook.weight"}
 
 
 @pytest.mark.parametrize(
@@ -298,3 +297,12 @@ def test_the_error_of_each_tensor(src, dst, tmp_path, capsys, monkeypatch):
         want = [float(change.norm() / weight.norm()), float(change.abs().max())]
         assert list(map(float, rows[name])) == pytest.approx(want, rel=0.01)
     assert len(quantised(dst)) == 4 and "norm.weight" not in rows
+
+
+@pytest.mark.parametrize("to", ["bfloat16", "fp8_block", "nvfp4"])
+def test_the_error_of_a_float64_weight(to, tmp_path, dst, capsys):
+    weight = randn(128, 128, dtype=torch.float64)
+    cast(save(tmp_path / "src", {UP: weight}), dst, to, "--errors")
+    shown = float(rows_of(capsys.readouterr().out)[UP][0])
+    change = load(cast(dst, tmp_path / "back", "float32"))[UP] - weight
+    assert shown == pytest.approx(float(change.norm() / weight.norm()), rel=0.01)

@@ -16,7 +16,6 @@ with tempfile.TemporaryDirectory() as folder:
     plain, packed, restored = (Path(folder, name) for name in ("plain", "packed", "restored"))
     weight = torch.randn(64, 128, dtype=torch.bfloat16)
     plain.mkdir()
-    (plain / "config.json").write_text('{"model_type": "llama"}')
     # safetensors.torch would need NumPy, which a user may not have.
     spec = TensorSpec(
         dtype="bfloat16", shape=weight.shape, data_ptr=weight.data_ptr(), data_len=weight.nbytes
@@ -27,3 +26,9 @@ with tempfile.TemporaryDirectory() as folder:
     result = load_file(restored / "model.safetensors")[NAME]
     assert result.dtype == torch.bfloat16 and 0.05 < (result - weight).norm() / weight.norm() < 0.2
     assert torch.equal(mxfp4.fake_quantize(result), result)
+
+    # This install lacks the extra that a model with a class needs.
+    (plain / "config.json").write_text('{"model_type": "llama"}')
+    command = ["typedcopy", "cast", plain, Path(folder, "refused"), "--to", "mxfp4"]
+    refusal = subprocess.run(command, capture_output=True, text=True)
+    assert refusal.returncode == 1 and "pip install 'typedcopy[checkpoints]'" in refusal.stderr

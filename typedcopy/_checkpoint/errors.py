@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+INSTALL_THE_EXTRA = "pip install 'typedcopy[checkpoints]'"
+
 
 class CastError(Exception):
     pass

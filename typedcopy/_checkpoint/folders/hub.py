@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import CastError
+from ..errors import INSTALL_THE_EXTRA, CastError
 from ..storage.files import OTHER_WEIGHTS
 from .work import UNFINISHED
 
@@ -15,7 +15,7 @@ _FILE_SUFFIXES = ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx
 
 def _download(name: str) -> Path:
     if not importlib.util.find_spec("huggingface_hub"):
-        raise CastError(f"{name} does not exist; for a name on the hub, install huggingface_hub")
+        raise CastError(f"{name} does not exist; for a name on the hub, {INSTALL_THE_EXTRA}")
     from huggingface_hub import snapshot_download
 
     try:

@@ -156,21 +156,10 @@ def reader(section: Json) -> Reader:
 
 
 def _ignore(coverage: Coverage) -> list[str]:
-    """Each name, and a pattern for its shortest ending that no quantised layer shares.
-
-    The patterns serve a class with another head than the checkpoint's, or with none, whose names
-    begin differently.
-    """
-    taken = {ending for layer in coverage.quantised for ending in layers.endings(layer)}
-
-    def own_endings(names: Set[str]) -> list[str]:
-        found = (next((x for x in layers.endings(name) if x not in taken), None) for name in names)
-        return sorted({re.escape(ending) for ending in found if ending})
-
     experts = coverage.left_experts
     return [
         *sorted(coverage.left | {name for x in experts for name in vllm.first_expert(x)}),
-        *(rf"re:(.*\.)?{ending}$" for ending in own_endings({*coverage.left, *layers.TIED_HEADS})),
+        *(f"re:{pattern}" for pattern in coverage.patterns()),
         *(rf"re:{re.escape(name)}\." for name in sorted(experts)),
     ]
 

@@ -28,7 +28,7 @@ _OF_A_QUANTISER = re.compile(
     r"\w*weight_(scale(_inv|_2)?|global_scale|zero_point|packed|codebook)|\w+_scale_inv"
     r"|q?scale_weight|pre_quant_scale|qweight|qzeros|absmax|SCB"
 )
-_LIKE_A_SCALE = re.compile(r"scal|zero|offset|shift|a(bs)?max|quant|codebook", re.IGNORECASE)
+_LIKE_A_SCALE = re.compile(r"scal(e|ing)|zero|offset|shift|a(bs)?max|quant|codebook", re.IGNORECASE)
 _OF_ANY_LAYER = re.compile(r"(?!weight)\w*bias|running_(mean|var)|num_batches_tracked")
 _CODES = (*FLOAT8, torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 

@@ -84,8 +84,9 @@ def _exemptions(coverage: Coverage) -> Json:
 
     entries = [entry(name) for name in names]
     if entries == names:
-        return {_LEFT: names}
-    return {_LEFT: entries, _LEFT_FOR_VLLM: [name for name in names if name not in holders]}
+        return {_LEFT: entries + coverage.patterns()}
+    exact = [name for name in names if name not in holders]
+    return {_LEFT: entries + coverage.patterns(), _LEFT_FOR_VLLM: exact}
 
 
 def _writer(encoding: Scaled) -> Writer:

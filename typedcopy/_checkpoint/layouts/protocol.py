@@ -1,8 +1,10 @@
 """What a family of layouts provides."""
 
+import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
+from ..model import layers
 from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
@@ -26,6 +28,17 @@ class Coverage:
     left: Set[str]
     left_experts: Set[str]  # modules that hold all the experts of a layer
     has_plain_rearranged: bool  # transformers joins or splits some plain weight as it loads it
+
+    def patterns(self) -> list[str]:
+        """For each layer that is left, its shortest ending that no quantised layer shares.
+
+        These serve a class with another head than the checkpoint's, or with none, whose names
+        begin differently.
+        """
+        taken = {ending for layer in self.quantised for ending in layers.endings(layer)}
+        names = {*self.left, *self.left_experts, *layers.TIED_HEADS}
+        own = {next((x for x in layers.endings(name) if x not in taken), "") for name in names}
+        return [rf"(.*\.)?{re.escape(ending)}$" for ending in sorted(own) if ending]
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def stacked(weights: Sequence[Weight], dtype: torch.dtype) -> dict[str, Slice]:
         if (found := _LAYER.fullmatch(weight.name)) and len(weight.shape) == 2:
             own = "down_proj" if found[2] == "down_proj" else "gate_up_proj"
             members[found[1], own][weight.name] = weight.shape
-    places = {}
+    places: dict[str, Slice] = {}
     for (experts, own), shapes in members.items():
         (rows, columns), layers = next(iter(shapes.values())), len(_STACKS[own])
         stack = Spec(f"{experts}.{own}", dtype, (len(shapes) // layers, columns, layers * rows))

@@ -1,13 +1,15 @@
 """All that is known about a model before any of its weights is chosen."""
 
-import importlib
+import importlib.metadata
+import importlib.util
+import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import torch
 
 from .. import layouts
-from ..errors import CastError
+from ..errors import INSTALL_THE_EXTRA, CastError
 from ..layouts import compressed_tensors
 from ..layouts.contents import Contents
 from ..layouts.protocol import Writer
@@ -22,7 +24,8 @@ from ..values.weights import Slice, Weight
 from .precision import Precision
 from .request import Request
 
-_NEEDED_PACKAGES = "transformers", "compressed_tensors", "accelerate"
+# Each with its oldest release that the extra `checkpoints` allows.
+_NEEDED_PACKAGES = {"transformers": (5, 27), "compressed-tensors": (0, 21), "accelerate": (1, 1)}
 
 # Under this, transformers gives each expert of Llama 4 its own layers, and quantises none.
 _SEPARATE_EXPERTS = {"quant_method": compressed_tensors.METHOD, "dequantize": True}
@@ -51,18 +54,22 @@ class Subject:
         return self.architecture.roles if isinstance(self.architecture, Architecture) else {}
 
 
+def _check_packages(model_type: str) -> None:
+    start = f"checking a model of the type {model_type} needs"
+    for package in _NEEDED_PACKAGES:
+        if not importlib.util.find_spec(package.replace("-", "_")):
+            raise CastError(f"{start} {package}: {INSTALL_THE_EXTRA}")
+    for package, oldest in _NEEDED_PACKAGES.items():
+        release = importlib.metadata.version(package)
+        if tuple(map(int, re.findall(r"\d+", release))) < oldest:
+            raise CastError(f"{start} a newer {package} than {release}: {INSTALL_THE_EXTRA}")
+
+
 def _architecture(model: Json, specs: Sequence[Spec], dtype: torch.dtype) -> Architecture | NoClass:
     model_type = model.get("model_type")
     if not isinstance(model_type, str) or not model_type:
         return NoClass(f"no {CONFIG} gives a model_type")
-    for package in _NEEDED_PACKAGES:
-        try:
-            importlib.import_module(package)
-        except ImportError:
-            raise CastError(
-                f"checking a model of the type {model_type} needs {package.replace('_', '-')}: "
-                "pip install 'typedcopy[checkpoints]'"
-            ) from None
+    _check_packages(model_type)
     from ..model import inspection
 
     try:

@@ -94,6 +94,11 @@ def _describe(block: Step) -> str:
     return "x".join("all" if size == ALL else str(size) for size in block)
 
 
+def _ceiling(dtype: torch.dtype) -> float:
+    """What a dtype's largest values round up to, if their scale is a power of two."""
+    return 2.0 ** math.ceil(math.log2(torch.finfo(dtype).max))
+
+
 def as_numbers(scales: Tensor) -> Tensor:
     """Scales that are stored as bytes are exponents."""
     return scales.view(torch.float8_e8m0fnu) if scales.dtype == torch.uint8 else scales
@@ -143,6 +148,11 @@ class Scaled(Encoding):
     def misfit(self, rows: int, columns: int) -> str | None:
         return None
 
+    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+        scales = as_numbers(parts["scales"]).float()
+        are_powers_of_two = bool(scales.frexp().mantissa.le(0.5).all())
+        return are_powers_of_two and self._decoded_peak(parts, shape, scales / 2) <= _ceiling(dtype)
+
 
 @dataclass(frozen=True)
 class Mx(Encoding):
@@ -164,10 +174,8 @@ class Mx(Encoding):
         return dict(zip(self.parts(), encoded))
 
     def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
-        # The largest values of a dtype round up to the next power of two.
-        limit = 2.0 ** math.ceil(math.log2(torch.finfo(dtype).max))
         halved = parts["scales"].view(torch.uint8).clamp(min=1) - 1
-        return self._decoded_peak(parts, shape, halved) <= limit
+        return self._decoded_peak(parts, shape, halved) <= _ceiling(dtype)
 
 
 @dataclass(frozen=True)
