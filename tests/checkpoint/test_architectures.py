@@ -120,7 +120,10 @@ CASES = {
     "gemma3": Case(gemma3, ATTENTION | MLP, SEEING, TEXT | PICTURE),
     "llava": Case(llava, ATTENTION | MLP, SEEING, TEXT | PICTURE),
     "pix2struct": Case(
-        pix2struct, {"query", "wi_0"}, SEEING, REPLY | {"flattened_patches": torch.ones(1, 4, 130)}
+        pix2struct,
+        {"query", "wi_0"},
+        SEEING,
+        REPLY | {"flattened_patches": torch.ones(1, 4, 130, dtype=bf16)},
     ),
     "bert": Case(bert, {"query", "dense"}, transformers.AutoModelForMaskedLM),
     "clip": Case(clip, {"q_proj", "fc1"}, transformers.AutoModel, TEXT | PICTURE),

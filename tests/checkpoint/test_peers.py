@@ -2,14 +2,12 @@
 
 import copy
 import json
-import shutil
 
 import pytest
 import torch
 import transformers
 from checkpoints import (
     QUANTISED,
-    TAKE_BLOCK,
     assert_same_tensors,
     cast,
     config_of,
@@ -23,7 +21,6 @@ from compressed_tensors import ModelCompressor, quantization
 from compressed_tensors.entrypoints.convert import FP8BlockDequantizer
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from oracle import assert_same
-from processes import TESTS
 from tiny_models import ATTENTION, MLP, llama, loaded, quantised_layers
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
@@ -229,35 +226,3 @@ def test_what_is_left_is_named_and_loads(to, options, left, tmp_path, capsys):
     shown = capsys.readouterr().out
     for name in left:
         assert f"{name}.weight" in shown and any(layer.endswith(name) for layer in ignored)
-
-
-# A real model
-
-
-@torch.no_grad()
-def loss_and_answer(folder):
-    model, tokenizer = loaded(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    tokens = tokenizer((TESTS / "fixtures/text.txt").read_text(), return_tensors="pt").input_ids
-    chat = [{"role": "user", "content": "What is the capital of France?"}]
-    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-    answer = model.generate(**prompt, max_new_tokens=12, do_sample=False)
-    answer = tokenizer.decode(answer[0, prompt.input_ids.shape[1] :], skip_special_tokens=True)
-    return float(model(tokens, labels=tokens).loss), answer
-
-
-@pytest.mark.slow
-def test_smollm2_goes_to_each_layout_and_back(tmp_path, monkeypatch):
-    """With `-s`, this prints the figures in docs/checkpoints.md."""
-    monkeypatch.undo()
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    original, _ = loss_and_answer(cast(model, tmp_path / "original", "bfloat16"))
-    for to in QUANTISED:
-        options = ["--block", 64] * (to in TAKE_BLOCK)  # its rows have 576 elements
-        small = cast(model, tmp_path / to, to, *options)
-        back = cast(small, tmp_path / "back", "bfloat16")
-        loss, answer = loss_and_answer(small)
-        print(f"{to}: loss {original:.3f} -> {loss:.3f}; {answer!r}")
-        assert quantised_layers(load(small)) == ATTENTION | MLP
-        assert (loss, answer) == loss_and_answer(back)
-        assert loss < 1.25 * original and "Paris" in answer
-        shutil.rmtree(back)

@@ -164,17 +164,19 @@ def _ignore(coverage: Coverage) -> list[str]:
     ]
 
 
-def _writer(encoding: Encoding, block: int | None, format: str, **weights: object) -> Writer:
+def _writer(
+    encoding: Encoding, block: int | None, format: str, bits: int = 4, **weights: object
+) -> Writer:
     size = encoding.parts()["scales"].step[1]
     if block not in (None, size):
         raise CastError(f"--block {block}: the blocks of {encoding} always have {size} elements")
-    usual = {"num_bits": 4, "type": "float", "symmetric": True, "strategy": "group"}
+    usual = {"num_bits": bits, "type": "float", "symmetric": True, "strategy": "group"}
     arguments = usual | {"group_size": size, "dynamic": False} | weights
     group = {"targets": ["Linear"], "weights": arguments, "format": format}
 
     def describe(coverage: Coverage) -> Json:
         groups: Json = {"group_0": group}
-        if coverage.has_plain_rearranged and arguments["num_bits"] != 8:
+        if coverage.has_plain_rearranged and bits != 8:
             groups["plain_experts"] = _PLAIN_EXPERTS
         return {
             "quant_method": METHOD,
@@ -186,7 +188,7 @@ def _writer(encoding: Encoding, block: int | None, format: str, **weights: objec
 
     layout = Layout(encoding, _PACKED_NAMES if "pack" in format else _NAMES)
     takes_block = isinstance(encoding, Packed)
-    return Writer(METHOD, layout, describe, takes_block, mixes_experts=False)
+    return Writer(METHOD, layout, describe, bits, takes_block, mixes_experts=False)
 
 
 def mxfp4(block: int | None) -> Writer:
@@ -194,7 +196,7 @@ def mxfp4(block: int | None) -> Writer:
 
 
 def mxfp8(block: int | None) -> Writer:
-    return _writer(Mx(8), block, "mxfp8-quantized", num_bits=8, scale_dtype="torch.uint8")
+    return _writer(Mx(8), block, "mxfp8-quantized", bits=8, scale_dtype="torch.uint8")
 
 
 def nvfp4(block: int | None) -> Writer:

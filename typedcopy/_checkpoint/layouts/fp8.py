@@ -102,7 +102,7 @@ def _writer(encoding: Scaled) -> Writer:
         return section | _exemptions(coverage)
 
     names = {"codes": "{weight}", "scales": _SCALES[0]}
-    return Writer("fp8", Layout(encoding, names), describe, takes_block=True)
+    return Writer("fp8", Layout(encoding, names), describe, bits=8, takes_block=True)
 
 
 def writer(block: int | None) -> Writer:

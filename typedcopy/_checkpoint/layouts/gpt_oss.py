@@ -38,4 +38,4 @@ def writer(section: Json) -> Writer:
         left = listed(section.get("modules_to_not_convert")) | coverage.left_experts
         return section | {"modules_to_not_convert": sorted(left)}
 
-    return Writer("mxfp4", _LAYOUT, describe, takes_block=False, can_encode=False)
+    return Writer("mxfp4", _LAYOUT, describe, bits=4, takes_block=False, can_encode=False)

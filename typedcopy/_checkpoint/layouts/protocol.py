@@ -46,6 +46,7 @@ class Writer:
     method: str  # the quant_method
     layout: Layout
     describe: Callable[[Coverage], Json]  # gives the quantization_config
+    bits: int  # of a code
     takes_block: bool
     mixes_experts: bool = True  # transformers loads some layers' experts plain, others' not
     can_encode: bool = True  # or else it only keeps the weights that have its layout

@@ -46,7 +46,8 @@ def alternatives(subject: Subject, found: Contents, writer: Writer) -> str:
     if block and works(replace(request, block=block)):
         options.append(f"--block {block}")
     else:
-        others = (replace(request, to=to, block=None) for to in WRITERS if to != request.to)
+        nearest = sorted(WRITERS, key=lambda to: WRITERS[to](None).bits != writer.bits)
+        others = (replace(request, to=to, block=None) for to in nearest if to != request.to)
         if other := next(filter(works, others), None):
             options.append(f"--to {other.to}")
     if not request.is_for_vllm and works(replace(request, is_for_vllm=True)):
