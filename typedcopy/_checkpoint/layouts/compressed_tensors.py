@@ -201,7 +201,7 @@ def mxfp8(block: int | None) -> Writer:
 
 def nvfp4(block: int | None) -> Writer:
     weights = {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"}
-    return _writer(Nvfp4(global_scale_divides=True), block, "nvfp4-pack-quantized", **weights)
+    return _writer(Nvfp4(global_scale_divides=True), block, "nvfp4-pack-quantized", 4, **weights)
 
 
 def int4(block: int | None, is_symmetric: bool = True) -> Writer:

@@ -41,5 +41,5 @@ class Architecture:
     modules: frozenset[str]
     convertible: frozenset[str]  # the modules that a loader quantises unless it is told not to
     bypassed: frozenset[str]  # linear layers whose weight is used without calling them
-    has_side_entrance: bool  # parts of the model are run without a call of the whole
+    can_decode_lazily: bool  # at its first call, as compressed-tensors does unless told otherwise
     faults: frozenset[Fault]  # in loading the source, once that is decoded

@@ -16,15 +16,18 @@ from .architecture import Architecture, NoClass, Role
 from .loader import Loaded, Model, Route
 from .reasons import Reason
 
+# A child whose `weight` is used for more than its attributes, and a buffer that gets a new dtype.
+_USED_WEIGHT = r"self\.(\w+)\.weight(?!\w|\.dtype|\.device|\.shape|,\s*torch\.Tensor)"
+_RETYPED = r"self\.(\w+) = self\.\1\.to\("
+
 
 @cache
-def _weights_read_by(cls: type) -> frozenset[str]:
-    """The children whose `weight` a method of this module uses for more than its attributes."""
+def _found_in_methods(cls: type, pattern: str, word: str) -> frozenset[str]:
+    """To fetch a method's source is slow, so only those that use `word` are searched."""
     found: set[str] = set()
     for name, method in inspect.getmembers(cls, inspect.isfunction):
-        if "init" not in name and "weight" in inspect.unwrap(method).__code__.co_names:
-            uses = r"self\.(\w+)\.weight(?!\w|\.dtype|\.device|\.shape|,\s*torch\.Tensor)"
-            found.update(re.findall(uses, inspect.getsource(method)))
+        if "init" not in name and word in inspect.unwrap(method).__code__.co_names:
+            found.update(re.findall(pattern, inspect.getsource(method)))
     return frozenset(found)
 
 
@@ -97,27 +100,37 @@ class _Reading:
             f"{name}.{child}".removeprefix(".")
             for name, module in self.modules.items()
             if any(isinstance(child, torch.nn.Linear) for child in module.children())
-            for child in _weights_read_by(type(module))  # type: ignore[arg-type]
+            for child in _found_in_methods(type(module), _USED_WEIGHT, "weight")  # type: ignore[arg-type]
         )
+
+    def can_decode_lazily(self) -> bool:
+        model = self._model
+        # `generate` calls an encoder by itself, and CLIP's users call one tower.
+        has_side_entrance = (
+            getattr(model.config, "is_encoder_decoder", False)
+            or hasattr(model, "get_text_features")
+            or loader.has_own_generate(model)
+        )
+        # After it has decoded a model, compressed-tensors holds each buffer to its dtype.
+        retypes_a_buffer = any(
+            buffer in _found_in_methods(type(module), _RETYPED, "to")  # type: ignore[arg-type]
+            for module in self.modules.values()
+            for buffer, _ in module.named_buffers(recurse=False)
+        )
+        return not has_side_entrance and not retypes_a_buffer
 
 
 def _describe(loaded: Loaded, specs: Sequence[Spec]) -> Architecture:
     model = loaded.model
     reading, routes = _Reading(model), loader.routes(model, (spec.name for spec in specs))
     roles = {route: reading.role(route) for route in set(routes.values())}
-    # `generate` calls an encoder by itself, and CLIP's users call one tower.
-    has_side_entrance = (
-        getattr(model.config, "is_encoder_decoder", False)
-        or hasattr(model, "get_text_features")
-        or loader.has_own_generate(model)
-    )
     return Architecture(
         type(model),
         {name: roles[route] for name, route in routes.items()},
         frozenset(reading.modules),
         reading.convertible(),
         reading.bypassed(),
-        has_side_entrance,
+        reading.can_decode_lazily(),
         loaded.faults,
     )
 

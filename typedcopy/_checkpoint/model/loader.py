@@ -60,22 +60,26 @@ def classes(config: Json) -> list[Any]:
     if model_type not in transformers.CONFIG_MAPPING:
         return []
 
-    def known(names: Iterable[object]) -> list[Any]:
-        with _isolated():
-            found = [getattr(transformers, str(name), None) for name in names]
-        return [x for x in found if isinstance(x, type) and _is_for(x, model_type)]
-
-    named = config.get("architectures")
-    if isinstance(named, list) and (found := known(named)):
-        return found[:1]
+    kind = transformers.CONFIG_MAPPING[model_type]
     tables = (x for name, x in vars(modeling_auto).items() if name.endswith("_MAPPING_NAMES"))
     entries = (table[model_type] for table in tables if model_type in table)
-    return known(dict.fromkeys(x if isinstance(x, str) else x[0] for x in entries))
+    automatic = list(dict.fromkeys(x if isinstance(x, str) else x[0] for x in entries))
 
+    def fitting(names: Iterable[object]) -> Iterator[Any]:
+        for name in names:
+            with _isolated():
+                cls = getattr(transformers, str(name), None)
+            if not (isinstance(cls, type) and issubclass(cls, transformers.PreTrainedModel)):
+                continue
+            # Some types borrow the classes of another, as EXAONE does those of Llama.
+            own = getattr(cls, "config_class", None)
+            if own is kind or (name in automatic and own not in kind.sub_configs.values()):
+                yield cls
 
-def _is_for(cls: Any, model_type: str) -> bool:
-    is_model = issubclass(cls, transformers.PreTrainedModel)
-    return is_model and cls.config_class is transformers.CONFIG_MAPPING[model_type]
+    named = config.get("architectures")
+    if isinstance(named, list) and (first := next(fitting(named), None)):
+        return [first]
+    return list(fitting(automatic))
 
 
 @contextmanager
@@ -102,8 +106,9 @@ def _without_kernels(config: Json) -> Json:
     }
 
 
-def _parsed(kind: Any, config: Json) -> Any:
+def _parsed(config: Json) -> Any:
     """As `from_pretrained` reads a config.json, in which an infinity is written as an object."""
+    kind = transformers.CONFIG_MAPPING[config["model_type"]]
     return kind.from_dict(kind._decode_special_floats(_without_kernels(config)))
 
 
@@ -159,7 +164,7 @@ def load(cls: Any, config: Json, specs: Sequence[Spec], dtype: torch.dtype) -> L
         try:
             model = cls.from_pretrained(
                 None,
-                config=_parsed(cls.config_class, config),
+                config=_parsed(config),
                 state_dict=tensors,
                 dtype=dtype,
                 device_map="meta",

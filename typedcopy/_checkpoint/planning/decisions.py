@@ -139,9 +139,8 @@ def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> D
     """A fault in a few layers is mended by leaving them, and any other by decoding at load."""
     from . import rehearsal
 
-    # compressed-tensors decodes a model when it is first called, but not when only a part of it is.
     is_lazy = chooser.writer.method == compressed_tensors.METHOD
-    is_decoded = is_lazy and architecture.has_side_entrance
+    is_decoded = is_lazy and not architecture.can_decode_lazily
     rejected: set[str] = set()
     while True:
         draft = _draft(subject, chooser, rejected, is_decoded)

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence, Set
 
+import torch
+
 from ..layouts import compressed_tensors
 from ..model import layers, loader
 from ..model.architecture import Architecture, Fault
 from ..storage.config import QUANTIZATION, Json
 from ..storage.shards import Spec
+from ..values.encodings import WIDE
 from .subject import Subject
 
 _RAISES, _UNSCALED, _BYPASSED = "raises", "loses the scales of", "uses the bare codes of"
+_RETYPED = "gives another dtype to"
 
 
 def _keeps_fp8(config: Json) -> bool:
@@ -33,6 +37,15 @@ def _fp8_faults(model: loader.Model, architecture: Architecture, quantised: Set[
     return faults | {Fault(_BYPASSED, f"{name}.weight") for name in scaled & architecture.bypassed}
 
 
+def _retyped(model: loader.Model, dtype: torch.dtype) -> set[Fault]:
+    """Packed integers are decoded to the dtype of their scales, which a class may keep wide."""
+    return {
+        Fault(_RETYPED, key.removesuffix("_scale"))
+        for key, tensor in model.state_dict().items()
+        if key.endswith(".weight_scale") and tensor.dtype in WIDE and tensor.dtype != dtype
+    }
+
+
 def _faults(
     subject: Subject,
     architecture: Architecture,
@@ -47,7 +60,7 @@ def _faults(
         except loader.LoadError as error:
             faults.add(Fault(_RAISES, str(error)))
             continue
-        faults |= loaded.faults
+        faults |= loaded.faults | _retyped(loaded.model, subject.precision.result)
         if _keeps_fp8(path):
             faults |= _fp8_faults(loaded.model, architecture, quantised)
     return faults
