@@ -94,6 +94,12 @@ def pix2struct():
     return transformers.Pix2StructConfig(text_config=text, vision_config=vision)
 
 
+def ctrl():
+    """It changes the dtype of a buffer as it runs."""
+    sizes = {"vocab_size": 64, "n_positions": 16, "n_embd": 128, "dff": 128}
+    return transformers.CTRLConfig(**sizes, n_layer=1, n_head=2)
+
+
 def bert():
     return transformers.BertConfig(**SIZES, max_position_embeddings=16)
 
@@ -125,6 +131,7 @@ CASES = {
         SEEING,
         REPLY | {"flattened_patches": torch.ones(1, 4, 130, dtype=bf16)},
     ),
+    "ctrl": Case(ctrl, {"Wq", "dense"}),
     "bert": Case(bert, {"query", "dense"}, transformers.AutoModelForMaskedLM),
     "clip": Case(clip, {"q_proj", "fc1"}, transformers.AutoModel, TEXT | PICTURE),
 }
@@ -213,6 +220,14 @@ def test_only_a_model_that_needs_it_is_decoded_as_it_loads(sources, tmp_path):
     for name, is_needed in ("mamba", True), ("bert", False):
         section = config_of(cast(sources(name), tmp_path / name, "int4"))["quantization_config"]
         assert section.get("dequantize", False) == is_needed
+
+
+def test_a_source_that_has_the_layout_but_does_not_load_is_mended(sources, tmp_path, dst):
+    src = cast(sources("mamba"), tmp_path / "src", "int4", "--for", "vllm")
+    with pytest.raises(AttributeError):
+        loaded(src)
+    assert_same_tensors(load(cast(src, dst, "int4")), load(src))
+    assert_is_the_model(sources("mamba"), dst)
 
 
 def test_a_tower_is_quantised_only_on_request(sources, tmp_path, dst):

@@ -60,6 +60,13 @@ def test_a_checkpoints_own_code_is_never_run(model_type, tmp_path, dst):
     assert (dst / "own.py").exists() and not (tmp_path / "ran").exists()
 
 
+def test_a_model_type_that_borrows_the_class_of_another(tmp_path, dst, capsys):
+    src = saved(llama(), tmp_path / "src")
+    own = {"model_type": "internlm3", "architectures": ["InternLM3ForCausalLM"]}
+    cast(save(src, load(src), **config_of(src) | own), dst, "int4")
+    assert capsys.readouterr().out.startswith("checked: transformers loads it as LlamaForCausalLM")
+
+
 def test_a_class_that_does_not_fit_checks_nothing(tmp_path, dst, capsys):
     src = saved(llama(), tmp_path / "src")
     save(src, load(src), **config_of(src) | {"hidden_size": 64})

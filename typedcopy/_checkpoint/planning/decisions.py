@@ -1,7 +1,7 @@
 """What each weight becomes: chosen, rehearsed, and mended until the result loads."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import CastError
 from ..layouts import compressed_tensors
@@ -161,6 +161,11 @@ def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> D
             rejected |= blamed
         elif not is_decoded:
             rejected, is_decoded = set(), True
+        elif chooser.native and rehearsal.raises_for_source(subject, architecture):
+            unchecked = replace(
+                subject, architecture=NoClass("transformers cannot load the source")
+            )
+            return _draft(unchecked, chooser, frozenset(), is_decoded=False)
         else:
             raise Unworkable(f"in loading the result, transformers {faults[0]}")
 

@@ -88,10 +88,13 @@ def of_quantised(
     """`quantised` are the modules that the result quantises. Of those, `copied` are unchanged."""
     found = _faults(subject, architecture, config, specs, quantised)
     new = {fault for fault in found if _is_new(fault, architecture)}
-    if new and copied:
-        old = _of_source(subject, architecture, copied)
-        new -= {x for x in old if x.verb == _RAISES or layers.layer_of(x.key) in copied}
+    if in_copies := {fault for fault in new if layers.layer_of(fault.key) in copied}:
+        new -= in_copies & _of_source(subject, architecture, copied)
     return sorted(new)
+
+
+def raises_for_source(subject: Subject, architecture: Architecture) -> bool:
+    return any(fault.verb == _RAISES for fault in _of_source(subject, architecture, frozenset()))
 
 
 def of_decoded(subject: Subject, architecture: Architecture) -> list[Fault]:
