@@ -67,6 +67,13 @@ def test_a_model_type_that_borrows_the_class_of_another(tmp_path, dst, capsys):
     assert capsys.readouterr().out.startswith("checked: transformers loads it as LlamaForCausalLM")
 
 
+def test_scales_that_the_class_would_widen_are_decoded_as_it_loads(tmp_path, dst, monkeypatch):
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "_keep_in_fp32_modules_strict", ["scale"])
+    model = loaded(cast(saved(llama(), tmp_path / "src"), dst, "int4"))
+    assert model(torch.tensor([[1, 2]])).logits.isfinite().all()
+    assert section_of(dst)["dequantize"]
+
+
 def test_a_class_that_does_not_fit_checks_nothing(tmp_path, dst, capsys):
     src = saved(llama(), tmp_path / "src")
     save(src, load(src), **config_of(src) | {"hidden_size": 64})
@@ -104,6 +111,12 @@ def test_gpt2_has_only_transposed_layers(tmp_path, refused):
     config = transformers.GPT2Config(vocab_size=64, n_embd=128, n_layer=1, n_head=2, n_positions=32)
     sentence = refused(saved(model_of(config), tmp_path / "src"), "int4")
     assert sentence.endswith("(not the weight of a linear layer); use --to bfloat16")
+
+
+def test_a_class_that_runs_only_in_float32(tmp_path, refused):
+    config = transformers.XLNetConfig(vocab_size=64, d_model=128, d_inner=128, n_layer=1, n_head=2)
+    sentence = refused(saved(model_of(config, dtype=torch.float32), tmp_path / "src"), "nvfp4")
+    assert sentence.endswith("runs only in float32; use --to int4 or --for vllm")
 
 
 def test_quantised_experts_are_not_decoded_to_suit_transformers(tmp_path, dst, refused):

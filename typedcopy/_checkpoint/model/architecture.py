@@ -42,4 +42,5 @@ class Architecture:
     convertible: frozenset[str]  # the modules that a loader quantises unless it is told not to
     bypassed: frozenset[str]  # linear layers whose weight is used without calling them
     can_decode_lazily: bool  # at its first call, as compressed-tensors does unless told otherwise
+    is_always_float32: bool  # it makes float32 parameters whatever dtype it is asked for
     faults: frozenset[Fault]  # in loading the source, once that is decoded

@@ -120,7 +120,15 @@ class _Reading:
         return not has_side_entrance and not retypes_a_buffer
 
 
-def _describe(loaded: Loaded, specs: Sequence[Spec]) -> Architecture:
+def _is_always_float32(model: Model, dtype: torch.dtype) -> bool:
+    """A model takes the dtype of its first parameter for its own, and computes in that."""
+    first = next((name for name, _ in model.named_parameters()), None)
+    if first is None or loader.is_kept_in_float32(model, first):
+        return False
+    return bool(model.dtype == torch.float32 != dtype)
+
+
+def _describe(loaded: Loaded, specs: Sequence[Spec], dtype: torch.dtype) -> Architecture:
     model = loaded.model
     reading, routes = _Reading(model), loader.routes(model, (spec.name for spec in specs))
     roles = {route: reading.role(route) for route in set(routes.values())}
@@ -131,6 +139,7 @@ def _describe(loaded: Loaded, specs: Sequence[Spec]) -> Architecture:
         reading.convertible(),
         reading.bypassed(),
         reading.can_decode_lazily(),
+        _is_always_float32(model, dtype),
         loaded.faults,
     )
 
@@ -145,7 +154,7 @@ def inspect_class(config: Json, specs: Sequence[Spec], dtype: torch.dtype) -> Ar
             cause = f"cannot load the source as {cls.__name__} ({error})"
     if not attempts:
         raise NoClass(f"transformers {loader.VERSION} {cause}")
-    found = _describe(min(attempts, key=lambda attempt: len(attempt.faults)), specs)
+    found = _describe(min(attempts, key=lambda attempt: len(attempt.faults)), specs, dtype)
     misfit = f"{found.cls.__name__} does not fit the source"
     if grave := [x for x in found.faults if x.verb in (loader.MISSHAPEN, loader.UNREADABLE)]:
         raise NoClass(f"{misfit}, since it {min(grave)}")

@@ -139,6 +139,11 @@ def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> D
     """A fault in a few layers is mended by leaving them, and any other by decoding at load."""
     from . import rehearsal
 
+    if architecture.is_always_float32 and subject.limits and subject.limits.dtype:
+        raise Unworkable(
+            f"transformers decodes it to {dtype_name(subject.limits.dtype)}, but "
+            f"{architecture.cls.__name__} runs only in float32"
+        )
     is_lazy = chooser.writer.method == compressed_tensors.METHOD
     is_decoded = is_lazy and not architecture.can_decode_lazily
     rejected: set[str] = set()
