@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._forks import cached_property
+from .._terminal import escaped
 from ..codegen.model import Declarations
 from ..codegen.read import load
 from ..codegen.write import emit, output
@@ -19,7 +20,7 @@ Link = Callable[[Path, Sequence[Path]], ninja.Library]  # and the libraries that
 
 
 def report(line: str) -> None:
-    print(f"typedcopy: {line}", file=sys.stderr, flush=True)
+    print(f"typedcopy: {escaped(line)}", file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)

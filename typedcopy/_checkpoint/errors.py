@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+INSTALL_THE_EXTRA = "pip install 'typedcopy[checkpoints]'"
+
 
 class CastError(Exception):
     pass
 
 
-class UnfitValues(CastError):
+class CannotResume(CastError):
+    """What has been written is of no use to a later run."""
+
+
+class UnfitValues(CannotResume):
     """Found only while streaming, and bound to happen again with the same options."""
 
 

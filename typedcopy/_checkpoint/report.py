@@ -4,8 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from .conversions import Conversion
-from .plan import Plan
+from .model.architecture import NoClass
+from .planning.decisions import Decisions
+from .planning.plan import Plan
+from .planning.subject import Subject
+from .values.conversions import Conversion
 
 
 def size(count: int) -> str:
@@ -33,7 +36,7 @@ def listing(plan: Plan) -> Iterator[str]:
         source, target = each.source, each.target
         facts = source.name, list(source.shape), source, target, size(target.nbytes)
         name, shape, old, new, count = map(str, facts)
-        rows.append((name, shape, old, new, count, plan.left.get(name, "")))
+        rows.append((name, shape, old, new, count, str(plan.decisions.left.get(name, ""))))
     return _table(rows)
 
 
@@ -43,32 +46,37 @@ def errors(conversions: Sequence[Conversion], found: Sequence[Sequence[float]]) 
     return _table(rows)
 
 
+def _verdict(subject: Subject) -> str:
+    if isinstance(subject.architecture, NoClass):
+        return f"not checked: {subject.architecture}"
+    name = subject.architecture.cls.__name__
+    if subject.writer and subject.request.is_for_vllm:
+        return f"not checked: planned with {name} for vLLM, and transformers may misread it"
+    return f"checked: transformers loads it as {name}"
+
+
+def _share(decisions: Decisions) -> str:
+    sizes = {weight.name: weight.size for weight in decisions.subject.weights if weight.is_float}
+    percent = 100 * sum(sizes[name] for name in decisions.quantised) / sum(sizes.values())
+    is_decoded = (decisions.section or {}).get("dequantize")
+    remark = ", which transformers decodes as it loads them" if is_decoded else ""
+    return f"quantised: {percent:.3g}% of the weights{remark}"
+
+
 def notes(plan: Plan) -> Iterator[str]:
+    decisions = plan.decisions
+    yield _verdict(decisions.subject)
+    if decisions.quantised:
+        yield _share(decisions)
     changes = Counter(
         "unchanged" if each.is_copy else f"{each.source} -> {each.target}"
         for each in plan.conversions
     )
     yield "tensors: " + (", ".join(f"{n} {change}" for change, n in changes.items()) or "none")
     reasons = defaultdict(list)
-    for name, reason in plan.left.items():
+    for name, reason in decisions.left.items():
         reasons[reason].append(name)
     for reason, names in reasons.items():
         yield f"left ({reason}): {_names(names)}"
-    strays = [name for name in plan.copies if name.endswith(".safetensors")]
-    for note, listed in (
-        ("dropped (scales of activations)", plan.dropped),
-        ("copied without casting (not among the model's shards)", strays),
-        ("not copied (weights in other formats)", plan.source.files.left_out),
-    ):
-        if listed:
-            yield f"{note}: {_names(listed)}"
-    if plan.has_unloadable_experts:
-        yield (
-            "warning: transformers 5.27 misreads or refuses experts in this layout; "
-            "it loads them in fp8_block, mxfp4 and int4"
-        )
-
-
-def totals(plan: Plan) -> str:
-    read = sum(count for count, _ in plan.source.stamps.values())
-    return f"{size(read)} in, {size(sum(plan.sizes.values()))} out"
+    if dropped := decisions.subject.dropped:
+        yield f"dropped (scales of activations): {_names(dropped)}"

@@ -1,7 +1,6 @@
 """Writes the files of a plan. A few threads each read, cast and write one tile at a time."""
 
-import shutil
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,12 +10,12 @@ from typing import TypeVar
 
 import torch
 
-from . import layers
-from .conversions import Conversion
-from .destination import Draft
 from .errors import trying_to
-from .plan import Plan, Shard
-from .tiles import Tile
+from .folders.work import Draft
+from .model import vllm
+from .planning.plan import Plan, Shard
+from .storage.tiles import Tile
+from .values.conversions import Conversion
 
 THREADS = 4  # with tiles.LARGEST, this bounds the memory
 BYTES_BETWEEN_MARKS = 1 << 29  # the most work that a killed run loses
@@ -27,11 +26,10 @@ T = TypeVar("T")
 class Stream:
     def __init__(self, plan: Plan, pool: ThreadPoolExecutor) -> None:
         self._plan, self._pool, self._sources = plan, pool, plan.source.places
-        self._peaks: dict[tuple[str, str], float] = {}
-        self._groups = defaultdict(list)
-        for each in plan.conversions:
-            if each.needs_peak:
-                self._groups[layers.fused_group(each.source.name)].append(each)
+        self._peaks: dict[Conversion, float] = {}
+        scaled = {each.source.name: each for each in plan.conversions if each.needs_peak}
+        groups = ([scaled[name] for name in group] for group in vllm.joined(scaled))
+        self._groups = {each: group for group in groups for each in group}
 
     def _in_order(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
         """As `pool.map`, which would take every job at once."""
@@ -47,15 +45,14 @@ class Stream:
         """Found just before it is needed, so that the second read comes from the page cache."""
         if not conversion.needs_peak:
             return 0.0
-        key = layers.fused_group(conversion.source.name)
-        if key not in self._peaks:
-            group = self._groups[key]
+        if conversion not in self._peaks:
+            group = self._groups.get(conversion, [conversion])
             jobs = (partial(x.peak, self._sources, tile) for x in group for tile in x.tiles())
-            self._peaks[key] = max(self._in_order(jobs))
-        return self._peaks[key]
+            self._peaks |= dict.fromkeys(group, max(self._in_order(jobs)))
+        return self._peaks[conversion]
 
     def check_scales(self, shard: Shard) -> None:
-        quantised = (each for each in shard.conversions if not each.source.is_plain)
+        quantised = (each for each in shard.conversions if not (each.whole or each.source).is_plain)
         deque(self._in_order(partial(x.check_scales, self._sources) for x in quantised), maxlen=0)
 
     def _write_shard(self, shard: Shard, draft: Draft) -> Iterator[float]:
@@ -82,13 +79,8 @@ class Stream:
         with trying_to("write", draft.path):
             if name in plan.shards:
                 yield from self._write_shard(plan.shards[name], draft)
-            elif name in plan.texts:
-                yield draft.path.write_bytes(plan.texts[name])
             else:
-                original = plan.source.files.folder / name
-                with trying_to(f"copy {original} to", draft.path):
-                    shutil.copyfile(original, draft.path)
-                yield draft.size
+                yield draft.path.write_bytes(plan.texts[name])
             draft.finish()
 
 

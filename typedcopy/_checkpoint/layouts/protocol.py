@@ -1,14 +1,16 @@
 """What a family of layouts provides."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
-from ..config import Json
-from ..encodings import Step
-from ..shards import Spec
-from ..source import Source
-from ..tiles import LARGEST_BLOCK
-from ..weights import Layout, Weight
+from ..model import layers
+from ..storage.config import Json
+from ..storage.shards import Spec
+from ..storage.source import Source
+from ..storage.tiles import LARGEST_BLOCK
+from ..values.encodings import Step
+from ..values.weights import Layout, Weight
 
 # Gives the weight whose codes are in this tensor, or None if it holds no codes.
 Reader = Callable[[Spec, Source], Weight | None]
@@ -19,21 +21,49 @@ class UnknownLayout(Exception):
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """Which layers a result quantises, under the checkpoint's names and under the loader's."""
+
+    quantised: Set[str]
+    left: Set[str]
+    left_experts: Set[str]  # modules that hold all the experts of a layer
+    has_plain_rearranged: bool  # transformers joins or splits some plain weight as it loads it
+
+    def patterns(self) -> list[str]:
+        """For each layer that is left, its shortest ending that no quantised layer shares.
+
+        These serve a class with another head than the checkpoint's, or with none, whose names
+        begin differently.
+        """
+        taken = {ending for layer in self.quantised for ending in layers.endings(layer)}
+        names = {*self.left, *self.left_experts, *layers.TIED_HEADS}
+        own = {next((x for x in layers.endings(name) if x not in taken), "") for name in names}
+        return [rf"(.*\.)?{re.escape(ending)}$" for ending in sorted(own) if ending]
+
+
+@dataclass(frozen=True)
 class Writer:
+    method: str  # the quant_method
     layout: Layout
-    # Gives the quantization_config, from the layers that are quantised and those that are left.
-    describe: Callable[[Sequence[str], Sequence[str]], Json]
+    describe: Callable[[Coverage], Json]  # gives the quantization_config
+    bits: int  # of a code
     takes_block: bool
-    # transformers joins a model's experts as it loads them, and forgets some layouts' parts there.
-    has_loadable_experts: bool = True
+    mixes_experts: bool = True  # transformers loads some layers' experts plain, others' not
+    can_encode: bool = True  # or else it only keeps the weights that have its layout
 
 
 def block_of(sizes: Sequence[object]) -> Step:
     """From a config."""
     match sizes:
-        case [int(rows), int(columns)] if 0 < rows <= LARGEST_BLOCK >= columns > 0:
-            return rows, columns
+        case [int(rows), int(columns)] if min(rows, columns) > 0:
+            if max(rows, columns) <= LARGEST_BLOCK:
+                return rows, columns
     raise UnknownLayout(f"the block {sizes}, which is not two sizes from 1 to {LARGEST_BLOCK}")
+
+
+def listed(names: object) -> frozenset[str]:
+    """The names in a config's list of layers, which may be absent."""
+    return frozenset(map(str, names)) if isinstance(names, list) else frozenset()
 
 
 def unpacked(spec: Spec) -> tuple[int, ...]:
