@@ -16,7 +16,7 @@ from typedcopy.codegen.read.load import SHIPPED  # noqa: E402
 from typedcopy.codegen.write import stubs  # noqa: E402
 from typedcopy.codegen.write.output import write_if_changed  # noqa: E402
 
-from typedcopy._build import installing  # noqa: E402
+from typedcopy._build import libraries  # noqa: E402
 from typedcopy._build.cache import PACKAGE, PREBUILT  # noqa: E402
 from typedcopy._build.ninja import BuildError  # noqa: E402
 from typedcopy._build.project import Project  # noqa: E402
@@ -26,16 +26,15 @@ class BuildTable(build_ext):
     def run(self) -> None:
         project = Project(SHIPPED, ROOT / "build" / "native", PREBUILT, exact=True)
         try:
-            # The archives save time for another torch, and for a user's own scalar types.
-            libraries = [project.engine(), project.moves()]
-            libraries += [project.runtime()] if installing.has_torch() else []
-            libraries += [*installing.table(project), *installing.kernels_and_formats(project)]
+            devices = libraries.listed_devices(project)
+            every = *libraries.archives(project), *libraries.of(project, devices)
+            built = [library.build() for library in every]
         except (BuildError, DeclarationError) as error:
             raise CompileError(str(error)) from None
         package = PACKAGE if self.inplace else Path(self.build_lib, "typedcopy")
         if not self.inplace:
             shutil.rmtree(package / PREBUILT.name, ignore_errors=True)
-            installing.place(libraries, package / PREBUILT.name)
+            libraries.place(built, package / PREBUILT.name)
         for name, text in stubs.shipped(project.declarations).items():
             write_if_changed(package / name, text.encode())
 

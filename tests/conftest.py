@@ -15,9 +15,15 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--device", choices=["emulated", "cuda"], help="run tests/devices in this process"
-    )
+    help = "run tests/devices on this device, in place of the other tests"
+    parser.addoption("--device", choices=["emulated", "cuda"], help=help)
+
+
+def pytest_collection_modifyitems(config, items):
+    wants_devices = bool(config.getoption("--device"))
+    others = {item for item in items if (item.path.parent.name == "devices") != wants_devices}
+    config.hook.pytest_deselected(items=list(others))
+    items[:] = [item for item in items if item not in others]
 
 
 def pytest_configure(config):

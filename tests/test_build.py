@@ -173,9 +173,20 @@ def test_damaged_files_are_built_again(sources):
     assert small_library(sources).read_bytes() == whole
 
 
+@pytest.mark.parametrize("name", ["a|b", "caf\udce9", "$x #y 'z:"], ids=["bar", "latin-1", "signs"])
+def test_a_cache_with_an_odd_name(tmp_path, name):
+    path = tmp_path / "own.yaml"
+    kernel = f"kernels:\n  odd: {{inputs: [x], types: [Float], forward: x + {ord(name[0])}}}"
+    path.write_text(kernel)
+    script = f"import torch, typedcopy; print(typedcopy.load({str(path)!r}).odd(torch.zeros(())))"
+    result = run_python(script, TORCH_EXTENSIONS_DIR=tmp_path / name)
+    assert result.stdout == f"tensor({ord(name[0])}.)\n"
+    assert list((tmp_path / name).rglob("declared-*.so"))
+
+
 def test_missing_python_headers_are_named(sources, monkeypatch):
     monkeypatch.setattr("sysconfig.get_paths", lambda: {"include": str(sources)})
-    assert "install Python's headers" in complaint(recipes.runtime, sources, sources)
+    assert "install Python's headers" in complaint(recipes.frontend, sources, sources)
 
 
 def test_without_a_home_directory(sources, monkeypatch):
@@ -217,7 +228,7 @@ def test_a_gpu_without_nvcc_is_left_to_torch_with_advice(cache, monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(cache))
     monkeypatch.setattr(cache_module, "PREBUILT", cache)
     with pytest.warns(UserWarning, match="no nvcc: install the CUDA toolkit.*build --cuda") as seen:
-        assert _locate(Project.cached(), "CUDA", None) == ""
+        assert _locate(Project.cached(), "CUDA", None) == b""
     assert len(seen) == 1
 
 
@@ -239,7 +250,7 @@ def test_a_large_frame_fails_the_build(tmp_path, monkeypatch):
     monkeypatch.delenv("CXXFLAGS", raising=False)
     source = tmp_path / "frame.cpp"
     source.write_text("void use(char*); void f() { char buffer[20000]; use(buffer); }")
-    for item in recipes.moves(tmp_path).objects[0], recipes.runtime(tmp_path, tmp_path).objects[0]:
+    for item in recipes.moves(tmp_path).objects[0], recipes.frontend(tmp_path, tmp_path).objects[0]:
         command = [word for word in item.command if word != "-include" and word[-4:] != ".cpp"]
         library = Library("frame.a", [Object(source, command)], recipes.archive())
         with pytest.raises(BuildError, match="frame-larger-than"):
@@ -251,4 +262,4 @@ def test_rocm_is_not_told_to_build_for_cuda(monkeypatch):
 
     monkeypatch.setattr(torch.version, "hip", "7.0")
     with pytest.warns(UserWarning, match=r"no kernels for AMD GPUs\.$"):
-        assert _locate(Project.cached(), "CUDA", None) == ""
+        assert _locate(Project.cached(), "CUDA", None) == b""

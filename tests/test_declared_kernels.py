@@ -1,13 +1,12 @@
 """Kernels that users declare: what they compute, and what a mistake in one is told."""
 
-import inspect
 import re
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_checks import EXAMPLES, Host, check_examples, laplacian, leaves, numbers
+from kernel_checks import EXAMPLES, Host, check_examples, laplacian, leaves, numbers, parameters_of
 from oracle import assert_same
 from torch.autograd import gradcheck
 from typedcopy.codegen.read import load
@@ -126,9 +125,7 @@ def test_text_stays_text(own):
     assert own.silu.__doc__.startswith(
         r"""Quotes " and '; a \ and $name, ${name}, */ and \"\"\" """
     )
-    assert (
-        str(inspect.signature(own.clip)) == "(x, weight, low, high=100.0, *, dtype=None, out=None)"
-    )
+    assert parameters_of(own.clip) == "(x, weight, low, high=100.0, *, dtype=None, out=None)"
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int64], ids=str)

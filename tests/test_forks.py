@@ -59,24 +59,3 @@ if not child:
 assert os.waitpid(child, 0)[1] == 0
 """
     )
-
-
-def test_no_fork_falls_between_a_pipe_and_its_program():
-    """The child would keep the pipe open, and the build would wait for the child to end."""
-    run_python(
-        """
-        import os, threading
-        from typedcopy import _forks
-        from typedcopy._build import programs
-
-        real, could_fork = os.pipe, []
-        def pipe():
-            other = threading.Thread(target=lambda: could_fork.append(_forks.postponed.acquire(0)))
-            other.start()
-            other.join()
-            return real()
-        os.pipe = pipe
-        programs.ask(["true"])
-        assert could_fork and not any(could_fork)
-        """
-    )

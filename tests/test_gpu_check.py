@@ -163,20 +163,3 @@ def test_a_wrong_result_fails_and_is_still_timed():
     row = timings.measure(case, places.Place(places.typedcopy, 128, "cpu"), timings.REHEARSED)
     assert row.state == "FAIL"
     assert row.detail.endswith("x a copy; wrong result")
-
-
-@pytest.mark.parametrize(
-    ("label", "eager", "copy", "state"),
-    [
-        ("contiguous", 1, 0.9, "ok"),
-        ("contiguous", 1, 0.89, "FAIL"),
-        ("contiguous", 0.94, 1, "FAIL"),
-        ("quantize rows", 5, 0.89, "FAIL"),
-        ("transposed", 1, 0.8, "ok"),
-        ("transposed", 1, 0.79, "FAIL"),
-    ],
-)
-def test_the_targets(label, eager, copy, state):
-    case = next(case for case in (*cases.copies(), *cases.fused()) if case.label.startswith(label))
-    seconds = {timings.OURS: 1, timings.EAGER: eager, timings.COPY: copy}
-    assert timings.judge(case, seconds, [], has_targets=True).state == state

@@ -48,7 +48,7 @@ def test_every_set_has_the_bits_of_the_scalar_reference(tmp_path):
 
 def test_wide_code_shares_no_symbol_with_baseline_code():
     """The linker keeps one copy of an inline function, and might keep the AVX one."""
-    archives = interface.project.moves(), interface.project.kernels()
+    archives = interface.project.moves(), interface.project.casts()
     listing = subprocess.check_output(["nm", "-AC", *archives], text=True)
     wide = re.findall(rf"\.({'|'.join(SETS[1:])})\.o:\w+ [TW] (.*)", listing)
     assert {isa for isa, _ in wide} == set(SETS[1:])

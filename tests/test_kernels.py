@@ -1,6 +1,5 @@
 """typedcopy.kernels on the CPU."""
 
-import inspect
 from functools import partial
 
 import numpy
@@ -16,6 +15,7 @@ from kernel_checks import (
     gradient_cases,
     leaves,
     numbers,
+    parameters_of,
 )
 from oracle import assert_same
 from torch.autograd import gradcheck, gradgradcheck
@@ -105,7 +105,7 @@ def test_out_may_be_an_input_or_overlap_one():
 
 
 def test_signatures_defaults_and_docstrings():
-    assert str(inspect.signature(kernels.mul)) == "(x, y=None, alpha=1, *, dtype=None, out=None)"
+    assert parameters_of(kernels.mul) == "(x, y=None, alpha=1, *, dtype=None, out=None)"
     assert all(getattr(kernels, name).__doc__.startswith("Returns") for name in kernels.__all__)
     assert torch.equal(kernels.mul(X, alpha=numpy.float32(2)), 2 * X)
     assert torch.equal(kernels.fma(z=X, y=X, x=X), X * X + X)

@@ -114,8 +114,8 @@ def test_opcheck_of_the_out_overloads_and_of_a_seed():
 def test_the_cases_reach_every_shipped_operator():
     reached = {operator.name() for case in cases().values() for operator, _ in calls_of(case)}
     defined = {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
-    # Those of the C++ headers only call others. test_cpp_interface.py has them.
-    aliases = "to _copy _element _transpose _stride _inflate _reduce"
+    # test_cpp_interface.py and test_delegation.py have these.
+    aliases = "to _copy _opaque_copy"
     missed = {name for name in defined - reached if name.startswith("typedcopy::")}
     assert missed == {f"typedcopy::{name}" for name in aliases.split()}
 

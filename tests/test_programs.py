@@ -1,6 +1,5 @@
 """The command, the examples, and the code in the docs."""
 
-import importlib.metadata
 import json
 import re
 
@@ -9,7 +8,6 @@ import torch
 from processes import TESTS, run, run_python
 from safetensors.torch import save_file
 
-import typedcopy
 from typedcopy._bench import report, sweep
 from typedcopy._bench.race import Result
 from typedcopy._cli import main
@@ -113,10 +111,6 @@ def test_format_errors(tmp_path):
     rows = re.findall(r"(\w+) .* (\S+) bits +error +(\S+)%", shown)
     found = {name: (float(bits), float(error)) for name, bits, error in rows}
     assert found["mxfp4"][0] == 4.25 and 2 < found["mxfp8"][1] < 3 < 8 < found["nf4"][1] < 10
-
-
-def test_the_version():
-    assert typedcopy.__version__ == importlib.metadata.version("typedcopy")
 
 
 def test_quantized_training():

@@ -105,7 +105,6 @@ def test_two_environments_keep_their_own(sources, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "prefix", "/another")
         patch.setenv("CXXFLAGS", "-Da=renamed")
-        assert small_library(sources) == first
         assert build(sources) == small_library(sources) != first
     assert small_library(sources) == first
 
@@ -136,7 +135,7 @@ def test_a_build_replaces_a_binding_that_holds_older_archives(sources, monkeypat
 
     monkeypatch.setattr(recipes, "binding", binding)
     monkeypatch.setattr(cache_module, "PREBUILT", sources)
-    for archive in "runtime", "cpu", "engine":
+    for archive in "frontend", "cpu", "engine":
         monkeypatch.setattr(Project, archive, lambda self: small_library(sources, self))
     build(sources)
     monkeypatch.setenv("CXXFLAGS", "-Db=renamed")

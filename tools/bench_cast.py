@@ -27,7 +27,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from typedcopy._checkpoint import command, report
-from typedcopy._checkpoint.planning.request import Request
 
 GIB = 1 << 30
 SHARDS = 4
@@ -40,7 +39,7 @@ Contender = Callable[[str, Path, Path], Call]  # does its imports, and gives wha
 
 def cast(src: Path, dst: Path, to: str) -> None:
     with contextlib.redirect_stdout(io.StringIO()):
-        command.cast(str(src), dst, Request(to), is_dry_run=False, has_errors=False)
+        command.cast(str(src), dst, to)
 
 
 def make_checkpoint(layout: str, size: float, folder: Path) -> Path:

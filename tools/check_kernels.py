@@ -42,7 +42,7 @@ def objects(program: str, generated: Path) -> list[ninja.Object]:
 def build(program: str, declarations: Path, folder: Path) -> Path:
     """The kernels of the installed package serve if they were built the same way."""
     project = Project(load.SHIPPED, folder, folder, load.load(declarations), exact=True)
-    archives = project.moves(), project.kernels(), project.engine()
+    archives = project.cpu_archives()
     output.write(emit.emit(project.declarations), folder / "generated")
     parts = objects(program, folder / "generated")
     library = ninja.Library(program, parts, recipes.link_program(), archives)

@@ -34,10 +34,11 @@ if not _os.path.isdir(_os.path.join(__path__[0], "codegen")):
 
 
 def _export() -> None:
-    from . import _shipped
+    from . import _fused_casts, _shipped
 
-    modules = {name: _importlib.import_module(f".{name}", __name__) for name in _MODULES}
-    globals().update({name: modules.get(name) or getattr(_shipped, name) for name in __all__})
+    found = {name: _importlib.import_module(f".{name}", __name__) for name in _MODULES}
+    found |= vars(_shipped) | vars(_fused_casts)
+    globals().update({name: found[name] for name in __all__})
     globals().pop("__getattr__", None)  # while it exists, every look-up takes the slow path
     if _shipped.interface.project.find_binding():
         _shipped.interface.binding()  # which defines torch.ops.typedcopy
@@ -45,6 +46,7 @@ def _export() -> None:
 
 if _typing.TYPE_CHECKING:
     from . import formats, kernels
+    from ._fused_casts import *  # noqa: F403
     from ._shipped import *  # noqa: F403
 elif _sys.modules.get("torch"):
     _export()

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import os
 import re
 import sys
 import warnings
@@ -19,16 +20,15 @@ from ._build import cuda
 from ._build.ninja import BuildError
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS, Section
-from ._build.torches import TESTED
+from ._build.torches import SUPPORTED
 from .codegen.model import Backend, BodyKernel, Declarations
 from .codegen.read.load import SHIPPED
-from .codegen.write.format_functions import functions
-from .codegen.write.schemas import schemas
+from .codegen.signature import block_formats, builtin, declared_kernels
 
-NEWEST_TESTED_TORCH = tuple(map(int, TESTED[-1].split(".")))
+NEWEST_TESTED_TORCH = tuple(map(int, SUPPORTED[-1].split(".")))
 
-# An operator's direct call, its name, and each argument's name and whether it may be a number.
-Exposed = tuple[Callable[..., Any], str, Sequence[tuple[str, bool]]]
+# An operator's direct call, and its name in torch.ops.
+Exposed = tuple[Callable[..., Any], str]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _warn_caller(message: str) -> None:
     """Blames the line that called typedcopy, whether or not the call passed through Python."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and str(frame.f_globals.get("__package__")).partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 
@@ -77,35 +77,39 @@ def _backend(project: Project, name: str) -> Backend:
 
 def _locate_section(
     project: Project, section: Section, isa: str, name: str, problem: str | None
-) -> str:
+) -> bytes:
     """Called by the binding at a backend's first kernel or format: see Locator in libraries.h."""
     if problem:
         raise BuildError(f"the {section.name} of {project.path} do not load: {problem}")
     backend = _backend(project, name)
     if backend.is_host:
-        return str(project.section_for_cpu(section, isa))
-    return str(_device_library(backend, partial(project.section_for_device, section)))
+        return os.fsencode(project.section_for_cpu(section, isa))
+    return os.fsencode(_device_library(backend, partial(project.section_for_device, section)))
 
 
-def _locate(project: Project, name: str, problem: str | None) -> str:
+def _locate(project: Project, name: str, problem: str | None) -> bytes:
     """Called by the binding at a backend's first copy: see Locator in libraries.h."""
     backend = _backend(project, name)
     if backend.header and not problem:
         try:
-            return str(_device_library(backend, project.device))
+            return os.fsencode(_device_library(backend, project.device))
         except BuildError as error:
             problem = str(error)
     if problem:
         can_build = backend.device == "cuda" and not cuda.is_rocm()
         mend = " Then run `typedcopy build --cuda`." if can_build else ""
         _warn_caller(f"typedcopy leaves {name} copies to torch, as {problem}.{mend}")
-    return ""
+    return b""
 
 
 _bindings: dict[str, Binding] = {}
-_kernels: dict[str, list[Exposed]] = {}
-_formats: dict[str, list[Sequence[Exposed]]] = {}
+_kernels: dict[str, dict[str, Exposed]] = {}  # by namespace, and then by name
+_formats: dict[str, dict[str, dict[str, Exposed]]] = {}  # by namespace, format and function
 _loading = _forks.Lock()
+
+
+def is_loaded(project: Project) -> bool:
+    return project.namespace in _bindings
 
 
 def load_binding(project: Project) -> Binding:
@@ -143,8 +147,7 @@ def _import(project: Project, path: Path) -> Binding:
     differing = module.audit() if _is_newer_than_tested() else None
     declarations = project.declarations
     binding = Binding(module, path, declarations, isa, frozenset(scalars), differing)
-    module.define_builtins(project.namespace)
-    torch.fx.node.has_side_effect(getattr(torch.ops, project.namespace).convert_or_raise.default)
+    _define_builtins(project.namespace, module)
     if project.namespace == "typedcopy":  # what the C++ headers call
         module.register_operators()
         shipped = project if project.path == SHIPPED else Project.cached()
@@ -163,19 +166,35 @@ def _warn_of_differences(binding: Binding) -> None:
         )
 
 
+def _define_builtins(namespace: str, module: ModuleType) -> None:
+    raising = {f"{each.name}_or_raise": each for each in builtin.ALL if each.raises_if}
+    signatures = {each.name: each for each in builtin.ALL} | raising
+    module.define_builtins(namespace, [(x.schema(n), x.has_out) for n, x in signatures.items()])
+    for name in raising:
+        torch.fx.node.has_side_effect(getattr(getattr(torch.ops, namespace), name).default)
+
+
+def load_builtin(project: Project, name: str) -> Exposed:
+    """The operator of that name in csrc/torch/ops."""
+    exposed: Exposed = load_binding(project).module.builtin(name)
+    return exposed
+
+
 def _define_kernels(project: Project, binding: Binding) -> None:
-    namespace = project.section_namespace(KERNELS)
-    is_shipped = namespace == "typedcopy"
-    # The suffix keeps a user's name clear of any that torch or a gradient has a use for.
-    described = [
-        (k.name, isinstance(k, BodyKernel), *schemas(k, k.name + ("" if is_shipped else "_kernel")))
-        for k in project.declarations.kernels
-    ]
+    namespace, kernels = project.section_namespace(KERNELS), project.declarations.kernels
+    described = []
+    for kernel in kernels:
+        # The suffix keeps a user's name clear of any that torch or a gradient has a use for.
+        operator = kernel.name if namespace == "typedcopy" else f"{kernel.name}_kernel"
+        forward = declared_kernels.signature(kernel).schema(operator)
+        gradient = declared_kernels.gradient_schema(kernel, operator)
+        described.append((isinstance(kernel, BodyKernel), forward, gradient))
     locate = partial(_locate_section, project, KERNELS, binding.isa)
-    _kernels[namespace] = binding.module.define_kernels(namespace, locate, described, is_shipped)
+    exposed = binding.module.define_kernels(namespace, locate, described)
+    _kernels[namespace] = {kernel.name: each for kernel, each in zip(kernels, exposed)}
 
 
-def load_kernels(project: Project) -> list[Exposed]:
+def load_kernels(project: Project) -> dict[str, Exposed]:
     """The operators of the declared kernels. A backend's library is built at its first call."""
     binding, namespace = load_binding(project), project.section_namespace(KERNELS)
     with _loading:
@@ -185,14 +204,18 @@ def load_kernels(project: Project) -> list[Exposed]:
 
 
 def _define_formats(project: Project, binding: Binding) -> None:
-    namespace = project.section_namespace(FORMATS)
-    described = [[f.schema for f in functions(format)] for format in project.declarations.formats]
+    namespace, formats = project.section_namespace(FORMATS), project.declarations.formats
+    schemas = [
+        {x.name: x.schema(f"{x.name}_{format.name}") for x in block_formats.signatures(format)}
+        for format in formats
+    ]
     locate = partial(_locate_section, project, FORMATS, binding.isa)
-    _formats[namespace] = binding.module.define_formats(namespace, locate, described)
+    exposed = binding.module.define_formats(namespace, locate, schemas)
+    _formats[namespace] = {format.name: each for format, each in zip(formats, exposed)}
 
 
-def load_formats(project: Project) -> list[Sequence[Exposed]]:
-    """The same for the declared formats, each of which has three."""
+def load_formats(project: Project) -> dict[str, dict[str, Exposed]]:
+    """The three operators of each declared format. A backend's library is built at its first call."""
     binding, namespace = load_binding(project), project.section_namespace(FORMATS)
     with _loading:
         if namespace not in _formats:

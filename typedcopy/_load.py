@@ -13,11 +13,8 @@ from ._absent import absent_scalars
 from ._binding import load_formats, load_kernels
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS
-from ._ops.block_formats import declared_formats
-from ._ops.casts import FusedCasts
-from ._ops.declared import declared_functions
+from ._ops import families
 from ._ops.interface import Interface
-from ._ops.kernels import shipped_kernels
 
 
 class _Module(ModuleType):
@@ -36,12 +33,12 @@ class _Module(ModuleType):
 
         self.formats = ModuleType(f"{self.__name__}.formats")
         for declarer in project.with_shipped_kernels(), project:
-            vars(self.formats).update(declared_formats(declarer))
+            vars(self.formats).update(families.formats(declarer))
         self.kernels = ModuleType(f"{self.__name__}.kernels")
-        vars(self.kernels).update(shipped_kernels(interface))
-        for owner in interface, FusedCasts(interface):
-            vars(self).update({n: getattr(owner, n) for n in PUBLIC_NAMES if hasattr(owner, n)})
-        vars(self).update(declared_functions(project))  # last, so that a user's name wins
+        vars(self.kernels).update(families.shipped_kernels(project))
+        vars(self).update({n: getattr(interface, n) for n in PUBLIC_NAMES if hasattr(interface, n)})
+        vars(self).update(families.fused_casts(project))
+        vars(self).update(families.own_kernels(project))  # last, so that a user's name wins
 
     def __reduce__(self) -> tuple[object, ...]:
         return _module, (self._interface.project,)

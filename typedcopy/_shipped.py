@@ -9,7 +9,6 @@ from torch.utils._contextlib import _DecoratorContextManager
 
 from ._build.project import Project
 from ._load import load as load
-from ._ops.casts import FusedCasts
 from ._ops.interface import Interface
 from .codegen.read.load import SOURCES
 
@@ -29,12 +28,6 @@ foreach_copy_ = interface.foreach_copy_
 stats = interface.stats
 table = interface.table
 to = interface.to
-
-_casts = FusedCasts(interface)
-convert = _casts.convert
-dequantize = _casts.dequantize
-fake_quantize = _casts.fake_quantize
-quantize = _casts.quantize
 
 
 class _Uninterruptible:

@@ -4,6 +4,10 @@ import sys
 from typing import TextIO
 
 
+class UsageError(Exception):
+    """The options of a command cannot work."""
+
+
 def escaped(line: str) -> str:
     """Without the characters that a terminal would obey, or that reorder the text around them."""
     if line.isprintable():

@@ -16,7 +16,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, FileError
 
 from . import __all__ as PUBLIC_NAMES
-from ._build import installing
+from ._build import libraries
 from ._build.cache import PREBUILT
 from ._build.ninja import BuildError
 from ._build.project import Project, headers_of
@@ -83,7 +83,7 @@ class BuildDeclarations(build_ext):
         if folder.exists() and not _is_generated(folder):
             raise FileError(f"{folder} would be replaced by {extension.name}; rename one of them")
         project = Project(extension.declarations.absolute(), work / "work", work, exact=True)
-        libraries = list(_libraries(project))
+        built = [library.build() for library in _own_libraries(project)]
 
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
@@ -95,7 +95,7 @@ class BuildDeclarations(build_ext):
             copy = folder / source.relative_to(_home(extension.declarations))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
-        installing.place(libraries, folder / PREBUILT.name)
+        libraries.place(built, folder / PREBUILT.name)
 
 
 def _home(declarations: Path) -> Path:
@@ -113,12 +113,12 @@ def _sources(declarations: Path) -> list[Path]:
     return list(dict.fromkeys(sources))
 
 
-def _libraries(project: Project) -> Iterator[Path]:
+def _own_libraries(project: Project) -> Iterator[libraries.Library]:
     """Those that typedcopy does not bring."""
-    yield from installing.kernels_and_formats(project)
-    if not project.has_shipped_table:
-        yield from installing.table(project)
-        yield from installing.kernels_and_formats(project.with_shipped_kernels())
+    devices = libraries.listed_devices(project)
+    if project.has_shipped_table:
+        return libraries.of_sections(project, devices)
+    return libraries.of(project, devices)
 
 
 def _is_generated(folder: Path) -> bool:

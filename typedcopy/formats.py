@@ -3,9 +3,9 @@
 Each has `quantize`, `dequantize` and `fake_quantize`. They come from declarations/formats.yaml.
 """
 
-from ._ops import block_formats
+from ._ops import families as _families
 from ._shipped import interface as _interface
 
-_declared = block_formats.declared_formats(_interface.project)
+_declared = _families.formats(_interface.project)
 globals().update(_declared)  # the build describes them to type checkers, in formats.pyi
 __all__ = list(_declared)

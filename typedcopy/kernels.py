@@ -4,9 +4,9 @@
 `inflate` are copies. `reduce` sums over the last dimension.
 """
 
-from ._ops.kernels import shipped_kernels as _shipped_kernels
+from ._ops import families as _families
 from ._shipped import interface as _interface
 
-_functions = _shipped_kernels(_interface)
+_functions = _families.shipped_kernels(_interface.project)
 globals().update(_functions)  # the build describes them to type checkers, in kernels.pyi
 __all__ = sorted(_functions)

@@ -7,7 +7,6 @@
 #include "engine/cpu/streaming.h"
 #include "python/boundary.h"
 #include "python/operators.h"
-#include "python/shortcut.h"
 #include "python/to.h"
 #include "python/values.h"
 #include "torch/copy/delegation.h"
@@ -217,8 +216,7 @@ PyMethodDef methods[] = {
     method<copy_typed, 5>("copy_typed"),
     method<foreach_copy, 3>("foreach_copy_"),
     method_with_keywords<to>("to"),
-    method<shortcut, 2>("shortcut"),
-    method<with_signature, 4>("with_signature"),
+    method<to_with_fallback, 1>("to_with_fallback"),
     method<classify, 2>("classify"),
     method<describe, 3>("describe"),
     method<counts, 0>("counts"),

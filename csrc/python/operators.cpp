@@ -7,7 +7,7 @@
 #include "torch/core/ownership.h"
 #include "torch/dispatch/hooks.h"
 #include "torch/ops/block_format.h"
-#include "torch/ops/functors.h"
+#include "torch/ops/kernel.h"
 
 namespace typedcopy::python {
 namespace {
@@ -89,19 +89,15 @@ struct Parameter {
 // None for arguments that have to go through torch.ops.
 class DirectCall {
  public:
-  // Returns (the function, the operator's name, each parameter's name and whether it takes
-  // numbers).
+  // Returns the function, and the operator's name with its namespace.
   static py::tuple expose(const Operator& op) {
     static PyMethodDef definition{
         "call", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(enter)), METH_FASTCALL,
         nullptr};
     const auto* direct = new DirectCall(op);  // for good, as the operator is
-    py::list parameters;
-    for (const Parameter& p : direct->parameters_)
-      parameters.append(py::make_tuple(p.name, p.takes_number));
     const auto function =
         py::reinterpret_steal<py::object>(PyCFunction_New(&definition, py::capsule(direct).ptr()));
-    return py::make_tuple(function, op.schema().name(), py::tuple(parameters));
+    return py::make_tuple(function, op.schema().name());
   }
 
  private:
@@ -158,7 +154,7 @@ class DirectCall {
   std::vector<Parameter> parameters_;
 };
 
-// (namespace)
+// (namespace, [(schema, whether it has the overload `out`)])
 py::object define_builtins(PyObject* const* args) {
   ops::hooks.raise_overflow = [](const std::string& message) {
     const py::gil_scoped_acquire gil;
@@ -170,7 +166,12 @@ py::object define_builtins(PyObject* const* args) {
     return py::module_::import("torch._C._functorch").attr("current_level")().cast<int64_t>();
   };
   const auto space = py::cast<std::string>(args[0]);
-  ops::Builtin::define_all(space);
+  std::vector<ops::Builtin::Declaration> functions;
+  for (const py::handle item : py::handle(args[1])) {
+    const auto [schema, has_out] = item.cast<std::pair<std::string, bool>>();
+    functions.push_back({schema, has_out});
+  }
+  ops::Builtin::define_all(space, functions);
   define_opaque_copy(space);
   return py::none();
 }
@@ -180,36 +181,34 @@ py::object builtin(PyObject* const* args) {
   return DirectCall::expose(ops::Builtin::named(py::cast<std::string>(args[0])));
 }
 
-// (namespace, locate, [(name, has bodies, schema, the gradient's schema or "")], is shipped)
+// (namespace, locate, [(has bodies, schema, the gradient's schema or "")])
 // -> for each kernel, see DirectCall::expose. No library is loaded until a kernel is called.
 py::object define_kernels(PyObject* const* args) {
   const auto space = py::cast<std::string>(args[0]);
   auto& libraries = *new Libraries(locator_of(args[1]), kernels::kEntryPoint);
-  std::map<std::string, const Operator*, std::less<>> element_kernels;
   py::list exposed;
   for (const py::handle item : py::handle(args[2])) {
-    const auto [name, has_bodies, forward, gradient] =
-        item.cast<std::tuple<std::string, bool, std::string, std::string>>();
+    const auto [has_bodies, forward, gradient] =
+        item.cast<std::tuple<bool, std::string, std::string>>();
     const auto define = has_bodies ? ops::define_body_kernel : ops::define_element_kernel;
     const Operator& op = *define(libraries, exposed.size(), space, forward, gradient).forward;
     exposed.append(DirectCall::expose(op));
-    if (!has_bodies) element_kernels[name] = &op;
   }
-  if (args[3] == Py_True) ops::define_functor_operators(std::move(element_kernels));
   return exposed;
 }
 
-// (namespace, locate, [the schemas of quantize, dequantize and fake_quantize])
-// -> for each format, the three: see DirectCall::expose
+// (namespace, locate, [{"quantize": schema, "dequantize": schema, "fake_quantize": schema}])
+// -> for each format, a dict with the same keys: see DirectCall::expose
 py::object define_formats(PyObject* const* args) {
   const auto space = py::cast<std::string>(args[0]);
   auto& libraries = *new Libraries(locator_of(args[1]), blocks::kEntryPoint);
   py::list exposed;
   for (const py::handle item : py::handle(args[2])) {
-    const auto schemas = item.cast<ops::ForEachFunction<std::string>>();
-    py::list functions;
-    for (const Operator* op : ops::define_block_format(libraries, exposed.size(), space, schemas))
-      functions.append(DirectCall::expose(*op));
+    py::dict functions;
+    for (const auto& [function, schema] : item.cast<std::map<std::string, std::string>>()) {
+      functions[function.c_str()] = DirectCall::expose(
+          ops::define_format_function(libraries, exposed.size(), space, function, schema));
+    }
     exposed.append(functions);
   }
   return exposed;
@@ -218,9 +217,9 @@ py::object define_formats(PyObject* const* args) {
 }  // namespace
 
 PyMethodDef operator_methods[] = {
-    method<define_builtins, 1>("define_builtins"),
+    method<define_builtins, 2>("define_builtins"),
     method<builtin, 1>("builtin"),
-    method<define_kernels, 4>("define_kernels"),
+    method<define_kernels, 3>("define_kernels"),
     method<define_formats, 3>("define_formats"),
     {},
 };

@@ -142,10 +142,24 @@ py::object run_to(PyObject* args, PyObject* kwargs) {
   return wrap(std::move(result));
 }
 
+PyObject* try_to_then_fallback(PyObject* fallback, PyObject* args, PyObject* kwargs) {
+  PyObject* const result = to(nullptr, args, kwargs);
+  if (result != Py_None) return result;
+  Py_DECREF(result);
+  return PyObject_Call(fallback, args, kwargs);
+}
+
 }  // namespace
 
 PyObject* to(PyObject*, PyObject* args, PyObject* kwargs) {
   return guarded([&] { return run_to(args, kwargs); });
+}
+
+py::object to_with_fallback(PyObject* const* args) {
+  static PyMethodDef definition = method_with_keywords<try_to_then_fallback>("to");
+  PyObject* const function = PyCFunction_New(&definition, args[0]);
+  if (!function) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(function);
 }
 
 }  // namespace typedcopy::python

@@ -25,9 +25,9 @@ from oracle import assert_same
 from safetensors import torch as safetensors
 
 import typedcopy
-from typedcopy import _cli, formats
-from typedcopy._checkpoint import layouts, report
-from typedcopy._checkpoint.storage import config, shards, tiles
+from typedcopy import formats
+from typedcopy._checkpoint import report
+from typedcopy._checkpoint.storage import shards, tiles
 
 bf16, e4m3 = torch.bfloat16, torch.float8_e4m3fn
 UP = "layers.0.up_proj.weight"
@@ -39,10 +39,6 @@ def src(tmp_path):
 
 
 # The bytes
-
-
-def test_the_command_offers_every_layout():
-    assert (*config.PLAIN_DTYPES, *layouts.WRITERS) == _cli.TARGETS
 
 
 @pytest.mark.parametrize("metadata", [None, {"note": 'é "quoted"\n'}])

@@ -1,7 +1,8 @@
-// Block formats, against loops over scalar/block_format.h that know nothing of tiles or registers.
+// Block formats, against the reference loops, which know nothing of tiles or registers.
 #include "block_formats.h"
 #include "checks.h"
 #include "engine/blocks/calls.h"
+#include "engine/blocks/reference.h"
 #include "tensor.h"
 #include "test_runtime.h"
 
@@ -43,10 +44,13 @@ Value with_bits(const ScalarInfo& scalar, uint32_t bits) {
   return value;
 }
 
-std::vector<uint32_t> bits_in(const Tensor& tensor) {
-  std::vector<uint32_t> all;
-  for_each_index(tensor.sizes(),
-                 [&](const Index& index) { all.push_back(tensor[index].bits.get<uint32_t>()); });
+// The elements in row-major order, without gaps.
+std::vector<char> bytes_in(const Tensor& tensor) {
+  std::vector<char> all;
+  for_each_index(tensor.sizes(), [&](const Index& index) {
+    const Value value = tensor[index];
+    all.insert(all.end(), value.bits.bytes, value.bits.bytes + tensor.scalar().width);
+  });
   return all;
 }
 
@@ -75,7 +79,7 @@ class Trial {
       if (B::traits.has_zero_points) how.given_zero_points = given_zero_points_;
     }
     quantize(runtime_, codec_, how, encoded(), src);
-    visit_scale<B>(value_type(), [&]<class S>(S) { expect_encoded<S>(src, how); });
+    expect_encoded(src, how);
     if (is_given) return;
 
     const Tensor dst = operand(type_, sizes_);
@@ -92,8 +96,6 @@ class Trial {
   }
 
  private:
-  using E = typename B::Element;
-
   static int64_t random_length() {
     constexpr int64_t kLengths[] = {2, 6, 16, 32, 48, 128, 128, 1040, 4112};
     return B::traits.length ? B::traits.length : kLengths[below(std::size(kLengths))];
@@ -128,53 +130,62 @@ class Trial {
     return parts;
   }
 
-  void expect_bits(const Tensor& got, const char* what, const std::vector<uint32_t>& bits) const {
+  void expect_bytes(const Tensor& got, const char* what, const std::vector<char>& bytes) const {
+    const int width = got.scalar().width;
     got.expect(std::string(what) + " of " + codec_.name + " from " + type_.name,
-               [&](const Index& index) { return with_bits(got.scalar(), bits[index.position]); });
+               [&](const Index& index) {
+                 Value value{&got.scalar()};
+                 std::memcpy(value.bits.bytes, &bytes[index.position * width], width);
+                 return value;
+               });
   }
 
-  template <class S>
+  // The whole tensor as the reference loops take it.
+  struct Flat {
+    std::vector<float> values;
+    std::vector<char> codes, scales, zero_points;
+    Run run;
+  };
+
+  Flat flat() const {
+    Flat flat{std::vector<float>(numel(sizes_)),
+              bytes_in(codes_),
+              bytes_in(scales_),
+              bytes_in(zero_points_),
+              {}};
+    flat.run = {.values = reinterpret_cast<char*>(flat.values.data()),
+                .codes = flat.codes.data(),
+                .scales = flat.scales.data(),
+                .zero_points = flat.zero_points.data(),
+                .blocks = numel(sizes_) / length_,
+                .length = length_,
+                .scale_type = value_type(),
+                .global_scale = reinterpret_cast<const char*>(&global_)};
+    return flat;
+  }
+
   void expect_encoded(const Tensor& src, const Encoding& how) const {
-    std::vector<float> x;
-    for_each_index(sizes_, [&](const Index& index) { x.push_back(src[index].as<float>()); });
-    std::vector<uint32_t> codes(x.size() / kPerByte<B>), scales, zero_points;
-    const auto given = bits_in(given_scales_), given_zeros = bits_in(given_zero_points_);
-    const ScaleRule rule = scale_rule(codec_, how, type_);
-    for (size_t first = 0; first < x.size(); first += length_) {
-      Extremes<uint32_t> extremes{};
-      for (size_t i = first; i < first + length_; ++i) include<B>(extremes, bits_of(x[i]));
-      const size_t block = first / length_;
-      const float given_zero = B::traits.has_zero_points ? int8_t(given_zeros[block]) : 0;
-      const Scaling scaling = how.given_scales
-                                  ? given_scaling<B, S>({given[block], given_zero}, extremes.peak(),
-                                                        rule.limit, global_)
-                                  : chosen_scaling<B, S>(extremes, rule, global_);
-      const Interval allowed =
-          scaling.bound < INFINITY ? allowed_values<B>(scaling) : Interval{-INFINITY, INFINITY};
-      scales.push_back(scaling.scale);
-      zero_points.push_back(int(scaling.zero_point));
-      for (size_t i = first; i < first + length_; ++i) {
-        float y = scaling.is_lost ? 0 : scaled<B>(x[i], scaling.by, scaling.zero_point);
-        y = std::clamp(y, allowed.low, allowed.high);
-        if (how.seed) y = at_random<E>(y, *how.seed, i);
-        codes[i / kPerByte<B>] |= code_of<E>(y) << shift_of<B>(i % kPerByte<B>);
-      }
-    }
-    expect_bits(codes_, how.seed ? "the random codes" : "the codes", codes);
-    expect_bits(scales_, "the scales", scales);
-    if (B::traits.has_zero_points) expect_bits(zero_points_, "the zero points", zero_points);
+    Flat want = flat();
+    for_each_index(
+        sizes_, [&](const Index& index) { want.values[index.position] = src[index].as<float>(); });
+    const auto given_scales = bytes_in(given_scales_), given_zeros = bytes_in(given_zero_points_);
+    want.run.given_scales = how.given_scales ? given_scales.data() : nullptr;
+    want.run.given_zero_points = given_zeros.data();
+    want.run.rule = scale_rule(codec_, how, type_);
+    want.run.is_random = how.seed.has_value();
+    want.run.seed = how.seed.value_or(0);
+    for (int64_t i = 0; i < want.run.blocks; ++i) encode_block<B, format::Float32>(want.run, i);
+    expect_bytes(codes_, how.seed ? "the random codes" : "the codes", want.codes);
+    expect_bytes(scales_, "the scales", want.scales);
+    if (B::traits.has_zero_points) expect_bytes(zero_points_, "the zero points", want.zero_points);
   }
 
   void expect_decoded(const char* what, const Tensor& dst, bool divides) const {
-    const auto codes = bits_in(codes_), scales = bits_in(scales_), zeros = bits_in(zero_points_);
-    dst.expect(std::string(what) + " of " + codec_.name, [&](const Index& index) {
-      const int64_t i = index.position, block = i / length_;
-      const uint32_t code = codes[i / kPerByte<B>] >> shift_of<B>(i % kPerByte<B>) & kAllBits<E>;
-      const float factor = visit_scale<B>(value_type(), [&]<class S>(S) {
-        return factor_of<B, S>(scales[block], {global_, divides});
-      });
-      return Value::of(restored<B>(value_of<E>(code), factor, float(int8_t(zeros[block]))));
-    });
+    Flat want = flat();
+    want.run.global_scale_divides = divides;
+    for (int64_t i = 0; i < want.run.blocks; ++i) decode_block<B>(want.run, i);
+    dst.expect(std::string(what) + " of " + codec_.name,
+               [&](const Index& index) { return Value::of(want.values[index.position]); });
   }
 
   const TestRuntime runtime_;

@@ -1,5 +1,6 @@
 """Properties of the kernels, for any place that tensors can be. tests/devices runs them too."""
 
+import inspect
 import math
 
 import torch
@@ -208,3 +209,9 @@ def check_own_types_and_numbers(place, own):
         ]
     for got, want in results:
         assert_same(place.get(got), want.bfloat16())
+
+
+def parameters_of(function):
+    """Its signature, without the annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))

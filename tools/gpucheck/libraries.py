@@ -7,18 +7,18 @@ import platform
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from dataclasses import dataclass, replace
-from operator import methodcaller
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from typedcopy.codegen.read import load
 
-from typedcopy._build import cuda
+from typedcopy._build import cuda, libraries
+from typedcopy._build.libraries import Devices, Library
 from typedcopy._build.project import Project
-from typedcopy._build.sections import FORMATS, KERNELS, Section
+from typedcopy._build.sections import FORMATS, KERNELS
 
 from . import ROOT
 from .rows import Row
@@ -32,58 +32,61 @@ FILES = {
     },
     FORMATS: {"shipped": load.SHIPPED, "test": ROOT / "tests/fixtures/formats.yaml"},
 }
-ARCHIVES = ("runtime", "engine", "moves", "kernels")
 
 
-@dataclass(frozen=True)
-class Library:
+class Job(NamedTuple):
     name: str
-    project: Project
-    build: Callable[[Project], object]
+    library: Library
     needs: Sequence[str] = ()
 
 
-def _sections(project: Project) -> Iterator[tuple[str, Section, Project]]:
+def _sections(project: Project, devices: Devices) -> Iterator[Job]:
     """A library is found by what went into it, whichever project built it."""
     for section, files in FILES.items():
         for name, path in files.items():
             entries: dict[str, Any] = {section.name: section.of(load.load(path))}
             given = replace(project.declarations, **entries)
-            results = project.results.with_suffix(f".{name}")
-            yield f"{name} {section.name}", section, replace(project, given=given, results=results)
+            owner = replace(project, given=given, results=project.results.with_suffix(f".{name}"))
+            for library in libraries.of_sections(owner, devices):
+                if library.section is section:
+                    yield Job(f"{name} {library.name}", library)
 
 
-def _for_device(device: str) -> Iterator[Library]:
+def _for_device(device: str) -> Iterator[Job]:
     project = Project.cached(EMULATED) if device == "emulated" else Project.cached()
-    targets = cuda.visible_architectures() if device == "cuda" else []
     (backend,) = (backend for backend in project.declarations.backends if backend.header)
-    yield Library(f"{device} copies", project, lambda p: p.device(backend, targets))
-    for name, section, owner in _sections(project):
-        build = methodcaller("section_for_device", section, backend, targets)
-        yield Library(f"{device} {name}", owner, build)
-    if device == "emulated":
-        yield Library("emulated binding", project, Project.binding, ["binding"])
+    devices = {backend: cuda.visible_architectures() if device == "cuda" else []}
+    for library in libraries.of_table(project, devices):
+        if library.backend:
+            yield Job(f"{device} copies", library)
+        elif library.name == "binding" and device == "emulated":
+            yield Job("emulated binding", library, ["binding"])
+    yield from (job for job in _sections(project, devices) if job.library.backend)
 
 
-def _for_host(sets: Sequence[str]) -> Iterator[Library]:
+def _for_host(sets: Sequence[str]) -> Iterator[Job]:
     project = Project.cached()
-    for name in ARCHIVES:
-        yield Library(name, project, getattr(Project, name))
-    yield Library("binding", project, Project.binding, ARCHIVES)
-    for name, section, owner in _sections(project):
-        for isa in sets if name.startswith("shipped") else sets[:1]:
-            yield Library(f"{isa} {name}", owner, methodcaller("section_for_cpu", section, isa))
+    needs: list[str] = []
+    for library in libraries.archives(project):
+        yield Job(library.name, library)
+        needs.append(library.name)
+    for library in libraries.of_table(project, {}):
+        yield Job(library.name, library, tuple(needs))
+        needs.append(library.name)
+    for job in _sections(project, {}):
+        if job.library.isa in (sets if job.name.startswith("shipped") else sets[:1]):
+            yield job
 
 
-_libraries: dict[str, Library] = {}  # the workers inherit it: a pickled Project loses its folders
+_jobs: dict[str, Job] = {}  # the workers inherit it: a pickled Project loses its folders
 
 
 def _build(name: str) -> Row:
     """In a workspace of its own, since a workspace takes one build at a time."""
-    library, start = _libraries[name], time.monotonic()
+    library, start = _jobs[name].library, time.monotonic()
     workspace = library.project.results / f"work-{name.replace(' ', '-')}"
     try:
-        library.build(replace(library.project, workspace=workspace))
+        library.make(replace(library.project, workspace=workspace))
     except Exception as error:
         traceback.print_exc()
         return Row.of_error(f"build {name}", error)
@@ -94,7 +97,7 @@ def _build_all() -> None:
     cores = int(os.getenv("MAX_JOBS") or len(os.sched_getaffinity(0)))
     os.environ["MAX_JOBS"] = str(-(-cores // 2))  # for each library; most have few sources
     with ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool:
-        waiting, running, done = dict(_libraries), dict[Future[Row], str](), set[str]()
+        waiting, running, done = dict(_jobs), dict[Future[Row], str](), set[str]()
         while waiting or running:
             for name in [name for name in waiting if done >= set(waiting[name].needs)]:
                 running[pool.submit(_build, waiting.pop(name).name)] = name
@@ -117,8 +120,8 @@ def main() -> None:
         facts.append(f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}")
     Row("note", "machine", ", ".join(facts)).send()
 
-    libraries = [*(_for_device(args.device) if args.device else ()), *_for_host(args.isa)]
-    _libraries.update({library.name: library for library in libraries})
+    jobs = [*(_for_device(args.device) if args.device else ()), *_for_host(args.isa)]
+    _jobs.update({job.name: job for job in jobs})
     _build_all()
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import kernels as shipped
-from .._shipped import convert, dequantize, quantize
+from .._fused_casts import convert, dequantize, quantize
 from .race import OURS, Call, Case
 from .suites import EMBEDDING, Shape, Suite, bf16, e4m3, f32, pair, sample, u8
 

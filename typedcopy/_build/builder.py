@@ -12,7 +12,7 @@ from ..codegen.model import Declarations
 from ..codegen.read import load
 from ..codegen.write import emit, output
 from . import host, ninja, store
-from .cache import PREBUILT, all_folders, own_folders, writing
+from .cache import PREBUILT, own_folders, writing
 from .programs import BuildError, identity
 
 Recipe = Callable[[Path], ninja.Library]  # takes the folder of the generated sources
@@ -36,14 +36,11 @@ class Builder:
     def declarations(self) -> Declarations:
         return self.given or load.load(self.path)
 
-    def _own_folders(self) -> list[Path]:
-        """An author's package has its libraries with its declarations: see extension.py."""
-        return [self.results, self.path / PREBUILT.name, *own_folders()]
-
     def _find_by(self, maker: str, name: str, key: str) -> Path | None:
         """A key says all that a library depends on, so one built for other declarations serves."""
-        own = store.find(self._own_folders(), name, key, maker)
-        return own or store.find(all_folders(), name, key, maker)
+        # An author's package has its libraries beside its declarations: see extension.py.
+        folders = [self.results, self.path / PREBUILT.name, *own_folders()]
+        return store.find(folders, name, key, maker)
 
     def _find(self, name: str, key: str) -> Path | None:
         """What a run uses. It starts no compiler."""
@@ -83,7 +80,7 @@ class Builder:
         folder += "" if variant == host.PLAIN else f"-{variant}"
 
         def is_preferred(library: Path) -> bool:
-            return library == store.find(self._own_folders(), name, pattern, f"{variant}_*")
+            return library == self._find_by(f"{variant}_*", name, pattern)
 
         if (found := self._find_by(maker, name, pattern)) and is_preferred(found):
             return found

@@ -41,18 +41,10 @@ def folder_for(declarations: Path) -> Path:
     return cache_root() / f"{_installation()}-{name}"
 
 
-def _folders(pattern: str) -> list[Path]:
-    root = cache_root()
-    return [root / name for name in glob.glob(pattern, root_dir=root)]
-
-
 def own_folders() -> list[Path]:
     """Those of this installation. Another's libraries may need that environment's libstdc++."""
-    return [PREBUILT, *_folders(f"{_installation()}-*")]
-
-
-def all_folders() -> list[Path]:
-    return _folders("*")
+    root = cache_root()
+    return [PREBUILT, *(root / name for name in glob.glob(f"{_installation()}-*", root_dir=root))]
 
 
 @contextmanager

@@ -15,12 +15,10 @@ import ninja
 from ..codegen.write.output import write_if_changed
 from . import programs
 from .programs import BuildError as BuildError
-from .store import digest
 
 Progress = Callable[[str], object]
 
 _STEP = "step: "
-_INTACT = "objects.checksums"
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,14 @@ def quoted(words: Sequence[str | Path]) -> str:
 
 
 def _path(path: str | Path) -> str:
-    """ninja's writer escapes the rest, but a `$` only ahead of a space."""
-    return re.sub(r"\$(?! )", "$$", str(path))
+    """ninja's writer escapes the rest, but a `$` only ahead of a space. A `|` has no escape."""
+    return re.sub(r"\$(?! )", "$$", str(path)).replace("|", "${bar}")
 
 
 def _build_file(library: Library, toolchain: str) -> bytes:
-    text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", write_through=True)
+    text = io.StringIO()
     writer = ninja.Writer(text, width=sys.maxsize)  # type: ignore[arg-type]  # its stub says str
+    writer.variable("bar", "|")
     # ninja compiles again when a command changes, even if only in a comment.
     command = f"$compiler -MD -MF $out.d -c $in -o $out # {toolchain}"
     writer.rule("compile", command, "compiling $label", depfile="$out.d", deps="gcc")
@@ -67,21 +66,7 @@ def _build_file(library: Library, toolchain: str) -> bytes:
         writer.build([_path(item.name)], "compile", [_path(item.source)], variables=variables)
     inputs: list[str | Path] = [*(item.name for item in library.objects), *library.archives]
     writer.build([_path(library.name)], "link", list(map(_path, inputs)))
-    return content.getvalue()
-
-
-def _forget_damaged(folder: Path) -> None:
-    """ninja trusts time stamps, which say nothing of a file that was cut short or overwritten."""
-    record = folder / _INTACT
-    intact = record.read_bytes().split() if record.exists() else []
-    for path in folder.glob("*.o"):
-        if digest([path.name, path]).encode() not in intact:
-            path.unlink()
-
-
-def _remember_intact(folder: Path) -> None:
-    checksums = [digest([path.name, path]) for path in sorted(folder.glob("*.o"))]
-    write_if_changed(folder / _INTACT, "\n".join(checksums).encode())
+    return os.fsencode(text.getvalue())
 
 
 def _jobs() -> str:
@@ -96,7 +81,6 @@ def run(library: Library, folder: Path, progress: Progress, toolchain: str = "")
     command = [shutil.which("ninja", path=ninja.BIN_DIR) or "ninja", "-j", _jobs()]
     folder.mkdir(parents=True, exist_ok=True)
     write_if_changed(folder / "build.ninja", _build_file(library, toolchain))
-    _forget_damaged(folder)
     (folder / library.name).unlink(missing_ok=True)
     diagnostics = []
     with programs.start(command, folder, {"NINJA_STATUS": _STEP + "[%f/%t] "}) as process:
@@ -106,7 +90,6 @@ def run(library: Library, folder: Path, progress: Progress, toolchain: str = "")
                 progress(line.removeprefix(_STEP).rstrip())
             elif not line.startswith(("ninja: build stopped", "ninja: warning")):
                 diagnostics.append(line)
-    _remember_intact(folder)
     if process.returncode:
         raise BuildError(f"building {library.name} in {folder} failed:\n{''.join(diagnostics)}")
     if diagnostics:

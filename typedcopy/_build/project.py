@@ -84,28 +84,32 @@ class Project(Builder):
     def moves(self) -> Path:
         return self._shipped._archive("moves.a", _key(_ENGINE_SOURCES), "moves", recipes.moves)
 
-    def kernels(self) -> Path:
-        return self._types_owner._archive("kernels.a", self._cpu_key, "kernels", recipes.kernels)
+    def casts(self) -> Path:
+        return self._types_owner._archive("casts.a", self._cpu_key, "casts", recipes.casts)
+
+    def cpu_archives(self) -> tuple[Path, ...]:
+        """All the code that runs on the CPU and does not know torch, in the linker's order."""
+        return self.moves(), self.casts(), self.engine()
 
     def cpu(self) -> Path:
         if not self.exact and (found := self._find("cpu.so", self._cpu_key)):
             return found
         recipe = partial(recipes.cpu, key=self._cpu_key)
-        parts = self.moves(), self.kernels(), self.engine()
+        parts = self.cpu_archives()
         return self._types_owner._linked("cpu.so", self._cpu_key, "cpu", recipe, parts)
 
-    def runtime(self) -> Path:
+    def frontend(self) -> Path:
         # g++ cannot link what clang makes of OpenMP.
         key = _key(_BINDING_SOURCES, self.torch.key, host.family())
-        recipe = partial(recipes.runtime, torch=self.torch.root)
-        return self._shipped._archive("runtime.a", key, f"runtime-{self.torch.key}", recipe)
+        recipe = partial(recipes.frontend, torch=self.torch.root)
+        return self._shipped._archive("frontend.a", key, f"frontend-{self.torch.key}", recipe)
 
     def binding(self) -> Path:
         """It loads only after `cpu`."""
         if not self.exact and (found := self.find_binding()):
             return found
         recipe = partial(recipes.binding, torch=self.torch.root)
-        parts, folder = (self.runtime(), self.cpu(), self.engine()), f"binding-{self.torch.key}"
+        parts, folder = (self.frontend(), self.cpu(), self.engine()), f"binding-{self.torch.key}"
         return self._linked("binding.so", self._binding_key, folder, recipe, parts)
 
     def find_binding(self) -> Path | None:

@@ -100,12 +100,12 @@ def moves(generated: Path) -> Library:
     return Library("moves.a", objects, archive())
 
 
-def kernels(generated: Path) -> Library:
-    """The CPU kernels of the declared scalar types."""
+def casts(generated: Path) -> Library:
+    """The CPU's casts and folds for the declared scalar types."""
     sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/maps/arithmetic.cpp"
     command = compile(generated, *frame_limit())
     objects = [item for source in sources for item in for_each_set(source, command)]
-    return Library("kernels.a", objects, archive())
+    return Library("casts.a", objects, archive())
 
 
 def cpu(generated: Path, archives: Sequence[Path], key: str) -> Library:
@@ -139,7 +139,7 @@ def _switches(generated: Path) -> list[Object]:
     return [Object(source, command) for source in sources]
 
 
-def runtime(generated: Path, torch: Path) -> Library:
+def frontend(generated: Path, torch: Path) -> Library:
     """All that touches tensors, for the torch in that folder. It serves any declarations."""
     python_headers = Path(sysconfig.get_paths()["include"])
     if not (python_headers / "Python.h").exists():
@@ -152,11 +152,11 @@ def runtime(generated: Path, torch: Path) -> Library:
     others = _sources(SOURCES / "torch/dispatch") + _sources(SOURCES / "torch/ops")
     others.remove(recording)
     halves = [recording, *_copies()], [*others, *_sources(SOURCES / "python")]
-    return Library("runtime.a", [_as_one(half, command) for half in halves], archive())
+    return Library("frontend.a", [_as_one(half, command) for half in halves], archive())
 
 
 def binding(generated: Path, libraries: Sequence[Path], torch: Path) -> Library:
-    """The generated table as an extension module, with the runtime and the engine."""
+    """The generated table as an extension module, with the frontend and the engine."""
     link = _link_with_torch(torch, "-ltorch_python", "-Wl,--undefined=PyInit__binding")
     return Library("binding.so", _switches(generated), link, libraries)
 

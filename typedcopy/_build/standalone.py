@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..codegen.read.document import DeclarationError
 from ..codegen.write.output import write_if_changed
-from . import installing, recipes
+from . import libraries, recipes
 from .programs import BuildError
 from .project import Project
 
@@ -16,10 +16,10 @@ def build(declarations: Path, libtorch: Path, library: Path) -> None:
     """Each device's kernels go beside the library, where csrc/torch/standalone looks for them."""
     folder = library.with_suffix(".build")
     project = Project(declarations, folder / "work", folder, exact=True)
-    archives = project.moves(), project.kernels(), project.engine()
+    archives = project.cpu_archives()
     recipe = partial(recipes.standalone, name=library.name, libtorch=libtorch, archives=archives)
     results = {library: project.build("standalone", recipe)}
-    for backend, architectures in installing.devices(project):
+    for backend, architectures in libraries.listed_devices(project).items():
         results[library.with_suffix(f".{backend.name}.so")] = project.device(backend, architectures)
     for stale in set(library.parent.glob(f"{library.stem}.*.so")) - results.keys():
         stale.unlink()

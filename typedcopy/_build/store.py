@@ -1,12 +1,13 @@
 """Finished libraries, named by what went into them and by what came out.
 
-`kernels-<key>-<maker>-<checksum>.a` was built from the sources that hash to the key, so a stale
+`casts-<key>-<maker>-<checksum>.a` was built from the sources that hash to the key, so a stale
 library is never found. The maker stands for the toolchain and its flags. The file appears by one
 rename, and its checksum is verified, so a broken one is never found either.
 """
 
 import glob
 import hashlib
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ def digest(parts: Iterable[str | Path | bytes]) -> str:
     state = hashlib.sha256()
     for part in parts:
         data = part.read_bytes() if isinstance(part, Path) else part
-        state.update(hashlib.sha256(data.encode() if isinstance(data, str) else data).digest())
+        state.update(hashlib.sha256(os.fsencode(data)).digest())
     return state.hexdigest()[:16]
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from .store import digest
 
-# By tools/check_releases, oldest first. tools/build_wheel makes a binding for each.
-TESTED = ("2.11.0", "2.12.0", "2.12.1", "2.13.0", "2.14.0", "2.14.1", "2.15.0", "2.16.0")
+# Oldest first. tools/build_wheel makes a binding for each.
+SUPPORTED = ("2.11.0", "2.12.0", "2.12.1", "2.13.0", "2.14.0", "2.14.1", "2.15.0", "2.16.0")
+# Those on which tools/check_releases runs the tests.
+TESTED = ("2.11.0", "2.13.0", "2.16.0")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -154,9 +154,21 @@ def _cast(
     return [*_summary(todo, tables), f"{dst}: {totals}, in {seconds:.1f} s"]
 
 
-def cast(src: str, dst: Path, request: Request, is_dry_run: bool, has_errors: bool) -> None:
+def cast(
+    src: str,
+    dst: Path,
+    to: str,
+    block: int | None = None,
+    skip: Sequence[str] = (),
+    include: Sequence[str] = (),
+    engine: str | None = None,
+    dry_run: bool = False,
+    errors: bool = False,
+) -> None:
+    """Takes the command's options. `engine` is that of `--for`."""
+    request = Request(to, block, tuple(skip), tuple(include), is_for_vllm=engine == "vllm")
     request.writer()  # a wrong option should not wait for a download
     with ranks.joined() as team:
-        lines = _cast(src, dst, request, is_dry_run, has_errors, team)
+        lines = _cast(src, dst, request, dry_run, errors, team)
     if team.is_first:
         show(*lines)

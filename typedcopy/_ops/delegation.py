@@ -4,6 +4,7 @@ csrc/torch/copy/delegation.h has the checks, and does the same for calls from C+
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from .._binding import Binding
+from .._binding import Binding, load_builtin
 from .._build.project import Project
+from ..codegen.signature.builtin import CONVERT
 from . import graph_inputs
 from .operator import Operator, run_while_tracing
 
@@ -46,9 +48,7 @@ class Delegation:
         # torch would cast these by its own traits, so their casts stay ours, as an operator.
         names = [scalar.dtype for scalar in project.declarations.scalars if scalar.is_redefined]
         self._redefined = tuple(getattr(torch, name) for name in names if hasattr(torch, name))
-        self._convert = Operator(
-            None, binding, lambda: binding().module.builtin("convert"), is_elementwise=True
-        )
+        self._convert = Operator(CONVERT, partial(load_builtin, project, CONVERT.name))
 
     def copy_(self, dst: Tensor, src: Any, non_blocking: bool) -> Tensor:
         if self._redefined:

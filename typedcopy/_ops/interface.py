@@ -1,4 +1,4 @@
-"""The public functions, for one set of declarations."""
+"""The copies of one set of declarations: `copy_`, `to`, and the functions that tell of them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from .._binding import Binding, load_binding
+from .._binding import Binding, is_loaded, load_binding
 from .._build.project import Project
 from ..codegen.routing import direction, route
 from .delegation import Delegation
-from .operator import Operator
 from .shortcut import Shortcut
 from .table import Table
 
@@ -68,14 +67,9 @@ class Interface:
     def binding(self) -> Binding:
         if self._binding is None:
             binding = load_binding(self.project)
-            self._to.lead_to(binding.module, binding.module.to)
+            self._to.lead_to(binding.module.to_with_fallback(self._to.func))
             self._module, self._copy, self._binding = binding.module, binding.module.copy_, binding
         return self._binding
-
-    def builtin(self, method: Callable[..., Any] | str, **traits: bool) -> Operator:
-        """The operator in csrc/torch/ops that has this name, or the name of this method."""
-        public, name = (None, method) if isinstance(method, str) else (method, method.__name__)
-        return Operator(public, self.binding, lambda: self._module.builtin(name), **traits)
 
     # Under torch.compile each function is traced as the ATen operators that it stands for, so it
     # neither breaks the graph nor blocks fusion.
@@ -152,4 +146,4 @@ class Interface:
 
     def stats(self) -> Stats:
         """Counts the calls that typedcopy served, and those that it handed to torch."""
-        return Stats(*self._binding.module.counts()) if self._binding else Stats(0, 0)
+        return Stats(*self.binding().module.counts()) if is_loaded(self.project) else Stats(0, 0)

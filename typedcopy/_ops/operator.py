@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._binding import Binding, Exposed
-from .shortcut import Shortcut
+from .._binding import Exposed
+from ..codegen.signature.record import GENERATOR, Signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,66 +38,69 @@ def _is_dtensor(value: object) -> bool:
 class Operator:
     """Nothing is built or loaded until it is first called.
 
-    `method` is its public function, if it has one, which hands its arguments to `call` as they are.
-    It is replaced by a shortcut, so that a plain eager call runs no Python at all.
+    Each way to call it takes `out` or None, and then a value for each operand of the signature.
     """
 
-    def __init__(
-        self,
-        method: Callable[..., Any] | None,
-        binding: Callable[[], Binding],
-        expose: Callable[[], Exposed],
-        is_elementwise: bool = False,
-        is_random: bool = False,
-    ) -> None:
-        self._shortcut = Shortcut.replacing(method) if method else None
-        self._binding, self._expose, self._is_elementwise = binding, expose, is_elementwise
-        self.is_random = is_random  # its argument `seed` is a seed
-        self._direct: Callable[..., Any] = self._first_call
+    def __init__(self, signature: Signature, load: Callable[[], Exposed]) -> None:
+        self.signature, self._expose = signature, load
+        operands = signature.operands
+        self._names = tuple(operand.name for operand in operands)
+        self._take_numbers = tuple(operand.type.may_be_number for operand in operands)
+        self._seed_index = operands.index(GENERATOR) if GENERATOR in operands else None
+        self._is_elementwise, self._raises_if = signature.is_elementwise, signature.raises_if
+        # It skips torch's dispatcher, and returns None for tensors or modes that need that.
+        self.direct: Callable[..., Any] = self._first_call
 
     def _first_call(self, *arguments: object) -> Any:
         self._load()
-        return self._direct(*arguments)
+        return self.direct(*arguments)
 
     @run_while_tracing
     def _load(self) -> None:
-        if self._direct == self._first_call:
-            direct, name, parameters = self._expose()
-            namespace, name = name.split("::")
-            overloads = getattr(getattr(torch.ops, namespace), name)
-            self._functional, self._into_out = overloads.default, getattr(overloads, "out", None)
-            self.names = tuple(name for name, _ in parameters)
-            self._take_numbers = tuple(takes_number for _, takes_number in parameters)
-            self._direct = direct
-            if self._shortcut:
-                self._open_shortcut(self._shortcut)
-
-    def _open_shortcut(self, shortcut: Shortcut) -> None:
-        # A schema puts an underscore before a name that is one of its keywords.
-        names = ["out" if self._into_out else "", *(name.lstrip("_") for name in self.names)]
-        needs_seed = ["rounding"] if self.is_random else []  # and only the method can draw one
-        shortcut.lead_to_positional(self._binding().module, self._direct, names, needs_seed)
+        if self.direct == self._first_call:
+            direct, qualified_name = self._expose()
+            namespace, name = qualified_name.split("::")
+            operators = getattr(torch.ops, namespace)
+            self._usual = getattr(operators, name)
+            self._raising = getattr(operators, f"{name}_or_raise") if self._raises_if else None
+            self.direct = direct
 
     def call(self, out: Tensor | None, *arguments: object) -> Any:
-        """With the arguments of the schema, but one value for an input that may be a number."""
+        if not is_dynamo_compiling() and (result := self.direct(out, *arguments)) is not None:
+            return result
+        return self.through_torch(out, *arguments)
+
+    def through_torch(self, out: Tensor | None, *arguments: object) -> Any:
         if is_dynamo_compiling():
             self._load()
-        elif (result := self._direct(out, *arguments)) is not None:
-            return result
         else:
             arguments = tuple(map(_plain, arguments))
         if self._is_elementwise and any(_is_dtensor(x) for x in (out, *arguments)):
             from .sharding import on_shards  # it imports DTensor, which is slow
 
-            return on_shards(self, out, arguments)
-        return self.dispatch(out, arguments)
+            return on_shards(self.call, out, arguments, self._names, self._seed_index)
 
-    def dispatch(self, out: Tensor | None, arguments: Sequence[object]) -> Any:
+        overloads, values = self._overloads_for(arguments), self._as_in_schema(arguments)
+        if out is None:
+            return overloads.default(*values)
+        overloads.out(*values, out)
+        return out
+
+    def _overloads_for(self, arguments: Sequence[object]) -> Any:
+        if self._raises_if:
+            name, value = self._raises_if
+            if arguments[self._names.index(name)] == value:
+                return self._raising
+        return self._usual
+
+    def _as_in_schema(self, arguments: Sequence[object]) -> list[object]:
+        """An operand that may be a number has two places there: for a tensor, and for a number."""
         values: list[object] = []
         for value, takes_number in zip(arguments, self._take_numbers):
-            is_number = isinstance(value, _NUMBERS)
-            values += ([None, value] if is_number else [value, None]) if takes_number else [value]
-        if out is None:
-            return self._functional(*values)
-        self._into_out(*values, out)  # type: ignore[misc]
-        return out
+            if not takes_number:
+                values.append(value)
+            elif isinstance(value, _NUMBERS):
+                values += [None, value]
+            else:
+                values += [value, None]
+        return values

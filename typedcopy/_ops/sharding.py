@@ -1,15 +1,12 @@
 """Operators that work element by element, on DTensors: each rank computes its own shard."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-
-if TYPE_CHECKING:
-    from .operator import Operator
 
 
 def _sharded_dim(placement: Placement) -> int | None:
@@ -68,8 +65,15 @@ def _local_seed(seed: Tensor, mesh: DeviceMesh, placements: Sequence[Placement])
     return seed ^ (shard << 32)
 
 
-def on_shards(operator: "Operator", out: Any, arguments: Sequence[Any]) -> Tensor:
-    named = [*zip(operator.names, arguments), ("out", out)]
+def on_shards(
+    call: Callable[..., Any],
+    out: Any,
+    arguments: Sequence[Any],
+    names: Sequence[str],
+    seed_index: int | None,
+) -> Tensor:
+    """`call(out, *arguments)` runs the operator on plain tensors."""
+    named = [*zip(names, arguments), ("out", out)]
     tensors = [x for x in (out, *arguments) if isinstance(x, DTensor)]
     mesh = tensors[0].device_mesh
     for name, value in named:
@@ -80,14 +84,14 @@ def on_shards(operator: "Operator", out: Any, arguments: Sequence[Any]) -> Tenso
             raise TypeError(f"{name} must be a DTensor, as others are; see distribute_tensor")
 
     # This checks the whole tensors, so that all ranks raise or none does.
-    whole = operator.dispatch(_meta(out), [_meta(value) for value in arguments])
+    whole = call(_meta(out), *[_meta(value) for value in arguments])
     placements = _placements(tensors, whole) if out is None else out.placements
     if any(placement.is_partial() for placement in placements):
         raise ValueError("out holds partial results; redistribute it first")
 
     shards = []
-    for name, value in named[:-1]:
-        if name == "seed" and operator.is_random and value is not None:
+    for index, value in enumerate(arguments):
+        if index == seed_index and value is not None:
             value = _local_seed(value, mesh, placements)
         elif isinstance(value, Tensor):
             if not isinstance(value, DTensor):
@@ -95,9 +99,9 @@ def on_shards(operator: "Operator", out: Any, arguments: Sequence[Any]) -> Tenso
             value = _local(value, whole, placements)
         shards.append(value)
     if out is not None:
-        operator.call(out.to_local(), *shards)
+        call(out.to_local(), *shards)
         if not torch.compiler.is_compiling():
             torch.autograd.graph.increment_version(out)  # it has a counter of its own
         return out  # type: ignore[no-any-return]
-    result = operator.call(None, *shards)
+    result = call(None, *shards)
     return DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())

@@ -5,8 +5,6 @@
 #include "engine/blocks/codec.h"
 #include "engine/copy/copy.h"
 #include "engine/cpu/copy/run.h"
-#include "engine/cpu/pages.h"
-#include "engine/cpu/streaming.h"
 
 namespace typedcopy::blocks {
 namespace {
@@ -87,10 +85,9 @@ class Tiles::Worker {
     for (int i = 0; i < map_.rank(); ++i) push(box_[i], map_.dims[i].strides[k]);
     if (runtime.device()) return run_transfer(runtime, transfer);
 
-    // The planner sees only this tile. Without a cache, it plans as it would for all of them.
-    cpu::Machine machine = runtime.machine();
-    if (side.is_written && streams_) machine.cache_bytes = 0;
-    const cpu::Plan plan = cpu::make_plan(machine, transfer);
+    const cpu::Machine& machine = runtime.machine();
+    const cpu::Plan plan =
+        cpu::make_plan(machine, transfer, {.is_tile_of_streamed = side.is_written && streams_});
     cpu::run(machine, plan, transfer.dst, transfer.src, 0, plan.tiling.tiles);
   }
 
@@ -190,13 +187,14 @@ Tiles::Box Tiles::choose_box(bool in_order) const {
   return box;
 }
 
-bool Tiles::should_stream(int k) const {
-  if (runtime_.device() || !sides_[k].is_written) return false;
+cpu::Traffic Tiles::traffic(OperandName dst) const {
   int64_t all = 0;
   for (const Side& side : sides_) all += map_.numel() * side.bytes;
-  const int64_t written = map_.numel() * sides_[k].elements * map_.operands[k].element.width();
-  return cpu::should_stream(runtime_.machine(), written, all - written, runtime_.threads()) &&
-         !cpu::is_untouched(map_.operands[k].data, written);  // see cpu::Circumstances::fresh
+  const int64_t written = map_.numel() * sides_[dst].elements * map_.operands[dst].element.width();
+  return {.written = written,
+          .read = all - written,
+          .threads = runtime_.threads(),
+          .dst = map_.operands[dst].data};
 }
 
 void Tiles::for_each(bool in_order, const std::function<void(const Tile&)>& kernel) {
@@ -204,7 +202,9 @@ void Tiles::for_each(bool in_order, const std::function<void(const Tile&)>& kern
   const Box box = choose_box(in_order);
   int64_t count = 1;
   for (int i = 0; i < map_.rank(); ++i) count *= ceil_div(map_.dims[i].size, box[i]);
-  const bool streams = should_stream(kValues) || should_stream(kRestored);
+  const OperandName values = sides_[kValues].is_written ? kValues : kRestored;
+  const bool streams = !runtime_.device() && sides_[values].is_written &&
+                       cpu::should_stream(runtime_.machine(), traffic(values));
   const Work work{map_.numel() * grain_, map_.operands[kValues].element.width() + 1};
   runtime_.share(count, runtime_.device() ? Work{} : work, [&](int64_t first, int64_t last) {
     Worker worker(*this, box, streams);

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "engine/core/runtime.h"
+#include "engine/cpu/streaming.h"
 #include "engine/map/map.h"
 
 namespace typedcopy::blocks {
@@ -56,7 +57,7 @@ class Tiles {
 
   bool is_run(int k, const char* start, const Box& box) const;
   Box choose_box(bool in_order) const;
-  bool should_stream(int k) const;
+  cpu::Traffic traffic(OperandName dst) const;
 
   const Runtime& runtime_;
   const int64_t length_, grain_;

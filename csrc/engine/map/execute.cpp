@@ -2,8 +2,6 @@
 
 #include "engine/cpu/map/fused.h"
 #include "engine/cpu/map/short_map.h"
-#include "engine/cpu/pages.h"
-#include "engine/cpu/streaming.h"
 #include "engine/map/host_fold.h"
 
 namespace typedcopy {
@@ -26,7 +24,7 @@ int64_t bytes_touched(const Map& map, int k) {
 
 void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
   if (cpu::run_if_short(map, function.kernel)) return;
-  map.streams = map.streams || is_worth_streaming(runtime, map);
+  map.streams = cpu::should_stream(runtime.machine(), traffic_of(runtime, map));
   const cpu::MapPlan plan(runtime.machine(), map, function);
   runtime.share(plan.tiles(), work_of(map),
                 [&](int64_t first, int64_t last) { plan.run(first, last); });
@@ -57,17 +55,17 @@ void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::F
 
 }  // namespace
 
-bool is_worth_streaming(const Runtime& runtime, const Map& map) {
-  const char* const dst = map.operands[kDst].data;
-  const int64_t written = bytes_touched(map, kDst);
-  int64_t read = 0;
+cpu::Traffic traffic_of(const Runtime& runtime, const Map& map) {
+  cpu::Traffic traffic{.written = bytes_touched(map, kDst),
+                       .read = 0,
+                       .threads = work_of(map).shares() < 2 ? 1 : runtime.threads(),
+                       .is_tile_of_streamed = map.streams,
+                       .dst = map.operands[kDst].data};
   for (int k = kSrc; k < map.count; ++k) {
-    if (map.operands[k].data == dst) return false;  // reading it has filled the cache already
-    read += bytes_touched(map, k);
+    traffic.read += bytes_touched(map, k);
+    if (map.operands[k].data == traffic.dst) traffic.brings_dst_into_cache = true;
   }
-  const int threads = work_of(map).shares() < 2 ? 1 : runtime.threads();
-  return cpu::should_stream(runtime.machine(), written, read, threads) &&
-         !cpu::is_untouched(dst, written);  // see cpu::Circumstances::fresh
+  return traffic;
 }
 
 void run_expression(const Runtime& runtime, const kernels::Function& function,

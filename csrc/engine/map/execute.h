@@ -3,14 +3,15 @@
 #pragma once
 
 #include "engine/core/runtime.h"
+#include "engine/cpu/streaming.h"
 #include "engine/declared/description.h"
 #include "scalar/fused.h"
 
 namespace typedcopy {
 
-// Whether the CPU should write dst past the cache. The functions below ask this themselves. A
-// caller that runs a large map in small parts asks for the whole, and sets Map::streams in each.
-bool is_worth_streaming(const Runtime& runtime, const Map& map);
+// The functions below decide on streaming by this. A caller that runs a large map in small parts
+// decides for the whole, and sets Map::streams in each part.
+cpu::Traffic traffic_of(const Runtime& runtime, const Map& map);
 
 // `declared` is the type that the function was made for.
 void run_expression(const Runtime& runtime, const kernels::Function& function,

@@ -101,7 +101,7 @@ struct Quantizer {
     return true;
   }
 
-  void operator()(Map& region) const {
+  void run(Map& region) const {
     if (runtime.device() && in_one_pass(*runtime.device(), region)) return;
     region.simplify(kValues);
     const MapDim& outermost = region.dims.back();
@@ -113,7 +113,8 @@ struct Quantizer {
     if (runtime.device() || outermost.strides[kScales] == 0 || slabs < 2 * runtime.threads()) {
       return in_two_passes(region);
     }
-    const bool streams = is_worth_streaming(runtime, pick_operands(region, {kCodes, kValues}));
+    const bool streams = cpu::should_stream(
+        runtime.machine(), traffic_of(runtime, pick_operands(region, {kCodes, kValues})));
     runtime.share(slabs, work, [&](int64_t first, int64_t last) {
       for (int64_t at = first * step; at < std::min(last * step, outermost.size); at += step) {
         Map slab = region;
@@ -137,7 +138,7 @@ void quantize_in(const Runtime& runtime, const Quantization& how, const Array& c
   map.add_in_place(own_peaks ? *own_peaks : scales, seen).is_per_block = true;
   if (how.seed) map.add_position();
   const Quantizer<T> quantizer{runtime, how, codes.scalar()};
-  Blocks{src.sizes, how.lengths}.for_each_region(map, std::cref(quantizer));
+  for (ScaleGrid grid(map, src.sizes, how.lengths); grid.next_region();) quantizer.run(map);
   map.finish();
 }
 
@@ -158,8 +159,8 @@ void map_gradient(const Runtime& runtime, const FakeQuantization& fake, const Ar
                     : nearest_rule(fake.code, runtime.habits(fake.code), Rounding::Nearest);
   const int function =
       is_wide ? fused::kIndexOf<Function<double>> : fused::kIndexOf<Function<float>>;
-  Blocks{fake.src.sizes, fake.how.lengths}.for_each_region(
-      map, [&](Map& region) { run_fused(runtime, function, region, rule); });
+  for (ScaleGrid grid(map, fake.src.sizes, fake.how.lengths); grid.next_region();)
+    run_fused(runtime, function, map, rule);
   map.finish();
 }
 
@@ -192,10 +193,10 @@ void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const A
   map.add(Term{}, seen, -0.0);
   fused::Rule rule = rounding_rule(dst.scalar(), /*saturates=*/false);
   rule.narrows.src = true;
-  Blocks{dst.sizes, lengths}.for_each_region(map, [&](Map& region) {
-    widen ? run_fused<fused::Scale<double, Round::Later>>(runtime, region, rule)
-          : run_fused<fused::Scale<float, Round::Later>>(runtime, region, rule);
-  });
+  const int function = widen ? fused::kIndexOf<fused::Scale<double, Round::Later>>
+                             : fused::kIndexOf<fused::Scale<float, Round::Later>>;
+  for (ScaleGrid grid(map, dst.sizes, lengths); grid.next_region();)
+    run_fused(runtime, function, map, rule);
   map.finish();
 }
 

@@ -7,7 +7,7 @@
 namespace typedcopy {
 
 struct Quantization {
-  Sizes lengths;                      // of a block: see Blocks
+  Sizes lengths;                      // of a block: see ScaleGrid
   bool finds_scales = true;           // or else they are given
   std::optional<uint64_t> seed = {};  // for stochastic rounding
 };

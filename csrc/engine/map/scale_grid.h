@@ -1,4 +1,4 @@
-// An array cut into blocks, with one value for each.
+// Cuts a map into regions within which a block's scale simply broadcasts.
 #pragma once
 
 #include "engine/core/array.h"
@@ -8,14 +8,32 @@ namespace typedcopy {
 
 inline constexpr int64_t kWholeDimension = -1;
 
-struct Blocks {
-  Sizes sizes;    // of the array
-  Sizes lengths;  // of a block, along each dimension; or kWholeDimension
+// The map is over an array that is cut into blocks, and each operand that `is_per_block` has one
+// element for each block. There is a region for the whole blocks, and one for each combination of
+// ragged edges.
+//
+//   for (ScaleGrid grid(map, sizes, lengths); grid.next_region();) run(map);
+class ScaleGrid {
+ public:
+  // `lengths` are those of a block along each dimension of the array, or kWholeDimension.
+  ScaleGrid(Map& map, Sizes sizes, Sizes lengths);
 
-  // For a map over the array, whose operands that are `per block` have one element for each.
-  // Cuts it into maps in which those broadcast: one for the whole blocks, and one for each
-  // combination of ragged edges. The map is used up.
-  void for_each_region(Map& map, const std::function<void(Map&)>& visit) const;
+  // Turns the map into the next region, and returns false if there is none.
+  bool next_region();
+
+ private:
+  struct Edge {
+    Map map;
+    int first_uncut;  // the dimension at which its cutting goes on
+  };
+
+  void cut(int dim);
+
+  Map& map_;
+  int64_t lengths_[kMaxRank];  // for the map's dimensions, which lack those of size 1
+  int rank_ = 0;
+  bool has_begun_ = false;
+  std::vector<Edge> edges_;  // still to be visited
 };
 
 }  // namespace typedcopy

@@ -20,8 +20,8 @@ void sum_blocks(const Runtime& runtime, Sizes lengths, const Array& dst, const A
   Mapping map(runtime, src.sizes, dst, held);
   map.operands[fused::kDst].is_per_block = true;
   map.add(src, held);
-  Blocks{src.sizes, lengths}.for_each_region(
-      map, [&](Map& region) { run_fold(runtime, Fold::Sum, region); });
+  for (ScaleGrid grid(map, src.sizes, lengths); grid.next_region();)
+    run_fold(runtime, Fold::Sum, map);
   map.finish();
 }
 

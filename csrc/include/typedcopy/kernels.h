@@ -8,9 +8,25 @@
 
 #include <ATen/OpMathType.h>
 
-#include <string_view>
-
 #include "typedcopy.h"
+
+namespace typedcopy::detail {
+
+// The operator checks the other inputs against the first. An undefined one is left out.
+inline at::Tensor call_element_kernel(const c10::OperatorHandle& op, at::TensorList inputs,
+                                      at::ArrayRef<at::Scalar> scalars) {
+  c10::Stack arguments;
+  for (const at::Tensor& input : inputs) {
+    arguments.push_back(input.defined() ? input : c10::IValue());
+    arguments.emplace_back();  // the number that could stand in its place
+  }
+  arguments.insert(arguments.end(), scalars.begin(), scalars.end());
+  arguments.emplace_back();  // dtype
+  op.callBoxed(arguments);
+  return arguments[0].toTensor();
+}
+
+}  // namespace typedcopy::detail
 
 namespace typedcopy::functor {
 
@@ -26,14 +42,6 @@ class Typed {
                 ", but the functor is for ", kType);
     return tensor;
   }
-
-  // The kernel checks the other inputs against x.
-  static at::Tensor element(std::string_view name, at::TensorList inputs,
-                            at::ArrayRef<at::Scalar> scalars) {
-    static const auto op = detail::find_operator<decltype(element)>("typedcopy::_element");
-    checked(inputs[0], "x");
-    return op.call(name, inputs, scalars);
-  }
 };
 
 // alpha * x + beta * y
@@ -41,7 +49,8 @@ template <class T, at::DeviceType Device>
 struct Add : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, const at::Tensor& y, at::opmath_type<T> alpha = 1,
                         at::opmath_type<T> beta = 1) const {
-    return this->element("add", {x, y}, {alpha, beta});
+    static const auto op = detail::find_schema("typedcopy::add");
+    return detail::call_element_kernel(op, {this->checked(x, "x"), y}, {alpha, beta});
   }
 };
 
@@ -50,10 +59,11 @@ template <class T, at::DeviceType Device>
 struct Mul : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, const at::Tensor& y,
                         at::opmath_type<T> alpha = 1) const {
-    return this->element("mul", {x, y}, {alpha});
+    static const auto op = detail::find_schema("typedcopy::mul");
+    return detail::call_element_kernel(op, {this->checked(x, "x"), y}, {alpha});
   }
   at::Tensor operator()(const at::Tensor& x, at::opmath_type<T> alpha = 1) const {
-    return this->element("mul", {x}, {alpha});
+    return (*this)(x, at::Tensor(), alpha);
   }
 };
 
@@ -62,7 +72,8 @@ template <class T, at::DeviceType Device>
 struct Div : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, const at::Tensor& y,
                         at::opmath_type<T> alpha = 1) const {
-    return this->element("div", {x, y}, {alpha});
+    static const auto op = detail::find_schema("typedcopy::div");
+    return detail::call_element_kernel(op, {this->checked(x, "x"), y}, {alpha});
   }
 };
 
@@ -71,7 +82,8 @@ template <class T, at::DeviceType Device>
 struct Fma : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, const at::Tensor& y, const at::Tensor& z,
                         at::opmath_type<T> alpha = 1, at::opmath_type<T> beta = 1) const {
-    return this->element("fma", {x, y, z}, {alpha, beta});
+    static const auto op = detail::find_schema("typedcopy::fma");
+    return detail::call_element_kernel(op, {this->checked(x, "x"), y, z}, {alpha, beta});
   }
 };
 
@@ -80,7 +92,7 @@ struct Transpose : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, at::IntArrayRef perm, bool conjugate = false) const {
     static const auto op =
         detail::find_operator<at::Tensor(const at::Tensor&, at::IntArrayRef, bool)>(
-            "typedcopy::_transpose");
+            "typedcopy::transpose");
     return op.call(this->checked(x, "x"), perm, conjugate);
   }
 };
@@ -89,7 +101,7 @@ template <class T, at::DeviceType Device>
 struct Stride : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, at::IntArrayRef steps) const {
     static const auto op =
-        detail::find_operator<at::Tensor(const at::Tensor&, at::IntArrayRef)>("typedcopy::_stride");
+        detail::find_operator<at::Tensor(const at::Tensor&, at::IntArrayRef)>("typedcopy::stride");
     return op.call(this->checked(x, "x"), steps);
   }
 };
@@ -97,8 +109,8 @@ struct Stride : Typed<T, Device> {
 template <class T, at::DeviceType Device>
 struct Inflate : Typed<T, Device> {
   at::Tensor operator()(const at::Tensor& x, at::IntArrayRef steps) const {
-    static const auto op = detail::find_operator<at::Tensor(const at::Tensor&, at::IntArrayRef)>(
-        "typedcopy::_inflate");
+    static const auto op =
+        detail::find_operator<at::Tensor(const at::Tensor&, at::IntArrayRef)>("typedcopy::inflate");
     return op.call(this->checked(x, "x"), steps);
   }
 };
@@ -109,7 +121,7 @@ struct Reduce : Typed<T, Device> {
 
   at::Tensor operator()(const at::Tensor& x, Option block_size = {}, Option coarsening = {}) const {
     static const auto op =
-        detail::find_operator<at::Tensor(const at::Tensor&, Option, Option)>("typedcopy::_reduce");
+        detail::find_operator<at::Tensor(const at::Tensor&, Option, Option)>("typedcopy::reduce");
     return op.call(this->checked(x, "x"), block_size, coarsening);
   }
 };

@@ -15,8 +15,7 @@ namespace detail {
 
 void start();  // in that target's library
 
-template <class Signature>
-c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
+inline c10::OperatorHandle find_schema(const char* name) {
 #ifdef TYPEDCOPY_STANDALONE
   start();
   const char* const advice = "without Python there are only copy_ and to";
@@ -25,7 +24,12 @@ c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
 #endif
   const auto found = c10::Dispatcher::singleton().findSchema({name, ""});
   TORCH_CHECK(found, name, " is not registered: ", advice);
-  return found->template typed<Signature>();
+  return *found;
+}
+
+template <class Signature>
+c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
+  return find_schema(name).typed<Signature>();
 }
 
 }  // namespace detail

@@ -85,23 +85,28 @@ bool takes_result(const Tensor& out, Arguments inputs) {
   return true;
 }
 
-struct Pending {
-  std::string schema;
+struct Registered {
   Operator::Maker make;
-  bool has_out;
+  const char* schema;  // null if Python gives it
   const Operator* defined = nullptr;
 };
 
-std::map<std::string, Pending, std::less<>>& builtins() {
-  static auto& by_name = *new std::map<std::string, Pending, std::less<>>;
+std::map<std::string, Registered, std::less<>>& builtins() {
+  static auto& by_name = *new std::map<std::string, Registered, std::less<>>;
   return by_name;
+}
+
+Registered& find_builtin(std::string_view name) {
+  const auto found = builtins().find(name);
+  TORCH_CHECK(found != builtins().end(), "no file in csrc/torch/ops has a Builtin named ", name);
+  return found->second;
 }
 
 }  // namespace
 
 const Operator& Operator::define(const std::string& space, const std::string& schema, Maker make,
                                  bool has_out, ShortPath short_path) {
-  const std::string name = schema.substr(0, schema.find('(')), qualified = space + "::" + name;
+  const std::string name = name_in(schema), qualified = space + "::" + name;
   static auto& defined = *new std::map<std::string, Operator*>;
   if (defined.contains(qualified)) return *defined[qualified];
   auto& op = *(defined[qualified] = new Operator(std::move(make), std::move(short_path)));
@@ -264,22 +269,21 @@ void Operator::check_out(std::span<IValue> values) const {
   }
 }
 
-Builtin::Builtin(std::string_view schema, Operator::Maker make, bool has_out, const char* alias) {
-  const size_t arguments = schema.find('(');
-  const std::string name = alias ? alias : std::string(schema.substr(0, arguments));
-  builtins().emplace(
-      name, Pending{name + std::string(schema.substr(arguments)), std::move(make), has_out});
+Builtin::Builtin(std::string name, Operator::Maker make, const char* schema) {
+  builtins().emplace(std::move(name), Registered{std::move(make), schema});
 }
 
-void Builtin::define_all(const std::string& space) {
-  for (auto& [name, op] : builtins())
-    op.defined = &Operator::define(space, op.schema, op.make, op.has_out);
+void Builtin::define_all(const std::string& space, const std::vector<Declaration>& functions) {
+  for (const auto& [schema, has_out] : functions) {
+    Registered& op = find_builtin(name_in(schema));
+    op.defined = &Operator::define(space, schema, op.make, has_out);
+  }
+  for (auto& [name, op] : builtins()) {
+    if (op.schema) op.defined = &Operator::define(space, op.schema, op.make);
+    TORCH_CHECK(op.defined, "codegen/signature/builtin.py has no signature named ", name);
+  }
 }
 
-const Operator& Builtin::named(std::string_view name) {
-  const auto found = builtins().find(name);
-  TORCH_CHECK(found != builtins().end(), "no operator is named ", name);
-  return *found->second.defined;
-}
+const Operator& Builtin::named(std::string_view name) { return *find_builtin(name).defined; }
 
 }  // namespace typedcopy::ops

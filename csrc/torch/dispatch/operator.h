@@ -10,6 +10,9 @@
 
 namespace typedcopy::ops {
 
+// The name that a schema starts with.
+inline std::string name_in(const std::string& schema) { return schema.substr(0, schema.find('(')); }
+
 class Operator {
  public:
   using Maker = std::function<std::unique_ptr<Call>(Arguments)>;
@@ -57,22 +60,32 @@ class Operator {
   std::optional<c10::OperatorHandle> out_handle_;
 };
 
-// An operator that every binding has. Defining one of these in its file is all it takes to add it.
+// An operator that every binding has. A constant of this type in the operator's file registers it.
 class Builtin {
  public:
-  // An `alias` takes the place of the name in the schema.
-  template <class C>
-  explicit Builtin(std::type_identity<C>, bool has_out = false, const char* alias = nullptr)
-      : Builtin(
-            C::kSchema, [](Arguments arguments) { return std::make_unique<C>(arguments); }, has_out,
-            alias) {}
+  struct Declaration {
+    std::string schema;
+    bool has_out;
+  };
 
-  // Once, in the binding's namespace.
-  static void define_all(const std::string& space);
+  // For the operator of a Python function, whose signature is in codegen/signature/builtin.py.
+  template <class C>
+  Builtin(std::type_identity<C>, const char* name) : Builtin(name, maker<C>(), nullptr) {}
+  // For an operator that only other operators call. Its class has the schema.
+  template <class C>
+  explicit Builtin(std::type_identity<C>) : Builtin(name_in(C::kSchema), maker<C>(), C::kSchema) {}
+
+  // Defines them all in a namespace of torch.ops. `functions` has the schemas that C++ lacks.
+  static void define_all(const std::string& space, const std::vector<Declaration>& functions);
   static const Operator& named(std::string_view name);
 
  private:
-  Builtin(std::string_view schema, Operator::Maker make, bool has_out, const char* alias);
+  Builtin(std::string name, Operator::Maker make, const char* schema);
+
+  template <class C>
+  static Operator::Maker maker() {
+    return [](Arguments arguments) { return std::make_unique<C>(arguments); };
+  }
 };
 
 template <class C>

@@ -1,5 +1,5 @@
 // A format's schemas have only the arguments that it has a use for: see
-// codegen/write/format_functions.py.
+// codegen/signature/block_formats.py.
 #include "torch/ops/block_format.h"
 
 #include "engine/blocks/calls.h"
@@ -237,17 +237,22 @@ struct QuantizeBlocks : EncodingCall {
     return shapes;
   }
 
+  // The results are in the order of `meta`, which leaves out those that the format lacks.
+  blocks::Encoded named(const Tensors& results) const {
+    size_t taken = 0;
+    const auto next_result = [&] { return result_array(results[taken++]); };
+    blocks::Encoded parts{.codes = next_result(), .scales = next_result()};
+    if (zero_points) parts.zero_points = next_result();
+    if (global_scale) parts.global_scale = next_result();
+    return parts;
+  }
+
   void run(const Runtime& runtime, const Tensors& results) const override {
     blocks::Encoding how = encoding(runtime);
     if (scales.is_given()) how.given_scales = scales.array();
     if (scales.is_given() && zero_points) how.given_zero_points = zero_points->array();
-    auto result = results.begin();
-    blocks::Encoded dst{result_array(*result++), result_array(*result++)};
-    if (zero_points) dst.zero_points = result_array(*result++);
-    if (global_scale) {
-      dst.global_scale = result_array(*result++);
-      settle_global_scale(runtime, *dst.global_scale);
-    }
+    const blocks::Encoded dst = named(results);
+    if (global_scale) settle_global_scale(runtime, *dst.global_scale);
     blocks::quantize(runtime, codec_for(src.tensor), how, dst, src.array());
   }
 
@@ -291,11 +296,11 @@ struct DequantizeBlocks : FormatCall {
   using FormatCall::FormatCall;
 
   const Input codes = next_input(), scales = next_input();
-  const std::optional<Input> zero_points = next_input_if(codec.traits.has_zero_points),
-                             global_scale = next_input_if(codec.traits.has_global_scale),
-                             inverse = next_input_if(codec.traits.has_global_scale);
+  const std::optional<Input> zero_points = next_input_if(codec.traits.has_zero_points);
+  const std::optional<Input> global_scale = next_input_if(codec.traits.has_global_scale);
   const c10::ScalarType dtype = next_optional<c10::ScalarType>().value_or(
       codec.scale_dtype ? c10::kBFloat16 : scales.tensor.scalar_type());
+  const std::optional<Input> inverse = next_input_if(codec.traits.has_global_scale);
 
   const Input& given_global_scale() const { return inverse->is_given() ? *inverse : *global_scale; }
 
@@ -384,14 +389,14 @@ Operator::Maker calls_in(BlockFormat format) {
 
 }  // namespace
 
-ForEachFunction<const Operator*> define_block_format(Libraries& libraries, int index,
-                                                     const std::string& space,
-                                                     const ForEachFunction<std::string>& schemas) {
+const Operator& define_format_function(Libraries& libraries, int index, const std::string& space,
+                                       std::string_view function, const std::string& schema) {
   const BlockFormat format{libraries, index};
-  return {
-      &Operator::define(space, schemas[0], calls_in<QuantizeBlocks>(format)),
-      &Operator::define(space, schemas[1], calls_in<DequantizeBlocks>(format), /*has_out=*/true),
-      &Operator::define(space, schemas[2], calls_in<FakeQuantizeBlocks>(format))};
+  if (function == "quantize")
+    return Operator::define(space, schema, calls_in<QuantizeBlocks>(format));
+  if (function == "dequantize")
+    return Operator::define(space, schema, calls_in<DequantizeBlocks>(format), /*has_out=*/true);
+  return Operator::define(space, schema, calls_in<FakeQuantizeBlocks>(format));
 }
 
 }  // namespace typedcopy::ops

@@ -10,10 +10,6 @@ namespace typedcopy::ops {
 namespace {
 
 struct Convert : Call {
-  static constexpr char kSchema[] =
-      "convert(Tensor src, ScalarType? dtype, Tensor? scale, Scalar? scale_number, Tensor? bias, "
-      "Scalar? bias_number, str? overflow, str rounding, Tensor? seed, MemoryFormat memory_format) "
-      "-> Tensor";
   using Call::Call;
 
   const Input src = next_input();
@@ -168,9 +164,8 @@ struct Convert : Call {
   }
 };
 
-const Builtin kConvert(kOf<Convert>, /*has_out=*/true);
-// For overflow="raise". torch.compile is told to run this one even if its result is not used.
-const Builtin kConvertOrRaise(kOf<Convert>, /*has_out=*/true, "convert_or_raise");
+const Builtin kConvert(kOf<Convert>, "convert");
+const Builtin kConvertOrRaise(kOf<Convert>, "convert_or_raise");  // see Signature.raises_if
 
 }  // namespace
 }  // namespace typedcopy::ops

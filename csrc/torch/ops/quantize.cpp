@@ -118,9 +118,7 @@ struct QuantizingCall : Call {
 };
 
 struct Quantize : QuantizingCall {
-  static constexpr char kSchema[] =
-      "quantize(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, Scalar? scale_number, "
-      "str rounding, Tensor? seed, MemoryFormat memory_format) -> (Tensor, Tensor)";
+  enum Result { kCodes, kScales };
   using QuantizingCall::QuantizingCall;
 
   const c10::MemoryFormat memory_format = next().toMemoryFormat();
@@ -133,7 +131,7 @@ struct Quantize : QuantizingCall {
 
   void run(const Runtime& runtime, const Tensors& results) const override {
     const Grid grid(src, block);
-    const Array codes = result_array(results[0]), scales = result_array(results[1]);
+    const Array codes = result_array(results[kCodes]), scales = result_array(results[kScales]);
     quantize(runtime, prepare(runtime, grid, scales), codes, scales, src.array());
   }
 
@@ -149,9 +147,6 @@ struct Quantize : QuantizingCall {
 };
 
 struct Dequantize : Call {
-  static constexpr char kSchema[] =
-      "dequantize(Tensor q, Tensor? scale, Scalar? scale_number, ScalarType? dtype, int[]? block) "
-      "-> Tensor";
   using Call::Call;
 
   const Input q = next_input(), scale = next_input();
@@ -230,9 +225,6 @@ struct SumBlocks : Call {
 };
 
 struct FakeQuantize : QuantizingCall {
-  static constexpr char kSchema[] =
-      "fake_quantize(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, "
-      "Scalar? scale_number, str rounding, Tensor? seed) -> Tensor";
   using QuantizingCall::QuantizingCall;
 
   Shapes meta() const override {
@@ -309,9 +301,11 @@ struct FakeQuantizeGradient : QuantizingCall {
   std::string primal() const override { return "fake_quantize"; }
 };
 
-const Builtin kQuantize(kOf<Quantize>), kDequantize(kOf<Dequantize>, /*has_out=*/true),
-    kSumBlocks(kOf<SumBlocks>), kFakeQuantize(kOf<FakeQuantize>),
-    kFakeQuantizeGradient(kOf<FakeQuantizeGradient>);
+const Builtin kQuantize(kOf<Quantize>, "quantize");
+const Builtin kDequantize(kOf<Dequantize>, "dequantize");
+const Builtin kFakeQuantize(kOf<FakeQuantize>, "fake_quantize");
+const Builtin kSumBlocks(kOf<SumBlocks>);
+const Builtin kFakeQuantizeGradient(kOf<FakeQuantizeGradient>);
 
 }  // namespace
 }  // namespace typedcopy::ops

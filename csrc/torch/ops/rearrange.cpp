@@ -7,7 +7,6 @@ namespace typedcopy::ops {
 namespace {
 
 struct Transpose : Call {
-  static constexpr char kSchema[] = "transpose(Tensor x, int[] perm, bool conjugate) -> Tensor";
   using Call::Call;
 
   const Input x = next_input();
@@ -75,7 +74,6 @@ struct Stepping : Call {
 };
 
 struct Stride : Stepping {
-  static constexpr char kSchema[] = "stride(Tensor x, int[] steps) -> Tensor";
   using Stepping::Stepping;
 
   Shapes meta() const override {
@@ -95,7 +93,6 @@ struct Stride : Stepping {
 };
 
 struct Inflate : Stepping {
-  static constexpr char kSchema[] = "inflate(Tensor x, int[] steps) -> Tensor";
   using Stepping::Stepping;
 
   Shapes meta() const override {
@@ -140,8 +137,10 @@ struct InflateTo : Inflate {
   }
 };
 
-const Builtin kTranspose(kOf<Transpose>), kStride(kOf<Stride>), kInflate(kOf<Inflate>),
-    kInflateTo(kOf<InflateTo>);
+const Builtin kTranspose(kOf<Transpose>, "transpose");
+const Builtin kStride(kOf<Stride>, "stride");
+const Builtin kInflate(kOf<Inflate>, "inflate");
+const Builtin kInflateTo(kOf<InflateTo>);
 
 }  // namespace
 }  // namespace typedcopy::ops

@@ -14,7 +14,6 @@ void check_summable(const Input& x) {
 }
 
 struct Reduce : Call {
-  static constexpr char kSchema[] = "reduce(Tensor x, int? block_size, int? coarsening) -> Tensor";
   using Call::Call;
 
   const Input x = next_input();
@@ -80,7 +79,8 @@ struct SumTo : Call {
   }
 };
 
-const Builtin kReduce(kOf<Reduce>), kSumTo(kOf<SumTo>);
+const Builtin kReduce(kOf<Reduce>, "reduce");
+const Builtin kSumTo(kOf<SumTo>);
 
 }  // namespace
 }  // namespace typedcopy::ops

@@ -14,7 +14,7 @@ from ..model import layers, vllm
 from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
-from ..values.encodings import ALL, FLOAT8, Encoding, Mx, Nvfp4, Packed, Scaled, Step
+from ..values.encodings import ALL, FLOAT8, Encoding, Mx, Nvfp4, Packed, Scaled, Step, block_of
 from ..values.weights import Layout, Weight
 from .protocol import Coverage, Reader, UnknownLayout, Writer, block_of, listed, unpacked
 
@@ -113,15 +113,16 @@ def _read(targets: _Targets, spec: Spec, source: Source) -> Weight | None:
         return None
     scheme = targets.scheme_for(layers.layer_of(name))
     has_zeros = bool(zeros) or not scheme.is_symmetric
+    has_exponents = scales and scales.dtype == torch.uint8
     encoding: Encoding
     match is_packed, scheme.kind, scheme.bits, scheme.block:
-        case False, "float", 8, (1, 32) if scales and scales.dtype == torch.uint8:
+        case False, "float", 8, block if block == block_of("mxfp8") and has_exponents:
             encoding, shape = Mx(8), spec.shape
         case False, "float" | "int", _, block:
             encoding, shape = Scaled(spec.dtype, block, has_zeros), spec.shape
-        case True, "float", 4, (1, 32) if not has_zeros:
+        case True, "float", 4, block if block == block_of("mxfp4") and not has_zeros:
             encoding, shape = Mx(4), unpacked(spec)
-        case True, "float", 4, (1, 16) if not has_zeros:
+        case True, "float", 4, block if block == block_of("nvfp4") and not has_zeros:
             encoding, shape = Nvfp4(global_scale_divides=True), unpacked(spec)
         case True, "int", 4 | 8, block:
             stored: Literal["int8", "packed"]
@@ -207,7 +208,9 @@ def nvfp4(block: int | None) -> Writer:
 def int4(block: int | None, is_symmetric: bool = True) -> Writer:
     if block and block % 8:
         raise CastError(f"--block {block}: a block of int4 must be a multiple of 8")
-    encoding = Packed(4, (1, block or 128), "none" if is_symmetric else "packed")
+    encoding = Packed(
+        4, (1, block) if block else block_of("int4"), "none" if is_symmetric else "packed"
+    )
     return _writer(encoding, block, "pack-quantized", type="int", symmetric=is_symmetric)
 
 

@@ -6,7 +6,7 @@ from ..errors import CastError
 from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
-from ..values.encodings import NIBBLES, Mx
+from ..values.encodings import NIBBLES, Mx, block_of
 from ..values.weights import Layout, Weight
 from .protocol import Coverage, Reader, Writer, listed
 
@@ -16,13 +16,15 @@ _LAYOUT = Layout(Mx(4), {"codes": "{weight}_blocks", "scales": "{weight}_scales"
 def _read(spec: Spec, source: Source) -> Weight | None:
     if not spec.name.endswith("_blocks") or spec.dtype not in NIBBLES:
         return None
-    if len(spec.shape) != 4 or spec.shape[-1] != 16:
-        raise CastError(f"{spec.name} is {spec}, but must be [experts, rows, blocks, 16]")
+    _, length = block_of("mxfp4")
+    width = length // 2  # of a block, in bytes
+    if len(spec.shape) != 4 or spec.shape[-1] != width:
+        raise CastError(f"{spec.name} is {spec}, but must be [experts, rows, blocks, {width}]")
     name, (experts, rows, blocks, _) = spec.name.removesuffix("_blocks"), spec.shape
-    parts = {spec.name: replace(spec, shape=(experts, rows, 16 * blocks))}
+    parts = {spec.name: replace(spec, shape=(experts, rows, width * blocks))}
     parts |= {x: source.tensors[x] for x in [f"{name}_scales"] if x in source.tensors}
-    stored = _LAYOUT.find(name, (experts, rows, 32 * blocks), parts)
-    return replace(stored, shape=(experts, 32 * blocks, rows), is_transposed=True)
+    stored = _LAYOUT.find(name, (experts, rows, length * blocks), parts)
+    return replace(stored, shape=(experts, length * blocks, rows), is_transposed=True)
 
 
 def reader(section: Json) -> Reader:

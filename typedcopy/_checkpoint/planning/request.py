@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from ..errors import CastError
 from ..layouts import WRITERS
 from ..layouts.protocol import Writer
+from ..storage.config import PLAIN_DTYPES
 from ..storage.tiles import LARGEST_BLOCK
+
+TARGETS = *PLAIN_DTYPES, *WRITERS
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from ... import formats
-from ..._shipped import convert, copy_, dequantize, quantize
+from ..._fused_casts import convert, dequantize, quantize
+from ..._shipped import copy_, interface
+from ...codegen.model import BlockFormat
 from ..storage.shards import dtype_name
 
 ALL = 1 << 62  # a step that covers its whole dimension
@@ -18,6 +21,7 @@ WIDE = torch.float32, torch.bfloat16, torch.float16
 FLOAT8 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
 E8M0 = torch.uint8, torch.float8_e8m0fnu
 NIBBLES = torch.uint8, torch.int8, torch.float4_e2m1fn_x2
+_LARGEST_E2M1 = 6
 
 Step = tuple[int, int]
 Tensors = Mapping[str, Tensor]  # a tile of each part
@@ -154,6 +158,25 @@ class Scaled(Encoding):
         return are_powers_of_two and self._decoded_peak(parts, shape, scales / 2) <= _ceiling(dtype)
 
 
+@cache
+def _declaration(name: str) -> BlockFormat:
+    return next(each for each in interface.project.declarations.formats if each.name == name)
+
+
+def block_of(format: str) -> Step:
+    return 1, _declaration(format).block
+
+
+def _codes_and_scales(name: str) -> dict[str, Part]:
+    """The parts of a block format whose scale has a type of its own, as it is declared."""
+    format = _declaration(name)
+    assert format.scale
+    in_byte = 8 // format.element.format.bits
+    codes = NIBBLES if in_byte == 2 else (getattr(torch, format.element.dtype),)
+    scales = E8M0 if format.has_power_scale else (getattr(torch, format.scale.dtype),)
+    return {"codes": Part(codes, (1, in_byte)), "scales": Part(scales, block_of(name))}
+
+
 @dataclass(frozen=True)
 class Mx(Encoding):
     bits: Literal[4, 8]
@@ -162,8 +185,7 @@ class Mx(Encoding):
         return f"mxfp{self.bits}"
 
     def parts(self) -> Mapping[str, Part]:
-        codes = Part(NIBBLES, (1, 2)) if self.bits == 4 else Part((torch.float8_e4m3fn,), (1, 1))
-        return {"codes": codes, "scales": Part(E8M0, (1, 32))}
+        return _codes_and_scales(str(self))
 
     def decode(self, parts: Tensors, out: Tensor) -> None:
         getattr(formats, str(self)).dequantize(parts["codes"], parts["scales"], out=out)
@@ -186,11 +208,7 @@ class Nvfp4(Encoding):
         return "nvfp4"
 
     def parts(self) -> Mapping[str, Part]:
-        return {
-            "codes": Part(NIBBLES, (1, 2)),
-            "scales": Part((torch.float8_e4m3fn,), (1, 16)),
-            "global_scale": Part(WIDE, (ALL, ALL)),
-        }
+        return _codes_and_scales(str(self)) | {"global_scale": Part(WIDE, (ALL, ALL))}
 
     def decode(self, parts: Tensors, out: Tensor) -> None:
         codes, scales, factor = parts["codes"], parts["scales"], parts["global_scale"]
@@ -201,7 +219,8 @@ class Nvfp4(Encoding):
 
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
         # The largest code times the largest scale reaches the peak. The floor keeps 1 / it finite.
-        factor = max(whole.peak / (6 * 448), 2.0**-126) if whole.peak else 1.0
+        largest = _LARGEST_E2M1 * torch.finfo(self.parts()["scales"].dtypes[0]).max
+        factor = max(whole.peak / largest, 2.0**-126) if whole.peak else 1.0
         codes, scales, used = formats.nvfp4.quantize(values, global_scale=factor)
         stored = 1 / used if self.global_scale_divides else used
         return {"codes": codes, "scales": scales, "global_scale": stored}

@@ -11,7 +11,19 @@ from ..errors import CastError
 from ..storage import tiles
 from ..storage.shards import Place, Spec, dtype_name
 from ..storage.tiles import Stack, Tile
-from .encodings import ALL, E8M0, Encoding, Inverted, Mx, Nvfp4, Part, Plain, Scaled, Whole
+from .encodings import (
+    ALL,
+    E8M0,
+    Encoding,
+    Inverted,
+    Mx,
+    Nvfp4,
+    Part,
+    Plain,
+    Scaled,
+    Whole,
+    block_of,
+)
 
 Places = Mapping[str, Place]
 
@@ -37,8 +49,9 @@ def _decoding(weight: "Weight") -> Encoding:
     """One encoding for all those that give their codes and block scales the same meaning."""
     if isinstance(weight.encoding, Nvfp4):
         return Nvfp4(global_scale_divides=True)
-    if weight.encoding == Scaled(torch.float8_e4m3fn, (1, 32)):
-        is_mx = weight.specs["scales"].dtype in E8M0 and weight.shape[-1] % 32 == 0
+    block = block_of("mxfp8")
+    if weight.encoding == Scaled(torch.float8_e4m3fn, block):
+        is_mx = weight.specs["scales"].dtype in E8M0 and weight.shape[-1] % block[1] == 0
         return Mx(8) if is_mx else weight.encoding
     return weight.encoding
 

@@ -185,15 +185,11 @@ class Pipeline {
   int width_;
 };
 
-bool gains_from_streaming(const Plan& plan, bool outgrows_cache) {
-  const Tiling& tiling = plan.tiling;
-  // It writes short runs far apart. Fetching those lines costs more than the next operator could
-  // gain from them.
-  if (tiling.pattern == Pattern::Transpose) return plan.large;
-  // It mostly reads, and a stage that only writes would leave the reads waiting.
+Writes writes_of(const Tiling& tiling) {
+  if (tiling.pattern == Pattern::Transpose) return Writes::Scattered;
   if (tiling.pattern == Pattern::Strided && tiling.cols().src >= 2 * tiling.cols().dst)
-    return false;
-  return outgrows_cache;
+    return Writes::FewerThanReads;
+  return Writes::InOrder;
 }
 
 // Whether dst's runs are long enough. Lines that one only partly covers go through the cache.
@@ -229,7 +225,7 @@ bool reads_one_run(const Tiling& tiling, int64_t width) {
 
 }  // namespace
 
-Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances circumstances) {
+Plan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options) {
   const Layout& layout = transfer.layout;
   const auto& [dst, src, habits] = transfer.cast;
   const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
@@ -241,14 +237,19 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances c
   Plan plan;
   plan.length = 0;
   plan.habits = habits;
-  plan.large = written + read > machine.cache_bytes;
+  plan.large = options.is_tile_of_streamed || written + read > machine.cache_bytes;
   plan.prompts = machine.needs_prompting;
   Tiling& tiling = plan.tiling;
-  const TilingRequest request{dst.width(),  src.width(),          casts, has_signs, plan.large,
-                              plan.prompts, circumstances.threads};
+  const TilingRequest request{dst.width(), src.width(),  casts,          has_signs,
+                              plan.large,  plan.prompts, options.threads};
   choose_axes(layout, request, tiling);
-  const bool outgrows_cache = should_stream(machine, written, read, circumstances.threads);
-  const bool may_stream = !circumstances.fresh && gains_from_streaming(plan, outgrows_cache);
+  const bool may_stream =
+      should_stream(machine, {.written = written,
+                              .read = read,
+                              .threads = options.threads,
+                              .writes = writes_of(tiling),
+                              .brings_dst_into_cache = options.fresh,
+                              .is_tile_of_streamed = options.is_tile_of_streamed});
   cut_into_tiles(request, may_stream, tiling);
   plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));
   const bool aligned = may_stream && starts_on_lines(tiling, transfer.dst);

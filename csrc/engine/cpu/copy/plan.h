@@ -49,14 +49,13 @@ struct Plan {
   Habits habits;
 };
 
-struct Circumstances {
+struct PlanOptions {
   int threads = 1;
-  // dst has not been touched yet. The system clears each new page on first use, which leaves it in
-  // cache, so streaming to it would only add work.
-  bool fresh = false;
+  bool fresh = false;  // dst has not been touched yet, so the system will bring it into the cache
+  bool is_tile_of_streamed = false;  // it is then planned as the whole would be
 };
 
-Plan make_plan(const Machine& machine, const Transfer& transfer, Circumstances circumstances = {});
+Plan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options = {});
 
 // Such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
 std::string describe(const Plan& plan);

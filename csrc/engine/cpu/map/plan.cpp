@@ -18,12 +18,6 @@ constexpr int64_t kTransposedBytes = 96 << 10;
 // Besides those, the buffers of the operands that are taken by row.
 constexpr int64_t kByRowBytes = 8 << 10;
 
-// On it, the planner streams even one tile.
-Machine without_cache(Machine machine) {
-  machine.cache_bytes = 0;
-  return machine;
-}
-
 }  // namespace
 
 // One operand's part of a tile, dense and as the function sees it.
@@ -55,7 +49,7 @@ class MapPlan::Buffer {
       held_ = 0;
     } else if (k == 0 && map.streams) {
       transfer.dst = plan.least_aligned_tile();
-      new (&copy_) Plan(make_plan(without_cache(plan.machine_), transfer));
+      new (&copy_) Plan(make_plan(plan.machine_, transfer, {.is_tile_of_streamed = true}));
     } else {
       new (&copy_) Plan(make_plan(plan.machine_, transfer));  // in place, as a plan is large
     }

@@ -2,8 +2,8 @@
 // A block that is not ordinary, such as one with a NaN, is then encoded again by `encode_block`.
 #pragma once
 
+#include "engine/blocks/reference.h"
 #include "engine/cpu/simd/blocks/extremes.h"
-#include "engine/cpu/simd/blocks/reference.h"
 #include "engine/cpu/simd/blocks/thresholds.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
@@ -48,7 +48,7 @@ class Encoder {
         }
       });
       for (int64_t i = 0; is_any_special && i < chunk.blocks; ++i) {
-        if (is_special_.at[i]) encode_block<B, From>(chunk, i);
+        if (is_special_.at[i]) blocks::encode_block<B, From>(chunk, i);
       }
     });
   }

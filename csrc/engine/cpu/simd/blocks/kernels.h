@@ -15,12 +15,13 @@ void encode_any(const Run& run, const device::Queue* queue) {
     if (run.length % kPiece == 0)
       return Encoder<B>::template encode<format::Float32, /*IsRandom=*/true>(run, queue);
   }
-  for (int64_t block = 0; block < run.blocks; ++block) encode_block<B, format::Float32>(run, block);
+  for (int64_t block = 0; block < run.blocks; ++block)
+    blocks::encode_block<B, format::Float32>(run, block);
 }
 
 template <class B>
 void decode_any(const Run& run, const device::Queue*) {
-  for (int64_t block = 0; block < run.blocks; ++block) decode_block<B>(run, block);
+  for (int64_t block = 0; block < run.blocks; ++block) blocks::decode_block<B>(run, block);
 }
 
 template <class B>

@@ -1,26 +1,29 @@
-// One block at a time, element by element. This is what a block format means: the vector kernels
-// must give the same bits, and leave their rare cases to it.
+// The reference loops, which define every block format: one block at a time, element by element.
+// The tuned kernels are tested against them, and leave rare blocks to them.
 #pragma once
 
+#include <cstring>
+
 #include "engine/blocks/codec.h"
-#include "engine/cpu/simd/vector/vector.h"
 
-namespace typedcopy::cpu::TYPEDCOPY_ISA {
+namespace typedcopy::blocks {
 
+// `From` is the scalar format of the run's values.
 template <class B, class From>
-[[gnu::noinline]] void encode_block(const blocks::Run& run, int64_t block) {
-  using namespace blocks;
+[[gnu::noinline]] void encode_block(const Run& run, int64_t block) {
   using Element = typename B::Element;
   const int64_t first = block * run.length, end = first + run.length;
   const auto value = [&](int64_t i) {
-    return widened<From>(uint32_t{load<Storage<From>>(run.values + i * From::bytes)});
+    Storage<From> bits;
+    std::memcpy(&bits, run.values + i * sizeof bits, sizeof bits);
+    return widened<From>(uint32_t{bits});
   };
   Extremes<uint32_t> extremes{};
-  _Pragma("GCC unroll 1") for (int64_t i = first; i < end; ++i)
-      include<B>(extremes, bits_of(value(i)));
+#pragma GCC unroll 1
+  for (int64_t i = first; i < end; ++i) include<B>(extremes, bits_of(value(i)));
   const Scaling scaling = run.scale<B>(block, extremes);
   if (scaling.is_lost) {
-    __builtin_memset(run.codes + first / kPerByte<B>, kZeroCodes<B>, run.length / kPerByte<B>);
+    std::memset(run.codes + first / kPerByte<B>, kZeroCodes<B>, run.length / kPerByte<B>);
     return;
   }
 
@@ -38,18 +41,18 @@ template <class B, class From>
   }
 }
 
-// To float32.
+// The run's values are float32.
 template <class B>
-void decode_block(const blocks::Run& run, int64_t block) {
-  using namespace blocks;
+void decode_block(const Run& run, int64_t block) {
   using Element = typename B::Element;
   Restoring restoring[1];
   run.restore<B>({uint32_t(block)}, restoring);
   for (int64_t at = block * run.length, end = at + run.length; at < end; ++at) {
     const uint32_t code = uint8_t(run.codes[at / kPerByte<B>]) >> shift_of<B>(at % kPerByte<B>);
-    const float value = value_of<Element>(code & kAllBits<Element>);
-    store(run.values + 4 * at, restored<B>(value, restoring->factor, restoring->zero_point));
+    const float value = restored<B>(value_of<Element>(code & kAllBits<Element>), restoring->factor,
+                                    restoring->zero_point);
+    std::memcpy(run.values + at * sizeof value, &value, sizeof value);
   }
 }
 
-}  // namespace typedcopy::cpu::TYPEDCOPY_ISA
+}  // namespace typedcopy::blocks

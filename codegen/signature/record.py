@@ -1,0 +1,127 @@
+"""The signature of a function that is a torch operator."""
+
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class ArgumentType:
+    # A kernel may be named `float` or `torch`, but no user's name starts with an underscore. So an
+    # annotation reaches each module by its name with an underscore before it.
+    annotation: str
+    schema: str  # empty if the operator does not take the argument
+    may_be_number: bool = False  # the schema then has a second argument, for the number
+
+
+def optional(type: ArgumentType) -> ArgumentType:
+    schema = type.schema.removesuffix("?") + "?"
+    return replace(type, annotation=f"{type.annotation} | None", schema=schema)
+
+
+def one_of(*words: str) -> ArgumentType:
+    return ArgumentType(f"_typing.Literal[{', '.join(map(repr, words))}]", "str")
+
+
+def tensor_or(number: ArgumentType) -> ArgumentType:
+    return ArgumentType(f"{TENSOR.annotation} | {number.annotation}", "Tensor?", may_be_number=True)
+
+
+TENSOR = ArgumentType("_torch.Tensor", "Tensor")
+DTYPE = ArgumentType("_torch.dtype", "ScalarType")
+MEMORY_FORMAT = ArgumentType("_torch.memory_format", "MemoryFormat")
+BOOL = ArgumentType("_builtins.bool", "bool")
+INT = ArgumentType("_builtins.int", "int")
+INTS = ArgumentType("_typing.Sequence[_builtins.int]", "int[]")
+REAL = ArgumentType("_builtins.float", "Scalar")
+COMPLEX = ArgumentType("_builtins.complex", "Scalar")
+
+
+@dataclass(frozen=True)
+class FromTorch:
+    """A default that is an attribute of torch, which the generator does not import."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    type: ArgumentType
+    default: object = ...  # `...` if the argument must be given
+    doc: str = ""  # a paragraph for the function's docstring
+
+    @property
+    def in_schema(self) -> str:
+        if self is GENERATOR:
+            return "Tensor? seed"
+        # Schemas have two keywords that Python lacks.
+        name = f"_{self.name}" if self.name in ("Ellipsis", "NoneType") else self.name
+        own = f"{self.type.schema} {name}"
+        return f"{own}, Scalar? _{self.name}_number" if self.type.may_be_number else own
+
+
+# The operator gets a seed in place of the generator, so that it is a pure function.
+GENERATOR = Argument("generator", ArgumentType("_torch.Generator | None", "Tensor?"), None)
+# The operator has an overload that takes it.
+OUT = Argument("out", ArgumentType(f"{TENSOR.annotation} | None", ""), None)
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(textwrap.fill(" ".join(text.split()), 88) for text in texts if text)
+
+
+def schema_of(name: str, arguments: Iterable[str], results: int = 1) -> str:
+    returned = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+    return f"{name}({', '.join(arguments)}) -> {returned}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The operator's class in csrc/torch/ops reads the arguments in this order, without `out`."""
+
+    name: str
+    summary: str  # the start of the docstring
+    positional: tuple[Argument, ...]
+    keywords: tuple[Argument, ...] = ()
+    results: int = 1
+    is_elementwise: bool = False  # so each rank can compute its own shard of a DTensor
+    # An argument and the value with which it makes the call a check. torch.compile must then keep
+    # the call even if its result is unused, so there is a second operator, `<name>_or_raise`.
+    raises_if: tuple[str, str] | None = None
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return *self.positional, *self.keywords
+
+    @property
+    def operands(self) -> tuple[Argument, ...]:
+        """The arguments that the operator takes."""
+        return tuple(argument for argument in self.arguments if argument.type.schema)
+
+    @property
+    def has_out(self) -> bool:
+        return OUT in self.keywords
+
+    @property
+    def docstring(self) -> str:
+        details = paragraphs(*(argument.doc for argument in self.arguments))
+        return f"{self.summary}\n\n{details}" if details else self.summary
+
+    def schema(self, operator: str) -> str:
+        return schema_of(operator, (operand.in_schema for operand in self.operands), self.results)
+
+    def heading(self, is_method: bool) -> str:
+        """The line with `def`. Each default is `...`, since a user's number may have no literal."""
+
+        def spelled(argument: Argument) -> str:
+            typed = f"{argument.name}: {argument.type.annotation}"
+            return typed if argument.default is ... else f"{typed} = ..."
+
+        parameters = ["_self"] if is_method else []
+        parameters += map(spelled, self.positional)
+        if self.keywords:
+            parameters += ["*", *map(spelled, self.keywords)]
+        tensors = ", ".join([TENSOR.annotation] * self.results)
+        returned = tensors if self.results == 1 else f"_builtins.tuple[{tensors}]"
+        return f"def {self.name}({', '.join(parameters)}) -> {returned}:"
