@@ -11,15 +11,14 @@ from setuptools.errors import CompileError
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
+from typedcopy._build import libraries  # noqa: E402
+from typedcopy._build.cache import PACKAGE, PREBUILT  # noqa: E402
+from typedcopy._build.project import Project  # noqa: E402
+from typedcopy._build.toolchain.ninja import BuildError  # noqa: E402
 from typedcopy.codegen.read.document import DeclarationError  # noqa: E402
 from typedcopy.codegen.read.load import SHIPPED  # noqa: E402
 from typedcopy.codegen.write import stubs  # noqa: E402
 from typedcopy.codegen.write.output import write_if_changed  # noqa: E402
-
-from typedcopy._build import libraries  # noqa: E402
-from typedcopy._build.cache import PACKAGE, PREBUILT  # noqa: E402
-from typedcopy._build.ninja import BuildError  # noqa: E402
-from typedcopy._build.project import Project  # noqa: E402
 
 
 class BuildTable(build_ext):

@@ -13,13 +13,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
+from typedcopy._build import instruction_sets, recipes  # noqa: E402
+from typedcopy._build.builder import report  # noqa: E402
+from typedcopy._build.project import Project  # noqa: E402
+from typedcopy._build.toolchain import host, ninja  # noqa: E402
 from typedcopy.codegen.read import load  # noqa: E402
 from typedcopy.codegen.read.document import DeclarationError  # noqa: E402
 from typedcopy.codegen.write import emit, output  # noqa: E402
-
-from typedcopy._build import host, instruction_sets, ninja, recipes  # noqa: E402
-from typedcopy._build.builder import report  # noqa: E402
-from typedcopy._build.project import Project  # noqa: E402
 
 CHECKS = ROOT / "tests/native"
 CHECK_KERNELS, DIGESTS = "check_kernels", "digests"
@@ -29,10 +29,10 @@ SHARED = "samples", "tensor", "test_runtime", "value"
 
 def objects(program: str, generated: Path) -> list[ninja.Object]:
     command = recipes.compile(generated, instruction_sets.as_macro(host.target()))
-    shared = [ninja.Object(CHECKS / f"{name}.cpp", command) for name in SHARED]
+    shared = [ninja.Object(CHECKS / f"support/{name}.cpp", command) for name in SHARED]
     if program == DIGESTS:
         return [*shared, ninja.Object(CHECKS / "digests.cpp", command)]
-    own = CHECKS / "contract.cpp", *sorted(CHECKS.glob("check_*.cpp"))
+    own = CHECKS / "support/contract.cpp", *sorted(CHECKS.glob("check_*.cpp"))
     operations = recipes.for_each_set(CHECKS / "simd/check_operations.cpp", command)
     # Of an inline function that the sets share, the linker keeps the first: the narrowest set's.
     codecs = recipes.for_each_set(CHECKS / "simd/codecs.cpp", command)[::-1]
@@ -45,7 +45,7 @@ def build(program: str, declarations: Path, folder: Path) -> Path:
     archives = project.cpu_archives()
     output.write(emit.emit(project.declarations), folder / "generated")
     parts = objects(program, folder / "generated")
-    library = ninja.Library(program, parts, recipes.link_program(), archives)
+    library = ninja.Artifact(program, parts, recipes.link_program(), archives)
     return ninja.run(library, folder / "check", report, host.identity())
 
 

@@ -17,9 +17,9 @@ import torch
 
 from . import _forks
 from ._build import cuda
-from ._build.ninja import BuildError
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS, Section
+from ._build.toolchain.ninja import BuildError
 from ._build.torches import SUPPORTED
 from .codegen.model import Backend, BodyKernel, Declarations
 from .codegen.read.load import SHIPPED
@@ -215,7 +215,7 @@ def _define_formats(project: Project, binding: Binding) -> None:
 
 
 def load_formats(project: Project) -> dict[str, dict[str, Exposed]]:
-    """The three operators of each declared format. A backend's library is built at its first call."""
+    """The same for the declared formats, each of which has three operators."""
     binding, namespace = load_binding(project), project.section_namespace(FORMATS)
     with _loading:
         if namespace not in _formats:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import _commands
-from ._build.programs import BuildError
+from ._build.toolchain.programs import BuildError
 from ._checkpoint.errors import CastError
 from ._terminal import UsageError, escaped, show
 from .codegen.read.document import DeclarationError

@@ -18,8 +18,8 @@ from setuptools.errors import CompileError, FileError
 from . import __all__ as PUBLIC_NAMES
 from ._build import libraries
 from ._build.cache import PREBUILT
-from ._build.ninja import BuildError
 from ._build.project import Project, headers_of
+from ._build.toolchain.ninja import BuildError
 from .codegen.read import load
 from .codegen.read.document import DeclarationError
 from .codegen.write import stubs

@@ -19,13 +19,13 @@ _PLAIN = re.compile(r"(?!.*(//|/\*|\b0\w|\b\d+_))[\w\s+\-*/%(),.\[\]]{1,200}", r
 
 
 @dataclass(frozen=True)
-class Step:
+class Instruction:
     action: str
     value: int = 0  # of a literal; or the dimension of a size
     input: int = 0
 
 
-def formula(size: Code, kernel: BodyKernel) -> list[Step]:
+def formula(size: Code, kernel: BodyKernel) -> list[Instruction]:
     """In postfix order. Empty unless the C++ is plain arithmetic on sizes and small integers."""
     try:
         tree = (
@@ -33,16 +33,16 @@ def formula(size: Code, kernel: BodyKernel) -> list[Step]:
             if _PLAIN.fullmatch(size.text)
             else None
         )
-        return list(_steps(tree.body, kernel)) if tree else []
+        return list(_instructions(tree.body, kernel)) if tree else []
     except (LookupError, SyntaxError):
         return []
 
 
-def _steps(node: ast.expr, kernel: BodyKernel) -> Iterator[Step]:
+def _instructions(node: ast.expr, kernel: BodyKernel) -> Iterator[Instruction]:
     inputs = {input.name: i for i, input in enumerate(kernel.inputs)}
     match node:
         case ast.Constant(int(value)) if value < 2**31 and not isinstance(value, bool):
-            yield Step("Literal", value)
+            yield Instruction("Literal", value)
         case ast.Name(name):
             places = [
                 (d, i)
@@ -50,14 +50,22 @@ def _steps(node: ast.expr, kernel: BodyKernel) -> Iterator[Step]:
                 for d, n in enumerate(x.shape)
                 if n == name
             ]
-            yield Step("Size", *places[0])
+            yield Instruction("Size", *places[0])
         case ast.Subscript(ast.Attribute(ast.Name(name), "size"), ast.Constant(int(dimension))) if (
             dimension < len(kernel.inputs[inputs[name]].shape)
         ):
-            yield Step("Size", int(dimension), inputs[name])
+            yield Instruction("Size", int(dimension), inputs[name])
         case ast.BinOp(left, action, right):
-            yield from (*_steps(left, kernel), *_steps(right, kernel), Step(_ACTIONS[type(action)]))
+            yield from (
+                *_instructions(left, kernel),
+                *_instructions(right, kernel),
+                Instruction(_ACTIONS[type(action)]),
+            )
         case ast.Call(ast.Name("min" | "max" as name), [left, right], []):
-            yield from (*_steps(left, kernel), *_steps(right, kernel), Step(name.title()))
+            yield from (
+                *_instructions(left, kernel),
+                *_instructions(right, kernel),
+                Instruction(name.title()),
+            )
         case _:
             raise LookupError

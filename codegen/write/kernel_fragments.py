@@ -98,7 +98,7 @@ ${functions}
 
 }  // namespace typedcopy::math::${namespace}
 
-namespace typedcopy::kernels::${namespace} {
+namespace typedcopy::declared::${namespace} {
 namespace code = math::${namespace};
 namespace scalar = declared;
 
@@ -107,7 +107,7 @@ ${tables}
 extern const Description kKernel{
     "${name}", kInputs, ${outputs}, ${scalars}, kDtypes, ${forward}, ${backward}};
 
-}  // namespace typedcopy::kernels::${namespace}
+}  // namespace typedcopy::declared::${namespace}
 """)
 
 KERNEL_DECLARATION = Fragment("""
@@ -118,7 +118,7 @@ INDEX_SOURCE = Fragment("""
 // The one symbol that a library of declared kernels exports.
 #include "engine/declared/description.h"
 
-namespace typedcopy::kernels {
+namespace typedcopy::declared {
 
 ${declarations}
 
@@ -129,5 +129,5 @@ extern "C" __attribute__((visibility("default"))) const Description* const* type
   return kernels;
 }
 
-}  // namespace typedcopy::kernels
+}  // namespace typedcopy::declared
 """)

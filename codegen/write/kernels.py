@@ -135,9 +135,11 @@ class _Source:
     def output(self, output: Output, kernel: BodyKernel) -> str:
         dimensions = []
         for i, size in enumerate(output.shape):
-            steps = [f"{{Step::{s.action}, {s.value}, {s.input}}}" for s in formula(size, kernel)]
+            listed = [
+                f"{{Instruction::{s.action}, {s.value}, {s.input}}}" for s in formula(size, kernel)
+            ]
             dimensions.append(
-                f"{{nullptr, -1, {self.array('Step', f'kSize{i}_{output.name}', steps)}}}"
+                f"{{nullptr, -1, {self.array('Instruction', f'kSize{i}_{output.name}', listed)}}}"
             )
         return (
             f'{{"{output.name}", {self.array("Dimension", f"kShape_{output.name}", dimensions)}}}'

@@ -40,7 +40,7 @@ struct Primitives {
   void (*copy_runs)(std::span<const Run> runs, const Cast& cast, Queue queue);
   // A simplified map, with the function at that index of fused::Functions.
   void (*fused)(int function, const Map& map, Queue queue);
-  // The same for a fused::Divide in src's order, which first finds each block's peak: see Scaling.
+  // The same for a fused::Divide in src's order, which first finds each block's amax: see Scaling.
   // False if it has no kernel for that map, and has done nothing.
   bool (*quantize)(int function, const Map& map, const Scaling& scaling, Queue queue);
   void (*fold)(const FoldPlan& plan, Queue queue);

@@ -64,7 +64,7 @@ template <class Bits>
 struct Extremes {
   Bits above, below;  // 0 if no element is on that side of 0
 
-  TYPEDCOPY_INLINE Bits peak() const { return lanes::larger(above, below); }
+  TYPEDCOPY_INLINE Bits amax() const { return lanes::larger(above, below); }
 };
 
 // `x` is a float32. One on the other side of 0 is a negative integer here, and changes nothing.
@@ -92,8 +92,8 @@ inline constexpr bool kCanAvoidDivision =
     !HasPowerScale<B> && !IsListed<E> && (IsInteger<E> || value_of<E>(uint32_t{1}) > 0x1p-30f);
 
 template <class Bits>
-TYPEDCOPY_INLINE auto needs_division(Bits peak, FloatsLike<Bits> by) {
-  return !((by > 0x1p-60f) & (by < 0x1p60f) & (lanes::view<float>(peak) < 0x1p60f));
+TYPEDCOPY_INLINE auto needs_division(Bits amax, FloatsLike<Bits> by) {
+  return !((by > 0x1p-60f) & (by < 0x1p60f) & (lanes::view<float>(amax) < 0x1p60f));
 }
 
 // `scaled`, for a block that needs no division. In this form, a zero keeps its sign.

@@ -177,10 +177,10 @@ TYPEDCOPY_INLINE Choice<Bits> choose_scale(Extremes<Bits> extremes, ScaleRule ru
   return choice;
 }
 
-// A block is ordinary if the bits of its peak are at most this, as signed integers. Then its values
+// A block is ordinary if the bits of its amax are at most this, as signed integers. Then its values
 // are finite, decode to less than the limit, and do not exhaust the range of the scale.
 template <class B, class S, class E = typename B::Element>
-TYPEDCOPY_INLINE uint32_t greatest_ordinary_peak(ScaleRule rule, float global_scale) {
+TYPEDCOPY_INLINE uint32_t greatest_ordinary_amax(ScaleRule rule, float global_scale) {
   if (!(kLargest<S> * global_scale < INFINITY)) return ~0u;
   const float by_limit = fminf(rule.limit, FLT_MAX) * (kShorterReach<E> / kLargest<E> / 4);
   return bits_of(fminf(by_limit, kLargest<S> * global_scale * kShorterReach<E>));
@@ -188,8 +188,8 @@ TYPEDCOPY_INLINE uint32_t greatest_ordinary_peak(ScaleRule rule, float global_sc
 
 // What the elements of one block are encoded with.
 struct Scaling : Choice<uint32_t> {
-  float by;              // see `scaled`
-  bool is_lost = false;  // the scale is NaN, and every code is that of 0
+  float by;                    // see `scaled`
+  bool has_nan_scale = false;  // the scale is NaN, and every code is that of 0
   // A value that is further than this from the zero point would decode beyond the limit.
   float bound = INFINITY;
 };
@@ -197,18 +197,18 @@ struct Scaling : Choice<uint32_t> {
 template <class S>
 TYPEDCOPY_INLINE Scaling lost_scaling() {
   constexpr uint32_t kNan = narrowed<S>(__builtin_nanf(""));
-  return {{kNan}, INFINITY, /*is_lost=*/true};
+  return {{kNan}, INFINITY, /*has_nan_scale=*/true};
 }
 
 // With any scale, whoever chose it.
 template <class B, class S>
-TYPEDCOPY_INLINE Scaling scaling_with(Choice<uint32_t> choice, uint32_t peak, float limit,
+TYPEDCOPY_INLINE Scaling scaling_with(Choice<uint32_t> choice, uint32_t amax, float limit,
                                       float global_scale) {
   const float size = fabsf(factor_of<B, S>(choice.scale, {global_scale}));
-  if (peak > kInfinity32 || !(size < INFINITY) || bits_of(global_scale) >= kInfinity32)
+  if (amax > kInfinity32 || !(size < INFINITY) || bits_of(global_scale) >= kInfinity32)
     return lost_scaling<S>();
   Scaling scaling{choice, by_of<B, S>(choice.scale, global_scale)};
-  if (peak < kInfinity32 &&
+  if (amax < kInfinity32 &&
       (kLargest<typename B::Element> + fabsf(choice.zero_point)) * size > limit) {
     const float bound = limit / size;
     scaling.bound = bound * size > limit ? lanes::view<float>(bits_of(bound) - 1) : bound;
@@ -217,11 +217,11 @@ TYPEDCOPY_INLINE Scaling scaling_with(Choice<uint32_t> choice, uint32_t peak, fl
 }
 
 template <class B, class S>
-TYPEDCOPY_INLINE Scaling given_scaling(Choice<uint32_t> given, uint32_t peak, float limit,
+TYPEDCOPY_INLINE Scaling given_scaling(Choice<uint32_t> given, uint32_t amax, float limit,
                                        float global_scale) {
-  const bool is_wiped = !HasPowerScale<B> && lanes::view<float>(peak) != 0 &&
+  const bool is_wiped = !HasPowerScale<B> && lanes::view<float>(amax) != 0 &&
                         (widened<S>(given.scale) == 0 || global_scale == 0);
-  return is_wiped ? lost_scaling<S>() : scaling_with<B, S>(given, peak, limit, global_scale);
+  return is_wiped ? lost_scaling<S>() : scaling_with<B, S>(given, amax, limit, global_scale);
 }
 
 template <class B, class S, class E = typename B::Element>
@@ -239,26 +239,26 @@ TYPEDCOPY_INLINE bool decodes_beyond(float limit, Choice<uint32_t> choice,
 template <class B, class S, class E = typename B::Element>
 TYPEDCOPY_INLINE Scaling chosen_scaling(Extremes<uint32_t> extremes, ScaleRule rule,
                                         float global_scale) {
-  const uint32_t peak = extremes.peak();
-  if (peak == kInfinity32) rule.avoids_saturation = false;
+  const uint32_t amax = extremes.amax();
+  if (amax == kInfinity32) rule.avoids_saturation = false;
   Choice<uint32_t> choice = choose_scale<B, S>(extremes, rule, global_scale);
-  if (!lanes::above(peak, greatest_ordinary_peak<B, S>(rule, global_scale))) [[likely]]
+  if (!lanes::above(amax, greatest_ordinary_amax<B, S>(rule, global_scale))) [[likely]]
     return {choice, by_of<B, S>(choice.scale, global_scale)};
 
   // An infinity comes back as one from a power of two, if the elements reach 2. Under a global
   // scale it saturates, since that scale was given: one that was found for it is NaN.
   const bool takes_infinity = HasPowerScale<B> ? kShorterReach<E> >= 2 : B::traits.has_global_scale;
-  if (peak == kInfinity32 && !takes_infinity) return lost_scaling<S>();
-  if (global_scale == 0 && lanes::view<float>(peak) != 0) return lost_scaling<S>();
+  if (amax == kInfinity32 && !takes_infinity) return lost_scaling<S>();
+  if (global_scale == 0 && lanes::view<float>(amax) != 0) return lost_scaling<S>();
   if constexpr (!HasPowerScale<B>) {
     // If it was the rounding of the scale that took an extreme beyond the limit, round it down.
     const Choice<uint32_t> lower{lanes::at_least(choice.scale, 2) - 1, choice.zero_point};
-    if (peak < kInfinity32 && decodes_beyond<B, S>(rule.limit, choice, extremes, global_scale) &&
+    if (amax < kInfinity32 && decodes_beyond<B, S>(rule.limit, choice, extremes, global_scale) &&
         !decodes_beyond<B, S>(rule.limit, lower, extremes, global_scale)) {
       choice = lower;
     }
   }
-  return scaling_with<B, S>(choice, peak, rule.limit, global_scale);
+  return scaling_with<B, S>(choice, amax, rule.limit, global_scale);
 }
 
 // The scaled values that decode within the limit.
@@ -269,13 +269,13 @@ TYPEDCOPY_INLINE Interval allowed_values(const Scaling& scaling) {
   return {scaling.zero_point + around.low, scaling.zero_point + around.high};
 }
 
-// How the global scale follows from a tensor's peak: see fused::GlobalScaleOfPeak.
+// How the global scale follows from a tensor's amax: see fused::GlobalScaleOfAmax.
 struct GlobalRule {
   float reach = 0, greatest = 0;
   bool is_power_of_two = false;
 };
 
-// With two sides, the peak may land on either reach. The global scale of decoded values would then
+// With two sides, the amax may land on either reach. The global scale of decoded values would then
 // differ each time, and move the grid of the scales. A power of two leaves that grid where it is.
 template <class B, class E = typename B::Element, class S = typename B::Scale>
 constexpr GlobalRule global_rule() {

@@ -103,7 +103,8 @@ TYPEDCOPY_INLINE constexpr Storage<To> change_precision(Storage<From> x) {
 }
 
 template <class To, class From>
-TYPEDCOPY_INLINE constexpr Storage<To> cast_one(Storage<From> x, [[maybe_unused]] Habits habits) {
+TYPEDCOPY_INLINE constexpr Storage<To> cast_one(Storage<From> x,
+                                                [[maybe_unused]] TorchCastRules cast_rules) {
   using format::Float32;
   if constexpr (IsBitwise<To, From>) {
     return x;
@@ -112,20 +113,20 @@ TYPEDCOPY_INLINE constexpr Storage<To> cast_one(Storage<From> x, [[maybe_unused]
   } else if constexpr (IsComplex<To> && IsComplex<From>) {
     using T = typename To::Component;
     using F = typename From::Component;
-    return {cast_one<T, F>(x.real, habits), cast_one<T, F>(x.imaginary, habits)};
+    return {cast_one<T, F>(x.real, cast_rules), cast_one<T, F>(x.imaginary, cast_rules)};
   } else if constexpr (IsComplex<From>) {
-    return cast_one<To, typename From::Component>(x.real, habits);
+    return cast_one<To, typename From::Component>(x.real, cast_rules);
   } else if constexpr (IsComplex<To>) {
-    return {cast_one<typename To::Component, From>(x, habits), 0};
+    return {cast_one<typename To::Component, From>(x, cast_rules), 0};
   } else if constexpr (IsBool<From>) {
-    return cast_one<To, format::Unsigned<8>>(x != 0, habits);
+    return cast_one<To, format::Unsigned<8>>(x != 0, cast_rules);
   } else if constexpr (IsNarrow<From>) {
-    return cast_one<To, Float32>(decode<From>(uint32_t{x}), habits);
+    return cast_one<To, Float32>(decode<From>(uint32_t{x}), cast_rules);
   } else if constexpr (IsNarrow<To>) {
     if constexpr (std::is_same_v<From, format::Float64>) {
-      if (habits.rounds_once) x = round_to_odd<To>(x);
+      if (cast_rules.rounds_once) x = round_to_odd<To>(x);
     }
-    return Storage<To>(encode<To>(cast_one<Float32, From>(x, habits), habits));
+    return Storage<To>(encode<To>(cast_one<Float32, From>(x, cast_rules), cast_rules));
   } else if constexpr (IsInteger<From>) {
     return __builtin_bit_cast(Storage<To>, Native<To>(Native<From>(x)));
   } else if constexpr (IsInteger<To>) {

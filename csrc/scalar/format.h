@@ -20,7 +20,7 @@ using Word = std::conditional_t<
 enum class Kind : uint8_t { Bool, Integer, Float, Complex, Opaque };
 
 // How values are cast to one narrow float, in the points on which torch's releases differ.
-struct alignas(4) Habits {
+struct alignas(4) TorchCastRules {
   bool saturates = false;          // settles Overflow::AskTorch
   bool rounds_once = false;        // a double is not rounded to float32 first
   bool lowest_to_nearest = false;  // between the two lowest powers of two; or else it goes up
@@ -166,7 +166,7 @@ constexpr Range range_of() {
   }
 }
 
-// What a declaration says of each of a type's Habits.
+// What a declaration says of each of a type's TorchCastRules.
 struct Facts {
   using Fact = format::Fact;
   Fact saturates = Fact::No;

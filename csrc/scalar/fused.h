@@ -159,10 +159,10 @@ struct Divide<T, Round::AtRandom> : Rule {
 // A block's scale, from its largest magnitude and the largest code. The rule's bound is the last
 // scale whose product with that code is a finite float32.
 template <class T>
-struct ScaleOfPeak : Rule {
-  TYPEDCOPY_INLINE T operator()(T peak, T largest) const {
-    const T narrow = float(peak);
-    return narrow < T(INFINITY) ? clamp(peak / largest, T(0), T(high)) : narrow;
+struct ScaleOfAmax : Rule {
+  TYPEDCOPY_INLINE T operator()(T amax, T largest) const {
+    const T narrow = float(amax);
+    return narrow < T(INFINITY) ? clamp(amax / largest, T(0), T(high)) : narrow;
   }
 };
 
@@ -170,18 +170,18 @@ struct ScaleOfPeak : Rule {
 // zeros.
 template <class T>
 struct CheckedScale : Rule {
-  TYPEDCOPY_INLINE T operator()(T peak, T scale) const {
-    return (peak != peak) | ((scale == 0) & (peak != 0)) ? T(NAN) : scale;
+  TYPEDCOPY_INLINE T operator()(T amax, T scale) const {
+    return (amax != amax) | ((scale == 0) & (amax != 0)) ? T(NAN) : scale;
   }
 };
 
-// The global scale of a block format, with which a tensor's peak takes the largest scale and the
+// The global scale of a block format, with which a tensor's amax takes the largest scale and the
 // largest code. Their product is `reach`.
-struct GlobalScaleOfPeak : Rule {
-  TYPEDCOPY_INLINE float operator()(float peak, float reach) const {
-    const float scale = clamp(peak / reach * (is_power_of_two ? 2 : 1), float(low), float(high));
+struct GlobalScaleOfAmax : Rule {
+  TYPEDCOPY_INLINE float operator()(float amax, float reach) const {
+    const float scale = clamp(amax / reach * (is_power_of_two ? 2 : 1), float(low), float(high));
     const float nonzero = is_power_of_two ? binade(scale) : scale;
-    return peak == 0 ? 0 : peak < INFINITY ? nonzero : NAN;
+    return amax == 0 ? 0 : amax < INFINITY ? nonzero : NAN;
   }
 };
 
@@ -258,8 +258,8 @@ using Functions =
          Divide<float, Round::Later>, Divide<float, Round::ToInteger>, Divide<double, Round::Later>,
          Divide<double, Round::ToInteger>, Divide<double, Round::ToNearest>,  //
          Divide<float, Round::AtRandom>, Divide<double, Round::AtRandom>,     //
-         ScaleOfPeak<float>, ScaleOfPeak<double>, CheckedScale<float>, CheckedScale<double>,
-         GlobalScaleOfPeak,  //
+         ScaleOfAmax<float>, ScaleOfAmax<double>, CheckedScale<float>, CheckedScale<double>,
+         GlobalScaleOfAmax,  //
          GradientOfValue<float>, GradientOfValue<double>, GradientOfScale<float>,
          GradientOfScale<double>,  //
          RoundInteger<int64_t, Round::ToNearest>, RoundInteger<int64_t, Round::AtRandom>,

@@ -60,16 +60,16 @@ struct InFloat32 {
   static constexpr uint32_t min_normal = rebias + (1 << 23);
 
   // What overflow gives, without its sign.
-  TYPEDCOPY_INLINE static constexpr uint32_t limit_code(Habits habits) {
+  TYPEDCOPY_INLINE static constexpr uint32_t limit_code(TorchCastRules cast_rules) {
     const bool finite = F::overflow == format::Overflow::AskTorch
-                            ? habits.saturates
+                            ? cast_rules.saturates
                             : F::overflow == format::Overflow::Saturate;
     return F::nonfinite - finite;
   }
 
   // The value that magnitudes are clamped to ahead of rounding.
-  TYPEDCOPY_INLINE static constexpr uint32_t limit(Habits habits) {
-    return (limit_code(habits) << shift) + rebias;
+  TYPEDCOPY_INLINE static constexpr uint32_t limit(TorchCastRules cast_rules) {
+    return (limit_code(cast_rules) << shift) + rebias;
   }
 };
 
@@ -105,9 +105,9 @@ TYPEDCOPY_INLINE constexpr Bits decode(Bits code) {
 // The exponent field of the power of two nearest to a magnitude. Ties go up. The lowest, 2^-127, is
 // a subnormal, so the step from it to the next has a threshold of its own.
 template <class Bits>
-TYPEDCOPY_INLINE constexpr Bits nearest_power_of_two(Bits magnitude, Habits habits) {
+TYPEDCOPY_INLINE constexpr Bits nearest_power_of_two(Bits magnitude, TorchCastRules cast_rules) {
   constexpr uint32_t kHalfway = 1 << 22;
-  const uint32_t last_of_lowest = habits.lowest_to_nearest ? kHalfway * 3 / 2 - 1 : kHalfway;
+  const uint32_t last_of_lowest = cast_rules.lowest_to_nearest ? kHalfway * 3 / 2 - 1 : kHalfway;
   return lanes::above(magnitude, last_of_lowest) ? (magnitude + kHalfway) >> 23 : Bits{};
 }
 
@@ -121,13 +121,13 @@ TYPEDCOPY_INLINE constexpr Bits round_to_odd(Bits bits) {
 
 // The code nearest to a float32, ties to even. Where there is no NaN, one gives the largest code.
 template <IsNarrow F, class Bits>
-TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, Habits habits) {
+TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, TorchCastRules cast_rules) {
   using namespace lanes;
   using In = InFloat32<F>;
   constexpr uint32_t kBelowHalf = (1u << (In::shift - 1)) - 1;
   const Bits magnitude = bits & ~kSign32;
   if constexpr (F::mantissa_bits == 0) {
-    const Bits code = nearest_power_of_two(at_most(magnitude, In::limit(habits)), habits);
+    const Bits code = nearest_power_of_two(at_most(magnitude, In::limit(cast_rules)), cast_rules);
     return above(magnitude, kInfinity32) ? Bits{} + F::nonfinite : code;
   } else if constexpr (F::exponent_bits == 8) {
     const Bits rounded = bits + kBelowHalf + ((bits >> In::shift) & 1);
@@ -135,7 +135,7 @@ TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, Habits habits) {
   } else {
     // Adding 2^23 units in the last place leaves the significand, rounded by the hardware, in
     // the low bits of the sum. Holding the unit at that of the smallest normal covers subnormals.
-    const Bits clamped = at_most(magnitude, In::limit(habits));
+    const Bits clamped = at_most(magnitude, In::limit(cast_rules));
     const Bits binade = at_least(clamped & kInfinity32, In::min_normal);
     const Bits magic = binade + (In::shift << 23);
     const Bits sum = __builtin_bit_cast(Bits, view<float>(clamped) + view<float>(magic));

@@ -114,8 +114,8 @@ TYPEDCOPY_INLINE T to_computed(Storage<From> x) {
 }
 
 template <class To, class T>
-TYPEDCOPY_INLINE Storage<To> from_computed(T x, Habits habits) {
-  return cast_one<To, FormatOf<T>>(__builtin_bit_cast(Storage<FormatOf<T>>, x), habits);
+TYPEDCOPY_INLINE Storage<To> from_computed(T x, TorchCastRules cast_rules) {
+  return cast_one<To, FormatOf<T>>(__builtin_bit_cast(Storage<FormatOf<T>>, x), cast_rules);
 }
 
 }  // namespace typedcopy

@@ -8,14 +8,14 @@ namespace {
 
 // The last value that rounds to the largest, and not beyond it.
 template <class T>
-T float_limit(const ScalarInfo& dst, Habits habits, Rounding rounding) {
+T float_limit(const ScalarInfo& dst, TorchCastRules cast_rules, Rounding rounding) {
   const double largest = largest_value(dst);
   if (alignment_of(dst) >= int(sizeof(T))) return std::numeric_limits<T>::max();
   if (rounding == Rounding::Stochastic) return largest;
   const bool tie_stays = dst.range.mantissa_bits > 0 && dst.range.largest_code % 2 == 0;
   double tie = largest + top_spacing(dst.range) / 2;
   if (sizeof(T) == 8 && is_narrow_float(dst) && rounding == Rounding::Torch &&
-      !habits.rounds_once) {
+      !cast_rules.rounds_once) {
     // Rounding to float32 first makes a tie of whatever is near one.
     tie += std::ldexp(tie_stays ? 1 : -1, std::ilogb(tie) - 24);
   }
@@ -52,7 +52,7 @@ fused::Rule scale_rule(const ScalarInfo& codes) {
 }
 
 template <class T>
-fused::Rule overflow_rule(const ScalarInfo& dst, Habits habits, Rounding rounding) {
+fused::Rule overflow_rule(const ScalarInfo& dst, TorchCastRules cast_rules, Rounding rounding) {
   fused::Rule rule = rounding_rule(dst, /*saturates=*/true);
   if (dst.kind == Kind::Integer) {
     // Where T cannot hold one of these sums, it rounds to the power of two that is the bound.
@@ -61,7 +61,7 @@ fused::Rule overflow_rule(const ScalarInfo& dst, Habits habits, Rounding roundin
     rule.high = std::nextafter(high + T(is_nearest ? 0.5 : 1), T(0));
     rule.low = is_nearest ? low - T(0.5) : std::min(low, std::nextafter(low - 1, T(0)));
   } else {
-    rule.high = float_limit<T>(dst, habits, rounding);
+    rule.high = float_limit<T>(dst, cast_rules, rounding);
     rule.low = dst.range.is_signed ? -rule.high : 0;
     rule.holds_nan = true;
     rule.holds_infinity = dst.range.has_infinity;
@@ -69,7 +69,7 @@ fused::Rule overflow_rule(const ScalarInfo& dst, Habits habits, Rounding roundin
   return rule;
 }
 
-template fused::Rule overflow_rule<float>(const ScalarInfo&, Habits, Rounding);
-template fused::Rule overflow_rule<double>(const ScalarInfo&, Habits, Rounding);
+template fused::Rule overflow_rule<float>(const ScalarInfo&, TorchCastRules, Rounding);
+template fused::Rule overflow_rule<double>(const ScalarInfo&, TorchCastRules, Rounding);
 
 }  // namespace typedcopy

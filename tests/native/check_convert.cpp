@@ -2,10 +2,10 @@
 #include <utility>
 
 #include "checks.h"
-#include "contract.h"
 #include "engine/map/convert.h"
 #include "scalar/hard_values.h"
-#include "test_runtime.h"
+#include "support/contract.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {
@@ -95,7 +95,7 @@ struct Call {
                          : Value::of(product + plus.as<float>());
   }
 
-  bool fits(const Index& index, Habits habits) const {
+  bool fits(const Index& index, TorchCastRules cast_rules) const {
     if (to.kind == Kind::Bool) return true;
     const Value value = unrounded(index);
     long double x = value.exact();
@@ -107,7 +107,7 @@ struct Call {
     }
     const Limits limits(to);
     if (!is_integer(to) && !to.range.is_signed && x < 0) return false;
-    const bool rounds_once = habits.rounds_once && !is_integer(*value.scalar);
+    const bool rounds_once = cast_rules.rounds_once && !is_integer(*value.scalar);
     if (rounding == Rounding::Torch && is_narrow_float(to) && !rounds_once) x = value.as<float>();
     // Whether it raises must not depend on the seed.
     if (rounding != Rounding::Stochastic) x = rounded(x, to, rounding);
@@ -122,7 +122,7 @@ void check_values(const TestRuntime& runtime, const Call& call) {
     return settled(call.unrounded(index), call.to, call.overflow, call.rounding, call.seed,
                    index.position);
   };
-  dst.expect("convert to " + call.describe(), formula, runtime.habits(call.to));
+  dst.expect("convert to " + call.describe(), formula, runtime.cast_rules(call.to));
 }
 
 // A scale or a bias would move the values off their ties.
@@ -139,11 +139,11 @@ void check_ties(const cpu::Machine& machine, const ScalarInfo& to, const ScalarI
 // Only the first is reported. So each one that is found is set to 0, to uncover the next.
 void check_misfits(const TestRuntime& runtime) {
   Call call{random_shape(100), Overflow::Raise};
-  const Habits habits = runtime.habits(call.to);
+  const TorchCastRules cast_rules = runtime.cast_rules(call.to);
   for (int64_t last = -1;;) {
     std::optional<Index> first;
     for_each_index(call.sizes, [&](const Index& index) {
-      if (!first && !call.fits(index, habits)) first = index;
+      if (!first && !call.fits(index, cast_rules)) first = index;
     });
     const int64_t want = first ? first->position : -1;
     const int64_t got =

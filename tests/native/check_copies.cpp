@@ -3,14 +3,14 @@
 
 #include "checks.h"
 #include "engine/cpu/copy/run.h"
-#include "samples.h"
+#include "support/samples.h"
 
 namespace typedcopy::checks {
 namespace {
 
 // The buffers are exactly as long as the views, so a sanitizer sees any access past either end.
-cpu::Plan check_copy(const cpu::Machine& machine, const Layout& layout, const Cast& cast,
-                     const Bytes& src) {
+cpu::CopyPlan check_copy(const cpu::Machine& machine, const Layout& layout, const Cast& cast,
+                         const Bytes& src) {
   const int64_t skew = one_in(3) ? below(64) : 0;
   Bytes got(skew + layout.extent(&Dim::dst, cast.dst.width()), 0x5a), want = got;
   const Reference reference = reference_for(*cast.dst.scalar, *cast.src.scalar);
@@ -25,7 +25,7 @@ cpu::Plan check_copy(const cpu::Machine& machine, const Layout& layout, const Ca
   }
 
   const Transfer transfer{got.data() + skew, src.data(), layout, cast};
-  const cpu::Plan plan = cpu::make_plan(machine, transfer);
+  const cpu::CopyPlan plan = cpu::make_plan(machine, transfer);
   const int64_t split = below(plan.tiling.tiles);  // as two threads would
   cpu::run(machine, plan, transfer.dst, transfer.src, split, plan.tiling.tiles);
   if (split > 0) cpu::run(machine, plan, transfer.dst, transfer.src, 0, split);
@@ -54,7 +54,7 @@ Shape permuted_strides(Sizes sizes, int64_t stride) {
   return strides;
 }
 
-cpu::Plan check_random_copy(cpu::Machine machine) {
+cpu::CopyPlan check_random_copy(cpu::Machine machine) {
   const bool permutes = one_in(3);
   const Shape sizes = permutes ? short_sizes() : random_sizes(150'000);
   const ScalarInfo &src = random_scalar(), &other = random_scalar();
@@ -67,8 +67,8 @@ cpu::Plan check_random_copy(cpu::Machine machine) {
   Layout layout;
   for (size_t i = 0; i < sizes.size(); ++i) layout.push({sizes[i], to[i], from[i]});
   if (one_in(2)) machine.cache_bytes = 0;  // plan as for a large copy
-  machine.needs_prompting = one_in(2);
-  const Cast cast{random_element(dst), random_element(src), random_habits()};
+  machine.needs_software_prefetch = one_in(2);
+  const Cast cast{random_stored_type(dst), random_stored_type(src), random_cast_rules()};
   return check_copy(machine, layout, cast,
                     values(src, layout.extent(&Dim::src, src.width) / src.width));
 }
@@ -96,12 +96,12 @@ int check_casts(const cpu::Machine& machine) {
 }
 
 Coverage check_layouts(const cpu::Machine& machine, int cases) {
-  std::set<cpu::Step> steps;
+  std::set<cpu::StageKind> steps;
   for (int i = 0; i < cases; ++i) {
-    const cpu::Plan plan = check_random_copy(machine);
-    for (int stage = 0; stage < plan.length; ++stage) steps.insert(plan.stages[stage].step);
+    const cpu::CopyPlan plan = check_random_copy(machine);
+    for (int stage = 0; stage < plan.length; ++stage) steps.insert(plan.stages[stage].kind);
   }
-  return {int(steps.size()), int(cpu::Step::Scatter) + 1};
+  return {int(steps.size()), int(cpu::StageKind::Scatter) + 1};
 }
 
 }  // namespace typedcopy::checks

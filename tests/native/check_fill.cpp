@@ -1,8 +1,8 @@
 // fill and clear.
 #include "checks.h"
 #include "engine/copy/copy.h"
-#include "tensor.h"
-#include "test_runtime.h"
+#include "support/tensor.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {
@@ -19,7 +19,7 @@ void check_array(const TestRuntime& runtime) {
   fill(runtime, dst, {.array = src});
   dst.expect(
       std::string("fill from ") + from.name, [&](const Index& index) { return src[index]; },
-      runtime.habits(dst.scalar()));
+      runtime.cast_rules(dst.scalar()));
   const bool is_distrusted = numel(dst.sizes()) > 0 && !runtime.trusts(dst.scalar(), from);
   if (runtime.has_copied_elsewhere() != is_distrusted)
     fail("fill: %s from %s took the wrong route", dst.scalar().name, from.name);
@@ -33,13 +33,13 @@ void check_number(const TestRuntime& runtime) {
        {.number = std::conditional_t<std::is_integral_v<T>, T, std::complex<double>>(x)});
   dst.expect(
       "fill with a number", [&](const Index&) { return Value::of(float(x)); },
-      runtime.habits(dst.scalar()));
+      runtime.cast_rules(dst.scalar()));
 }
 
 void check_clear(const TestRuntime& runtime) {
   const Tensor dst = random_dst();
   clear(runtime, dst);
-  const Value zero_bits = Value::load(Constant{}.bytes, Array(dst).element);
+  const Value zero_bits = Value::load(Constant{}.bytes, Array(dst).stored);
   dst.expect("clear", [&](const Index&) { return zero_bits; });
 }
 

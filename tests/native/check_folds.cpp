@@ -1,10 +1,10 @@
 // sum and sum_blocks, and the folds of every real type that lie beneath them.
 #include "checks.h"
-#include "contract.h"
 #include "engine/map/execute.h"
 #include "engine/map/mapping.h"
 #include "engine/map/sum.h"
-#include "test_runtime.h"
+#include "support/contract.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {
@@ -45,7 +45,7 @@ void expect_fold(const TestRuntime& runtime, const std::string& what, Fold fold,
   const auto formula = [&](const Index& index) {
     return numel(src.sizes()) == 0 ? Value{&dst.scalar()} : Value::of(totals[index.position]);
   };
-  dst.expect(what + " of " + src.scalar().name, formula, runtime.habits(dst.scalar()));
+  dst.expect(what + " of " + src.scalar().name, formula, runtime.cast_rules(dst.scalar()));
 }
 
 void check_sum(const TestRuntime& runtime, const Shape& sizes, const Shape& kept) {
@@ -72,7 +72,7 @@ void check_fold(const TestRuntime& runtime, Fold fold) {
   map.add(src, held);
   run_fold(runtime, fold, map);
   map.finish();
-  expect_fold(runtime, fold == Fold::Sum ? "fold" : "peak", fold, dst, src,
+  expect_fold(runtime, fold == Fold::Sum ? "fold" : "amax", fold, dst, src,
               lengths_for(kept, sizes));
 }
 
@@ -105,7 +105,7 @@ void check_folds(const cpu::Machine& machine, int cases) {
     const Shape sizes = random_shape(5000);
     check_sum(TestRuntime(machine), sizes, random_broadcast(sizes));
     check_sum_blocks(TestRuntime(machine), sizes, random_lengths(sizes));
-    check_fold(TestRuntime(machine), i % 2 ? Fold::Sum : Fold::Peak);
+    check_fold(TestRuntime(machine), i % 2 ? Fold::Sum : Fold::Amax);
   }
   for (int i = 0; i <= cases / 1000; ++i) check_long_sums(machine);
   check_rounding_error(TestRuntime(machine));

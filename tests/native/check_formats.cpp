@@ -3,8 +3,8 @@
 #include "checks.h"
 #include "engine/blocks/calls.h"
 #include "engine/blocks/reference.h"
-#include "tensor.h"
-#include "test_runtime.h"
+#include "support/tensor.h"
+#include "support/test_runtime.h"
 
 #define DECLARE(set, is_supported) \
   namespace typedcopy::cpu::set {  \

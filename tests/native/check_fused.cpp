@@ -6,8 +6,8 @@
 #include "engine/map/execute.h"
 #include "engine/map/mapping.h"
 #include "scalar/rules.h"
-#include "tensor.h"
-#include "test_runtime.h"
+#include "support/tensor.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {
@@ -66,7 +66,7 @@ Rule fitting_rule(const Definition& function, const ScalarInfo& to, bool prefers
   Rule rule = rounding_rule(to, prefers_to_saturate || function.inputs.size() < fused::kBias);
   if (&function.result == &scalar_for<uint8_t>() && to.kind != Kind::Bool) {
     const auto for_flags = seen.width == 8 ? overflow_rule<double> : overflow_rule<float>;
-    rule = for_flags(to, random_habits(), Rounding(below(3)));
+    rule = for_flags(to, random_cast_rules(), Rounding(below(3)));
   }
   if (seen.range.is_signed) {
     rule.most = std::min<uint64_t>(rule.most, INT64_MAX);
@@ -89,7 +89,7 @@ bool agrees(const TestRuntime& runtime, const Definition& function, const Rule& 
   return dst.expect(
       function.name + " from " + inputs[0].scalar().name,
       [&](const Index& index) { return function.call(rule, inputs, index); },
-      runtime.habits(dst.scalar()));
+      runtime.cast_rules(dst.scalar()));
 }
 
 // Half of the operands have the type that the function sees, so that no cast hides a bit.

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "checks.h"
-#include "samples.h"
+#include "support/samples.h"
 
 // See engine/cpu/machine.cpp for the list.
 #define DECLARE(set, is_supported)  \

@@ -1,13 +1,13 @@
 // can_write_beside, against a search of every byte.
 #include "checks.h"
 #include "engine/core/overlap.h"
-#include "tensor.h"
+#include "support/tensor.h"
 
 namespace typedcopy::checks {
 namespace {
 
 bool is_element_for_element(const Array& dst, const Array& input) {
-  bool is_same = input.element == dst.element && numel(input.sizes) == numel(dst.sizes) &&
+  bool is_same = input.stored == dst.stored && numel(input.sizes) == numel(dst.sizes) &&
                  input.sizes.size() <= dst.sizes.size() &&
                  std::ranges::equal(input.sizes, dst.sizes.last(input.sizes.size()));
   for_each_index(dst.sizes, [&](const Index& index) {
@@ -20,7 +20,7 @@ bool share_a_byte(const Array& dst, const Array& input, const Bytes& memory) {
   Bytes is_written(memory.size());
   const auto bytes_of = [&](const Array& array, const Index& index) {
     return std::span(is_written)
-        .subspan(address(array, index) - memory.data(), array.element.width());
+        .subspan(address(array, index) - memory.data(), array.stored.width());
   };
   for_each_index(dst.sizes,
                  [&](const Index& index) { std::ranges::fill(bytes_of(dst, index), 1); });
@@ -37,17 +37,17 @@ Shape small_sizes(int64_t least) {
   return sizes;
 }
 
-int64_t extent(Element element, Sizes sizes, Sizes strides) {
+int64_t extent(StoredType stored, Sizes sizes, Sizes strides) {
   int64_t count = 1;
   for (size_t i = 0; i < sizes.size(); ++i)
     count += std::max<int64_t>(sizes[i] - 1, 0) * strides[i];
-  return count * element.width();
+  return count * stored.width();
 }
 
 // The input often takes after dst, since views that nearly coincide are the hard ones.
 void check_random_views() {
-  const Element to = random_element(random_scalar()),
-                from = one_in(2) ? to : random_element(random_scalar());
+  const StoredType to = random_stored_type(random_scalar()),
+                   from = one_in(2) ? to : random_stored_type(random_scalar());
   const Shape sizes = small_sizes(1),
               strides = random_strides(sizes, 1 + below(3), /*repeats=*/false);
   const Shape input_sizes = one_in(2)   ? sizes

@@ -1,30 +1,30 @@
 // quantize and dequantize, against loops that know nothing of regions or slabs.
 #include "checks.h"
-#include "contract.h"
 #include "engine/map/quantize.h"
-#include "test_runtime.h"
+#include "support/contract.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {
 
 bool is_code(const ScalarInfo& scalar) { return scalar.width == 1 && scalar.range.is_signed; }
 
-float scale_of(double peak, const ScalarInfo& code, bool is_wide) {
-  if (!std::isfinite(float(peak))) return peak;
+float scale_of(double amax, const ScalarInfo& code, bool is_wide) {
+  if (!std::isfinite(float(amax))) return amax;
   const float largest = Limits(code).high;
-  float scale = is_wide ? peak / largest : float(peak) / largest;
+  float scale = is_wide ? amax / largest : float(amax) / largest;
   while (std::isinf(scale * largest)) scale = std::nextafter(scale, 0.f);
   return scale;
 }
 
-std::vector<double> peaks_of(const Tensor& src, Grid& grid) {
-  std::vector<double> peaks(numel(grid.sizes()));
+std::vector<double> amaxes_of(const Tensor& src, Grid& grid) {
+  std::vector<double> amaxes(numel(grid.sizes()));
   for_each_index(src.sizes(), [&](const Index& index) {
-    double& peak = peaks[grid.block_of(index).position];
+    double& amax = amaxes[grid.block_of(index).position];
     const double magnitude = std::abs(src[index].as<double>());
-    if (magnitude > peak || std::isnan(magnitude)) peak = magnitude;
+    if (magnitude > amax || std::isnan(magnitude)) amax = magnitude;
   });
-  return peaks;
+  return amaxes;
 }
 
 template <class T>
@@ -37,11 +37,11 @@ void check_codes(const TestRuntime& runtime, const ScalarInfo& code, const Tenso
                  const std::optional<Tensor>& given_scales = {}) {
   Grid grid(src.sizes(), lengths);
   const Tensor codes = Tensor::output(code, src.sizes());
-  const std::vector<double> peaks = peaks_of(src, grid);
+  const std::vector<double> amaxes = amaxes_of(src, grid);
   const bool is_wide = src.scalar().width == 8;
   const auto used_scale = [&](const Index& block) {
     return given_scales ? (*given_scales)[block].as<float>()
-                        : scale_of(peaks[block.position], code, is_wide);
+                        : scale_of(amaxes[block.position], code, is_wide);
   };
   Tensor scales = Tensor::plain(scalar_for<float>(), grid.sizes());
   if (given_scales) scales.assign([&](const Index& block) { return (*given_scales)[block]; });
@@ -50,9 +50,9 @@ void check_codes(const TestRuntime& runtime, const ScalarInfo& code, const Tenso
   quantize(runtime, how, codes, scales, src);
 
   scales.expect(std::string("the scales of ") + src.scalar().name, [&](const Index& block) {
-    const double peak = peaks[block.position];
-    const bool is_wiped = given_scales && used_scale(block) == 0 && peak != 0;
-    return Value::of(is_wiped || std::isnan(peak) ? NAN : used_scale(block));
+    const double amax = amaxes[block.position];
+    const bool is_wiped = given_scales && used_scale(block) == 0 && amax != 0;
+    return Value::of(is_wiped || std::isnan(amax) ? NAN : used_scale(block));
   });
   const auto divide = is_wide ? quotient<double> : quotient<float>;
   const auto formula = [&](const Index& index) {
@@ -60,7 +60,7 @@ void check_codes(const TestRuntime& runtime, const ScalarInfo& code, const Tenso
     return settled(x, code, Overflow::Saturate, rounding, how.seed.value_or(0), index.position);
   };
   codes.expect(std::string("quantize ") + src.scalar().name + (how.seed ? " at random" : ""),
-               formula, runtime.habits(code));
+               formula, runtime.cast_rules(code));
 }
 
 // One hard value decides its whole block, so in most cases they are rare.
@@ -110,7 +110,7 @@ void check_dequantize(const TestRuntime& runtime) {
     return settled(product, dst.scalar(), Overflow::Saturate, Rounding::Torch, 0, 0);
   };
   dst.expect(std::string("dequantize ") + codes.scalar().name + " by " + scales.scalar().name,
-             formula, runtime.habits(dst.scalar()));
+             formula, runtime.cast_rules(dst.scalar()));
 }
 
 // As in a checkpoint: dense, in blocks along the rows, and with few codes or scales that are hard.
@@ -135,7 +135,7 @@ void check_checkpoint(const TestRuntime& runtime, const ScalarInfo& code, const 
     return Value::of(codes[index].as<float>() * scale.as<float>());
   };
   dst.expect(std::string("blocks of ") + code.name + " by " + held.name, formula,
-             runtime.habits(to));
+             runtime.cast_rules(to));
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include "engine/declared/body_run.h"
 #include "engine/map/execute.h"
 #include "engine/map/mapping.h"
-#include "tensor.h"
-#include "test_runtime.h"
+#include "support/tensor.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {
@@ -38,8 +38,8 @@ void check_expression(const cpu::Machine& machine) {
   const ScalarInfo& y_type = random_type();
   const Tensor y = Tensor::input(y_type, random_broadcast(sizes), 4);
   const double factor = ordinary_number();
-  const kernels::Function function{.map_strip = expression_strip<double>,
-                                   .map_stored = one_in(4) ? nullptr : expression_strip<float>};
+  const declared::Function function{.map_strip = expression_strip<double>,
+                                    .map_stored = one_in(4) ? nullptr : expression_strip<float>};
   const TestRuntime runtime(machine);
   Mapping map(runtime, dst, seen);
   map.add(x, seen);
@@ -55,7 +55,7 @@ void check_expression(const cpu::Machine& machine) {
     return is_stored ? Value::of(expression(x[index].as<float>(), y[index].as<float>(), factor))
                      : Value::of(expression(x[index].as<double>(), y[index].as<double>(), factor));
   };
-  dst.expect("run_expression", formula, runtime.habits(dst.scalar()));
+  dst.expect("run_expression", formula, runtime.cast_rules(dst.scalar()));
 }
 
 enum BodyTensorName { kInput, kZeros, kLoops, kOutput };
@@ -73,7 +73,7 @@ void run_body(const Body& body, int64_t first, int64_t last) {
   }
 }
 
-constexpr kernels::Function kTranspose{.measure = measure, .run_body = run_body};
+constexpr declared::Function kTranspose{.measure = measure, .run_body = run_body};
 
 void check_body(const TestRuntime& runtime) {
   const ScalarInfo& seen = scalar_for<float>();
@@ -95,7 +95,7 @@ void check_body(const TestRuntime& runtime) {
     const float x = input[Index{{index.along[1], index.along[0]}}].as<float>();
     return Value::of(0 + expression(x, 0.f, factor));
   };
-  output.expect("BodyRun", formula, runtime.habits(output.scalar()));
+  output.expect("BodyRun", formula, runtime.cast_rules(output.scalar()));
 }
 
 void check_endless_body(const TestRuntime& runtime) {

@@ -8,8 +8,8 @@
 #include "engine/map/convert.h"
 #include "engine/map/quantize.h"
 #include "scalar/hard_values.h"
-#include "tensor.h"
-#include "test_runtime.h"
+#include "support/tensor.h"
+#include "support/test_runtime.h"
 
 namespace typedcopy::checks {
 namespace {

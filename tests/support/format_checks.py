@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kernel_checks import check_out, operand
 from layouts import views
 from oracle import WORDS, assert_same, natively, random_bits
+
 from typedcopy.codegen.read.load import load
 
 OWN_FORMATS = Path(__file__).parent.parent / "fixtures/formats.yaml"

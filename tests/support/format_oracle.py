@@ -3,6 +3,7 @@
 import math
 
 import torch
+
 from typedcopy.codegen.model import Floating, Integer, Listed, Nibble
 
 f32, u8 = torch.float32, torch.uint8

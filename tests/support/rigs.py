@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 import typedcopy
-from typedcopy._build import builder, cache, host, ninja, recipes
+from typedcopy._build import builder, cache, recipes
+from typedcopy._build.toolchain import host, ninja
 
 EMULATED = Path(__file__).parent.parent / "emulated"
 
@@ -122,7 +123,7 @@ class Emulated(Rig):
         )
         command = [*recipes.compile(folder), "-O1", "-isystem", str(root / "include")]
         link = recipes.link_shared(f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu")
-        library = ninja.Library(
+        library = ninja.Artifact(
             "emulated.so", [ninja.Object(EMULATED / "runtime.cpp", command)], link
         )
         with cache.writing(folder):  # another process would link it again under this one

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from typedcopy._build import recipes
-from typedcopy._build.ninja import BuildError, Library, Object
 from typedcopy._build.project import Project
+from typedcopy._build.toolchain.ninja import Artifact, BuildError, Object
 
 
 def _objects(folder, generated):
@@ -15,14 +15,14 @@ def _objects(folder, generated):
 
 def small_library(folder, project=None):
     def recipe(generated):
-        return Library("small.a", _objects(folder, generated), recipes.archive())
+        return Artifact("small.a", _objects(folder, generated), recipes.archive())
 
     return (project or Project.cached())._archive("small.a", "key", "small", recipe)
 
 
 def shared_library(folder):
     def recipe(generated):
-        return Library("small.so", _objects(folder, generated), recipes.link_shared())
+        return Artifact("small.so", _objects(folder, generated), recipes.link_shared())
 
     return Project.cached(exact=True)._library("small.so", "key", "shared", recipe)
 

@@ -10,6 +10,7 @@ from typing import Any
 import format_oracle
 import torch
 from torch import Tensor
+
 from typedcopy.codegen.model import BlockFormat
 from typedcopy.codegen.read.load import load
 

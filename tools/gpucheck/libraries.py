@@ -13,12 +13,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
-from typedcopy.codegen.read import load
 
 from typedcopy._build import cuda, libraries
 from typedcopy._build.libraries import Devices, Library
 from typedcopy._build.project import Project
 from typedcopy._build.sections import FORMATS, KERNELS
+from typedcopy.codegen.read import load
 
 from . import ROOT
 from .rows import Row

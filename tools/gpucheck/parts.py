@@ -24,7 +24,10 @@ SANITIZERS = {
     "racecheck": (),
     "synccheck": (),
 }
-HOST_TESTS = ("values", "layouts", "kernels", "fused_casts", "block_formats", "flushing")
+HOST_TESTS = (
+    *("copy/test_values", "copy/test_layouts", "formats/test_block_formats"),
+    *("ops/test_kernels", "ops/test_fused_casts", "ops/test_flushing"),
+)
 TIMINGS_SHARE = 0.45  # of the time that is left after the build, which the tests may not use
 PATIENCE = 90  # seconds for one timing, torch.compile included
 
@@ -106,7 +109,7 @@ class Parts:
             isa = host_sets()[0]
             if isa != "avx512":
                 self.runner.report.add(Row("note", "host", "this processor has no AVX-512"))
-            files = [f"tests/test_{name}.py" for name in HOST_TESTS]
+            files = [f"tests/{name}.py" for name in HOST_TESTS]
             yield partial(pytest, f"host {isa} tests", files, {"TYPEDCOPY_ISA": isa})
 
     def _sanitizers(self) -> Iterator[tuple[str, Sequence[str]]]:

@@ -1,6 +1,6 @@
 """Turns declarations into libraries.
 
-`recipes` says what to compile, `host` and `cuda` with which programs, and `flags` with which of
-the user's flags. `ninja` runs the compilers. `store` keeps the results, in the folders of `cache`,
-so that only a whole one, built from today's sources, is ever loaded.
+`libraries` lists those of a `project`, and `recipes` and `cuda` say what each is compiled from.
+`toolchain` runs the compilers. `store` keeps the results, in the folders of `cache`, so that only a
+whole library, built from today's sources, is ever loaded.
 """

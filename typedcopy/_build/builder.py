@@ -11,12 +11,13 @@ from .._terminal import escaped
 from ..codegen.model import Declarations
 from ..codegen.read import load
 from ..codegen.write import emit, output
-from . import host, ninja, store
+from . import store
 from .cache import PREBUILT, own_folders, writing
-from .programs import BuildError, identity
+from .toolchain import host, ninja
+from .toolchain.programs import BuildError, identity
 
-Recipe = Callable[[Path], ninja.Library]  # takes the folder of the generated sources
-Link = Callable[[Path, Sequence[Path]], ninja.Library]  # and the libraries that go into it
+Recipe = Callable[[Path], ninja.Artifact]  # takes the folder of the generated sources
+Link = Callable[[Path, Sequence[Path]], ninja.Artifact]  # and the libraries that go into it
 
 
 def report(line: str) -> None:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .. import _forks
-from .programs import BuildError
 from .store import digest
+from .toolchain.programs import BuildError
 
 PACKAGE = Path(__file__).resolve().parent.parent
 PREBUILT = PACKAGE / "_prebuilt"  # what setup.py made

@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import flags, host, programs, recipes
-from .ninja import quoted
-from .programs import BuildError
+from . import recipes
 from .store import digest
+from .toolchain import flags, host, programs
+from .toolchain.ninja import quoted
+from .toolchain.programs import BuildError
 
 NO_ROCM = "this torch is built for ROCm, and typedcopy has no kernels for AMD GPUs"
 

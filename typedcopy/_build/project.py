@@ -10,10 +10,11 @@ from .._forks import cached_property
 from ..codegen import model
 from ..codegen.model import Backend, Declarations
 from ..codegen.read import load
-from . import cuda, flags, host, instruction_sets, ninja, recipes, store
+from . import cuda, instruction_sets, recipes, store
 from .builder import Builder
 from .cache import folder_for
 from .sections import Section
+from .toolchain import flags, host, ninja
 from .torches import Torch
 
 _ENGINE_SOURCES = "scalar engine device"
@@ -123,7 +124,7 @@ class Project(Builder):
         return self._find("device.so", self._device_key(backend) + _covering(architectures))
 
     def section_for_cpu(self, section: Section, isa: str) -> Path:
-        def recipe(generated: Path) -> ninja.Library:
+        def recipe(generated: Path) -> ninja.Artifact:
             return section.recipe(generated, recipes.cpu_toolchain(generated, isa), True)
 
         folder = f"{Path(section.library).stem}-{isa}"
@@ -135,7 +136,7 @@ class Project(Builder):
     def section_for_device(
         self, section: Section, backend: Backend, architectures: Sequence[str] = ()
     ) -> Path:
-        def recipe(generated: Path, toolchain: recipes.Toolchain) -> ninja.Library:
+        def recipe(generated: Path, toolchain: recipes.Toolchain) -> ninja.Artifact:
             return section.recipe(generated, toolchain, False)
 
         return self._for_device(
@@ -152,7 +153,7 @@ class Project(Builder):
         facts: str,
         backend: Backend,
         architectures: Sequence[str],
-        make: Callable[[Path, recipes.Toolchain], ninja.Library],
+        make: Callable[[Path, recipes.Toolchain], ninja.Artifact],
     ) -> Path:
         key, header = self._device_key(backend, facts), backend.header
         if not self.exact and (found := self._find(name, key + _covering(architectures))):
@@ -160,7 +161,7 @@ class Project(Builder):
         listed = cuda.listed_architectures() if backend.device == "cuda" else []
         targets = sorted({*architectures, *listed})
 
-        def recipe(generated: Path) -> ninja.Library:
+        def recipe(generated: Path) -> ninja.Artifact:
             assert header
             if backend.device == "cuda":
                 return make(generated, cuda.toolchain(generated, header, targets))

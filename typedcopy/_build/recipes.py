@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..codegen.read.load import SOURCES
-from . import host
 from . import instruction_sets as sets
-from .ninja import Library, Object, quoted
-from .programs import BuildError
+from .toolchain import host
+from .toolchain.ninja import Artifact, Object, quoted
+from .toolchain.programs import BuildError
 
 # A compiler's own default may be wider.
 _X86_BASELINE = ("-march=x86-64", "-mtune=generic")
@@ -79,17 +79,17 @@ def for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
     return [Object(source, [*command, *flags], isa) for isa, flags in instruction_sets().items()]
 
 
-def engine(generated: Path) -> Library:
+def engine(generated: Path) -> Artifact:
     """The planners, and all else that knows nothing of torch, types or instruction sets."""
     folders = "core", "copy", "map", "blocks", "declared", "cpu", "cpu/copy", "cpu/map"
     sources = _sources(SOURCES / "scalar")
     sources += [source for folder in folders for source in _sources(ENGINE / folder)]
     sources += _sources(ENGINE / "device", "*/*plan.cpp")
     command = compile(generated, *frame_limit())
-    return Library("engine.a", [Object(s, command) for s in sources if s != _MACHINE], archive())
+    return Artifact("engine.a", [Object(s, command) for s in sources if s != _MACHINE], archive())
 
 
-def moves(generated: Path) -> Library:
+def moves(generated: Path) -> Artifact:
     """The CPU kernels that serve any scalar types, and the choice of an instruction set."""
     limit = frame_limit()
     objects = [
@@ -97,21 +97,21 @@ def moves(generated: Path) -> Library:
         *for_each_set(ENGINE / "cpu/simd/maps/fused.cpp", _compile_loops(generated, *limit)),
         Object(_MACHINE, compile(generated, *limit, sets.as_macro(host.target()))),
     ]
-    return Library("moves.a", objects, archive())
+    return Artifact("moves.a", objects, archive())
 
 
-def casts(generated: Path) -> Library:
+def casts(generated: Path) -> Artifact:
     """The CPU's casts and folds for the declared scalar types."""
     sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/maps/arithmetic.cpp"
     command = compile(generated, *frame_limit())
     objects = [item for source in sources for item in for_each_set(source, command)]
-    return Library("casts.a", objects, archive())
+    return Artifact("casts.a", objects, archive())
 
 
-def cpu(generated: Path, archives: Sequence[Path], key: str) -> Library:
+def cpu(generated: Path, archives: Sequence[Path], key: str) -> Artifact:
     """Those two, once for the bindings of every torch. A binding asks for it by its soname."""
     link = link_shared(f"-Wl,--undefined=typedcopy_detect_machine,-soname,typedcopy-cpu-{key}.so")
-    return Library("cpu.so", [], link, archives)
+    return Artifact("cpu.so", [], link, archives)
 
 
 def _compile_with_torch(generated: Path, root: Path) -> list[str]:
@@ -139,7 +139,7 @@ def _switches(generated: Path) -> list[Object]:
     return [Object(source, command) for source in sources]
 
 
-def frontend(generated: Path, torch: Path) -> Library:
+def frontend(generated: Path, torch: Path) -> Artifact:
     """All that touches tensors, for the torch in that folder. It serves any declarations."""
     python_headers = Path(sysconfig.get_paths()["include"])
     if not (python_headers / "Python.h").exists():
@@ -152,21 +152,21 @@ def frontend(generated: Path, torch: Path) -> Library:
     others = _sources(SOURCES / "torch/dispatch") + _sources(SOURCES / "torch/ops")
     others.remove(recording)
     halves = [recording, *_copies()], [*others, *_sources(SOURCES / "python")]
-    return Library("frontend.a", [_as_one(half, command) for half in halves], archive())
+    return Artifact("frontend.a", [_as_one(half, command) for half in halves], archive())
 
 
-def binding(generated: Path, libraries: Sequence[Path], torch: Path) -> Library:
+def binding(generated: Path, libraries: Sequence[Path], torch: Path) -> Artifact:
     """The generated table as an extension module, with the frontend and the engine."""
     link = _link_with_torch(torch, "-ltorch_python", "-Wl,--undefined=PyInit__binding")
-    return Library("binding.so", _switches(generated), link, libraries)
+    return Artifact("binding.so", _switches(generated), link, libraries)
 
 
-def standalone(generated: Path, name: str, libtorch: Path, archives: Sequence[Path]) -> Library:
+def standalone(generated: Path, name: str, libtorch: Path, archives: Sequence[Path]) -> Artifact:
     """The generated table and all that it needs, for a program without Python."""
     sources = [*_copies(), SOURCES / "torch/standalone/start.cpp"]
     objects = [_as_one(sources, _compile_with_torch(generated, libtorch)), *_switches(generated)]
     link = _link_with_torch(libtorch, f"-Wl,-soname,{name}", f"-Wl,-rpath,{libtorch / 'lib'}")
-    return Library(name, objects, link, archives)
+    return Artifact(name, objects, link, archives)
 
 
 @dataclass(frozen=True)
@@ -186,15 +186,15 @@ def device_toolchain(generated: Path, header: Path) -> Toolchain:
     return Toolchain([*compile(generated), "-include", str(header)], link_shared())
 
 
-def device(generated: Path, toolchain: Toolchain) -> Library:
+def device(generated: Path, toolchain: Toolchain) -> Artifact:
     """The kernels and primitives of one device backend. They know nothing of torch either."""
     sources = _sources(ENGINE / "device", "*/*.cpp")
     sources += [ENGINE / "map/map.cpp", ENGINE / "core/overlap.cpp"]
     sources += _sources(generated, "device_casts_*.cpp")
-    return Library("device.so", [Object(s, toolchain.compile) for s in sources], toolchain.link)
+    return Artifact("device.so", [Object(s, toolchain.compile) for s in sources], toolchain.link)
 
 
-def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
+def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Artifact:
     """Declared kernels, for one instruction set or one device backend."""
     header = ENGINE / ("cpu/simd/maps/declared.h" if is_host else "device/map/declared.h")
     command = [*toolchain.compile, "-include", str(header)]
@@ -202,14 +202,14 @@ def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
         *_sources(generated, "kernel*.cpp"),
         *([] if is_host else [ENGINE / "map/map.cpp", ENGINE / "device/map/map_plan.cpp"]),
     ]
-    return Library("declared.so", [Object(source, command) for source in sources], toolchain.link)
+    return Artifact("declared.so", [Object(source, command) for source in sources], toolchain.link)
 
 
-def formats(generated: Path, toolchain: Toolchain, is_host: bool) -> Library:
+def formats(generated: Path, toolchain: Toolchain, is_host: bool) -> Artifact:
     """The same for block formats."""
     header = ENGINE / ("cpu/simd" if is_host else "device") / "blocks/kernels.h"
     command = [*toolchain.compile, "-include", str(header)]
-    return Library("formats.so", [Object(generated / "formats.cpp", command)], toolchain.link)
+    return Artifact("formats.so", [Object(generated / "formats.cpp", command)], toolchain.link)
 
 
 def _as_one(sources: Sequence[Path], command: list[str]) -> Object:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..codegen.model import Declarations
 from . import recipes
-from .ninja import Library
+from .toolchain.ninja import Artifact
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Section:
 
     name: str  # in the YAML, and in the model
     library: str
-    recipe: Callable[[Path, recipes.Toolchain, bool], Library]
+    recipe: Callable[[Path, recipes.Toolchain, bool], Artifact]
 
     def of(self, declarations: Declarations) -> Sized:
         entries: Sized = getattr(declarations, self.name)

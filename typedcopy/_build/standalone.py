@@ -8,8 +8,8 @@ from pathlib import Path
 from ..codegen.read.document import DeclarationError
 from ..codegen.write.output import write_if_changed
 from . import libraries, recipes
-from .programs import BuildError
 from .project import Project
+from .toolchain.programs import BuildError
 
 
 def build(declarations: Path, libtorch: Path, library: Path) -> None:

@@ -15,13 +15,13 @@ from .folders import destination, hub, inventory, job
 from .folders.destination import Destination
 from .folders.job import Job, name_in_dst, naming
 from .folders.work import Run, has_size
-from .planning.plan import Plan
+from .planning.plan import CastPlan
 from .planning.request import Request
 from .ranks import Ranks
 from .stream import streaming
 
 
-def _files_of(component: str, planned: Plan, names: Collection[str]) -> list[str]:
+def _files_of(component: str, planned: CastPlan, names: Collection[str]) -> list[str]:
     """Those of a plan's files that are among these files of DST."""
     return [name for name in planned.sizes if name_in_dst(component, name) in names]
 
@@ -74,7 +74,7 @@ def _write(todo: Job, own: Collection[str], run: Run, team: Ranks) -> None:
     _check_unchanged(todo)
 
 
-def _errors(planned: Plan, names: list[str], folder: Path, team: Ranks) -> list[str]:
+def _errors(planned: CastPlan, names: list[str], folder: Path, team: Ranks) -> list[str]:
     """Compares SRC with what is now in DST."""
     changed = [each for each in planned.conversions if not each.is_copy]
     rows = {each: row for row, each in enumerate(changed)}

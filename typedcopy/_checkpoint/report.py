@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from .model.architecture import NoClass
 from .planning.decisions import Decisions
-from .planning.plan import Plan
+from .planning.plan import CastPlan
 from .planning.subject import Subject
 from .values.conversions import Conversion
 
@@ -30,7 +30,7 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(x[0] if len(x) == 1 else f"{key} ({len(x)})" for key, x in groups.items())
 
 
-def listing(plan: Plan) -> Iterator[str]:
+def listing(plan: CastPlan) -> Iterator[str]:
     rows = [("tensor", "shape", "from", "to", "size", "left because")]
     for each in plan.conversions:
         source, target = each.source, each.target
@@ -63,7 +63,7 @@ def _share(decisions: Decisions) -> str:
     return f"quantised: {percent:.3g}% of the weights{remark}"
 
 
-def notes(plan: Plan) -> Iterator[str]:
+def notes(plan: CastPlan) -> Iterator[str]:
     decisions = plan.decisions
     yield _verdict(decisions.subject)
     if decisions.quantised:

@@ -13,7 +13,7 @@ import torch
 from .errors import trying_to
 from .folders.work import Draft
 from .model import vllm
-from .planning.plan import Plan, Shard
+from .planning.plan import CastPlan, Shard
 from .storage.tiles import Tile
 from .values.conversions import Conversion
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Stream:
-    def __init__(self, plan: Plan, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, plan: CastPlan, pool: ThreadPoolExecutor) -> None:
         self._plan, self._pool, self._sources = plan, pool, plan.source.places
         self._peaks: dict[Conversion, float] = {}
         scaled = {each.source.name: each for each in plan.conversions if each.needs_peak}
@@ -85,7 +85,7 @@ class Stream:
 
 
 @contextmanager
-def streaming(plan: Plan) -> Iterator[Stream]:
+def streaming(plan: CastPlan) -> Iterator[Stream]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the work is shared by tiles, not within them
     pool = ThreadPoolExecutor(THREADS)

@@ -80,9 +80,9 @@ void find_global_scale(const Runtime& runtime, const Codec& codec, const Array& 
                        const Array& src) {
   if (src.is_empty()) return clear(runtime, global_scale);
   const ScalarInfo& seen = runtime.scalar<float>();
-  Mapping peak(runtime, src.sizes, global_scale, seen);
-  peak.add_in_place(src, seen);
-  run_fold(runtime, Fold::Peak, peak);
+  Mapping amax(runtime, src.sizes, global_scale, seen);
+  amax.add_in_place(src, seen);
+  run_fold(runtime, Fold::Amax, amax);
 
   Mapping quotient(runtime, global_scale, seen);
   quotient.add(global_scale, seen);
@@ -91,7 +91,7 @@ void find_global_scale(const Runtime& runtime, const Codec& codec, const Array& 
   rule.low = FLT_MIN;  // a subnormal would be too coarse, and could underflow to 0
   rule.high = codec.global_rule.greatest;
   rule.is_power_of_two = codec.global_rule.is_power_of_two;
-  run_fused<fused::GlobalScaleOfPeak>(runtime, quotient, rule);
+  run_fused<fused::GlobalScaleOfAmax>(runtime, quotient, rule);
   quotient.finish();
 }
 
@@ -116,7 +116,7 @@ void dequantize(const Runtime& runtime, const Codec& codec, const Array& dst, co
   Pass decode(runtime, codec.decode, {length}, dst, src.scales.scalar(), src.global_scale);
   decode.common.global_scale_divides = global_scale_divides;
   Tiles tiles(runtime, dst.sizes, length,
-              std::lcm(length, codec.per_byte * src.codes.element.width()));
+              std::lcm(length, codec.per_byte * src.codes.stored.width()));
   tiles.write(kValues, dst, decode.seen);
   tiles.read(kCodes, src.codes);
   tiles.read(kScales, src.scales);

@@ -48,7 +48,7 @@ struct Run {
       const float global_scale = global<B>().value;
       const Scaling scaling =
           given_scales
-              ? given_scaling<B, S>(given<B, S>(block), extremes.peak(), rule.limit, global_scale)
+              ? given_scaling<B, S>(given<B, S>(block), extremes.amax(), rule.limit, global_scale)
               : chosen_scaling<B, S>(extremes, rule, global_scale);
       if (writes) reinterpret_cast<Storage<S>*>(scales)[block] = scaling.scale;
       if (writes && B::traits.has_zero_points) zero_points[block] = char(int(scaling.zero_point));

@@ -22,7 +22,7 @@ template <class B, class From>
 #pragma GCC unroll 1
   for (int64_t i = first; i < end; ++i) include<B>(extremes, bits_of(value(i)));
   const Scaling scaling = run.scale<B>(block, extremes);
-  if (scaling.is_lost) {
+  if (scaling.has_nan_scale) {
     std::memset(run.codes + first / kPerByte<B>, kZeroCodes<B>, run.length / kPerByte<B>);
     return;
   }

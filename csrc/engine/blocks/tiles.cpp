@@ -71,7 +71,7 @@ class Tiles::Worker {
   void move(int k, char* start) const {
     const Side& side = tiles_.sides_[k];
     const Runtime& runtime = tiles_.runtime_;
-    const Element stored = map_.operands[k].element, seen{map_.operands[k].seen};
+    const StoredType stored = map_.operands[k].stored, seen{map_.operands[k].seen};
     Transfer transfer;
     transfer.dst = side.is_written ? start : buffers_[k].get();
     transfer.src = side.is_written ? buffers_[k].get() : start;
@@ -86,7 +86,7 @@ class Tiles::Worker {
     if (runtime.device()) return run_transfer(runtime, transfer);
 
     const cpu::Machine& machine = runtime.machine();
-    const cpu::Plan plan =
+    const cpu::CopyPlan plan =
         cpu::make_plan(machine, transfer, {.is_tile_of_streamed = side.is_written && streams_});
     cpu::run(machine, plan, transfer.dst, transfer.src, 0, plan.tiling.tiles);
   }
@@ -113,7 +113,7 @@ Tiles::Tiles(const Runtime& runtime, Sizes sizes, int64_t length, int64_t grain)
 
 void Tiles::read(OperandName name, const Array& array, const ScalarInfo* seen) {
   seen = seen ? seen : &array.scalar();
-  map_.operands[name] = {Source::Memory, array.data, array.element, seen, {}};
+  map_.operands[name] = {Source::Memory, array.data, array.stored, seen, {}};
   const int64_t elements = array.sizes.back() / map_.dims[0].size;
   sides_[name] = {elements * seen->width, elements, array.stride_from_end(0)};
   for (int back = 0; back < map_.rank(); ++back)
@@ -135,7 +135,7 @@ bool Tiles::is_run(int k, const char* start, const Box& box) const {
   const Side& side = sides_[k];
   const int64_t alignment =
       runtime_.device() ? std::gcd(side.bytes, kPacketBytes) : operand.seen->width;
-  bool is_dense = operand.element == Element{operand.seen} && uintptr_t(start) % alignment == 0 &&
+  bool is_dense = operand.stored == StoredType{operand.seen} && uintptr_t(start) % alignment == 0 &&
                   (side.elements == 1 || side.stride == operand.seen->width);
   for (int64_t i = 0, bytes = side.bytes; i < map_.rank(); bytes *= box[i++])
     is_dense &= box[i] == 1 || map_.dims[i].strides[k] == bytes;
@@ -190,7 +190,7 @@ Tiles::Box Tiles::choose_box(bool in_order) const {
 cpu::Traffic Tiles::traffic(OperandName dst) const {
   int64_t all = 0;
   for (const Side& side : sides_) all += map_.numel() * side.bytes;
-  const int64_t written = map_.numel() * sides_[dst].elements * map_.operands[dst].element.width();
+  const int64_t written = map_.numel() * sides_[dst].elements * map_.operands[dst].stored.width();
   return {.written = written,
           .read = all - written,
           .threads = runtime_.threads(),
@@ -205,7 +205,7 @@ void Tiles::for_each(bool in_order, const std::function<void(const Tile&)>& kern
   const OperandName values = sides_[kValues].is_written ? kValues : kRestored;
   const bool streams = !runtime_.device() && sides_[values].is_written &&
                        cpu::should_stream(runtime_.machine(), traffic(values));
-  const Work work{map_.numel() * grain_, map_.operands[kValues].element.width() + 1};
+  const Work work{map_.numel() * grain_, map_.operands[kValues].stored.width() + 1};
   runtime_.share(count, runtime_.device() ? Work{} : work, [&](int64_t first, int64_t last) {
     Worker worker(*this, box, streams);
     for (int64_t index = first; index < last; ++index) worker.run(index, kernel);

@@ -12,7 +12,7 @@ void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh) 
   const cpu::Machine& machine = runtime.machine();
   const Work work{transfer.layout.numel(), transfer.cast.dst.width() + transfer.cast.src.width()};
   const int threads = work.shares() < 2 ? 1 : runtime.threads();
-  const cpu::Plan plan = cpu::make_plan(machine, transfer, {threads, fresh});
+  const cpu::CopyPlan plan = cpu::make_plan(machine, transfer, {threads, fresh});
   runtime.share(plan.tiling.tiles, plan.tiling.ordered ? Work{} : work,
                 [&](int64_t first, int64_t last) {
                   cpu::run(machine, plan, transfer.dst, transfer.src, first, last);
@@ -22,7 +22,7 @@ void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh) 
 void copy(const Runtime& runtime, const Array& dst, const Array& src, bool fresh) {
   if (dst.is_empty()) return;
   if (!runtime.trusts(dst.scalar(), src.scalar())) return runtime.copy_elsewhere(dst, src);
-  run_transfer(runtime, transfer_between(dst, src, runtime.habits(dst.scalar())), fresh);
+  run_transfer(runtime, transfer_between(dst, src, runtime.cast_rules(dst.scalar())), fresh);
 }
 
 void fill(const Runtime& runtime, const Array& dst, const Term& src) {
@@ -39,7 +39,7 @@ void clear(const Runtime& runtime, const Array& dst) {
   if (dst.is_empty()) return;
   if (runtime.device()) return fill(runtime, dst, {.number = int64_t{0}});
   Constant zero{};
-  const Transfer transfer = transfer_between(dst, {zero.bytes, dst.element, {}, {}});
+  const Transfer transfer = transfer_between(dst, {zero.bytes, dst.stored, {}, {}});
   run_transfer(runtime, transfer, /*fresh=*/true);  // what is cleared is about to be written
 }
 
@@ -53,7 +53,7 @@ Temporary::Temporary(const Runtime& runtime, Sizes wanted, const ScalarInfo& sca
     geometry_[rank + i] = stride;
   }
   data = memory_.get();
-  element = {&scalar};
+  stored = {&scalar};
   sizes = Sizes(geometry_).first(rank);
   strides = Sizes(geometry_).last(rank);
 }

@@ -7,7 +7,7 @@
 
 namespace typedcopy {
 
-// The two sides must not overlap. For `fresh`, see cpu::Circumstances.
+// The two sides must not overlap. For `fresh`, see cpu::PlanOptions.
 void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh = false);
 
 // The same for a src that broadcasts to dst, which may be empty.

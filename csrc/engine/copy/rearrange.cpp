@@ -26,7 +26,7 @@ void transpose(const Runtime& runtime, Array dst, const Array& src, Sizes places
   for (const int64_t place : places) strides.push_back(dst.strides[place]);
   dst.sizes = src.sizes;
   dst.strides = strides;
-  dst.element.conjugated ^= conjugate && dst.scalar().kind == Kind::Complex;
+  dst.stored.conjugated ^= conjugate && dst.scalar().kind == Kind::Complex;
   copy(runtime, dst, src, fresh);
 }
 

@@ -1,4 +1,4 @@
-// Copies between views. dst shares no memory with src. For `fresh`, see cpu::Circumstances.
+// Copies between views. dst shares no memory with src. For `fresh`, see cpu::PlanOptions.
 #pragma once
 
 #include "engine/core/runtime.h"

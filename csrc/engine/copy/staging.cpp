@@ -29,7 +29,7 @@ void cut(const Piece& piece, int64_t Dim::* buffer, int64_t max_bytes,
 
 }  // namespace
 
-Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held) {
+Staging stage(const Transfer& transfer, int64_t Dim::* order, StoredType held) {
   const Layout& layout = transfer.layout;
   const Cast& cast = transfer.cast;
   int sorted[kMaxRank];
@@ -44,8 +44,8 @@ Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held) {
     if (dim.src != 0) bytes *= dim.size;
   }
 
-  Staging staging{{nullptr, transfer.src, {}, {held, cast.src, cast.habits}},
-                  {transfer.dst, nullptr, {}, {cast.dst, held, cast.habits}},
+  Staging staging{{nullptr, transfer.src, {}, {held, cast.src, cast.cast_rules}},
+                  {transfer.dst, nullptr, {}, {cast.dst, held, cast.cast_rules}},
                   bytes,
                   true,
                   true};

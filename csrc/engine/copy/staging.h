@@ -19,11 +19,11 @@ struct Staging {
 // The buffer holds each distinct element of src once, as `held`, which is one of the two sides'
 // elements. It is in the order of the side `order`, so that side's half is the simple one.
 // The halves' pointers to it are null.
-Staging stage(const Transfer& transfer, int64_t Dim::* order, Element held);
+Staging stage(const Transfer& transfer, int64_t Dim::* order, StoredType held);
 
 // The element that makes the smaller buffer, or else `tie`.
-inline Element narrower(const Cast& cast, Element tie) {
-  const auto& [dst, src, habits] = cast;
+inline StoredType narrower(const Cast& cast, StoredType tie) {
+  const auto& [dst, src, cast_rules] = cast;
   return dst.width() == src.width() ? tie : dst.width() < src.width() ? dst : src;
 }
 

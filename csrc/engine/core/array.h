@@ -21,26 +21,27 @@ inline int64_t numel(Sizes sizes) {
 // It owns neither its elements nor its sizes.
 struct Array {
   char* data;
-  Element element;
+  StoredType stored;
   Sizes sizes;
   Sizes strides;  // in elements
 
-  const ScalarInfo& scalar() const { return *element.scalar; }
+  const ScalarInfo& scalar() const { return *stored.scalar; }
   bool is_empty() const { return numel(sizes) == 0; }
 
   // In bytes, along the dimension that is `back` before the last. 0 where it would be broadcast.
   int64_t stride_from_end(size_t back) const {
     if (back >= sizes.size() || sizes.rbegin()[back] == 1) return 0;
-    return strides.rbegin()[back] * element.width();
+    return strides.rbegin()[back] * stored.width();
   }
 };
 
 // The copy of src, which broadcasts, into a dst that is not empty.
-inline Transfer transfer_between(const Array& dst, const Array& src, Habits habits = {}) {
+inline Transfer transfer_between(const Array& dst, const Array& src,
+                                 TorchCastRules cast_rules = {}) {
   Transfer transfer;  // braces would clear every dimension
   transfer.dst = dst.data;
   transfer.src = src.data;
-  transfer.cast = {dst.element, src.element, habits};
+  transfer.cast = {dst.stored, src.stored, cast_rules};
   for (size_t back = 0; back < dst.sizes.size(); ++back) {
     transfer.layout.push(
         {dst.sizes.rbegin()[back], dst.stride_from_end(back), src.stride_from_end(back)});

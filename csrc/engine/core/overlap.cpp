@@ -29,9 +29,9 @@ bool apart_within_period(const Transfer& transfer, int64_t cut) {
 
 }  // namespace
 
-Extent::Extent(const Array& array) : Extent(array.data, array.element.width()) {
+Extent::Extent(const Array& array) : Extent(array.data, array.stored.width()) {
   for (size_t i = 0; i < array.sizes.size(); ++i) {
-    end += (array.sizes[i] - 1) * array.strides[i] * array.element.width();
+    end += (array.sizes[i] - 1) * array.strides[i] * array.stored.width();
   }
 }
 

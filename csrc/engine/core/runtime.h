@@ -41,7 +41,7 @@ class Runtime {
 
   // The declared type that has these traits. Throws if there is none.
   virtual const ScalarInfo& find_scalar(Kind kind, int width, bool is_signed) const = 0;
-  virtual Habits habits(const ScalarInfo& dst) const = 0;
+  virtual TorchCastRules cast_rules(const ScalarInfo& dst) const = 0;
 
   // A cast that the engine is not trusted with goes to `copy_elsewhere`.
   virtual bool trusts(const ScalarInfo& dst, const ScalarInfo& src) const = 0;

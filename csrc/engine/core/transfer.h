@@ -7,14 +7,14 @@
 namespace typedcopy {
 
 // How one side stores its values. torch's lazy views hold the negative or the conjugate.
-struct Element {
+struct StoredType {
   const ScalarInfo* scalar;
   bool negated = false;
   bool conjugated = false;
 
   int width() const { return scalar->width; }
   bool has_signs() const { return negated || conjugated; }
-  bool operator==(const Element&) const = default;
+  bool operator==(const StoredType&) const = default;
 };
 
 inline bool is_aligned(const char* data, const ScalarInfo& scalar) {
@@ -22,9 +22,9 @@ inline bool is_aligned(const char* data, const ScalarInfo& scalar) {
 }
 
 struct Cast {
-  Element dst;
-  Element src;
-  Habits habits = {};  // dst's
+  StoredType dst;
+  StoredType src;
+  TorchCastRules cast_rules = {};  // dst's
 
   // IsBitwise, at run time and with the sign bits.
   bool keeps_bits() const {

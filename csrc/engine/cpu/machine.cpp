@@ -52,7 +52,7 @@ int64_t usable_cache_bytes() {
 }
 
 // Zen 3 is known to. Zen 4 is of the same family, and is told apart by its AVX-512.
-bool needs_prompting() {
+bool needs_software_prefetch() {
 #ifdef __x86_64__
   return __builtin_cpu_is("amdfam19h") && !__builtin_cpu_supports("avx512f");
 #else
@@ -73,7 +73,7 @@ std::vector<Machine> usable_machines(std::string_view cap) {
   for (; set != sets.end(); ++set) {
     if (!set->with_cache) continue;
     machines.push_back(set->with_cache(usable_cache_bytes()));
-    machines.back().needs_prompting = needs_prompting();
+    machines.back().needs_software_prefetch = needs_software_prefetch();
   }
   return machines;
 }

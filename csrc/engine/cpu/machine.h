@@ -18,7 +18,7 @@ struct Machine {
   const StripKernel* fused;  // in the order of fused::Functions
   int64_t cache_bytes;       // a copy that touches more than this cannot stay in cache
   // Its own prefetcher cannot keep memory busy along one run. Where it can, help only slows it.
-  bool needs_prompting = false;
+  bool needs_software_prefetch = false;
 
   // Null where the bits stay as they are.
   Kernel kernel_for(const Cast& cast) const {

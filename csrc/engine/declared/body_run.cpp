@@ -10,7 +10,7 @@ constexpr int64_t kBytesPerPoint = 16;
 
 bool is_ready(const Array& array, const ScalarInfo& seen) {
   return array.is_empty() ||
-         (Cast{{&seen}, array.element}.keeps_bits() && is_aligned(array.data, seen));
+         (Cast{{&seen}, array.stored}.keeps_bits() && is_aligned(array.data, seen));
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ void BodyRun::hold(int index, const Array& array) {
   read_sizes(index, array.sizes);
 }
 
-void BodyRun::run(const kernels::Function& function, int loops) {
+void BodyRun::run(const declared::Function& function, int loops) {
   function.measure(body_);
   int64_t points = 1;
   for (const int64_t extent : std::span(body_.each, loops)) {

@@ -20,7 +20,7 @@ class BodyRun {
   void write(int index, const Array& array, const ScalarInfo& seen);
 
   // Throws std::length_error if the loops have 2^63 points or more, and as checked.h does.
-  void run(const kernels::Function& function, int loops);
+  void run(const declared::Function& function, int loops);
 
  private:
   void hold(int index, const Array& array);

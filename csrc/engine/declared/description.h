@@ -14,7 +14,7 @@ namespace device {
 struct Queue;
 }
 
-namespace kernels {
+namespace declared {
 
 // One expression or body, for one type. A library fills in what its backend uses.
 struct Function {
@@ -35,7 +35,7 @@ struct Code {
 };
 
 // One step of a formula for a size, in postfix order.
-struct Step {
+struct Instruction {
   enum Action { Size, Literal, Add, Subtract, Multiply, Divide, Remainder, Min, Max } action;
   int64_t value = 0;  // of a literal; or the dimension of a size
   int input = 0;      // of a size
@@ -45,7 +45,7 @@ struct Dimension {
   const char* name;  // dimensions of one name have one size; or null
   int64_t size;      // or -1
   // Of an output, if its C++ is plain arithmetic on sizes. This also serves sizes that are symbols.
-  std::span<const Step> formula = {};
+  std::span<const Instruction> formula = {};
 };
 
 struct Argument {
@@ -69,5 +69,5 @@ struct Description {
 // A function that returns the descriptions, in the order of their declarations.
 inline constexpr char kEntryPoint[] = "typedcopy_kernels";
 
-}  // namespace kernels
+}  // namespace declared
 }  // namespace typedcopy

@@ -117,7 +117,7 @@ void flag_overflow(const Runtime& runtime, const Conversion& how, const Array& f
     return check(runtime, flags, inputs, rounding_rule(how.to, /*saturates=*/true));
   }
   const auto make_rule = how.is_wide() ? overflow_rule<double> : overflow_rule<float>;
-  Rule rule = make_rule(how.to, runtime.habits(how.to), how.rounding);
+  Rule rule = make_rule(how.to, runtime.cast_rules(how.to), how.rounding);
   rule.narrows = narrowing(how);
   const bool sees_doubles =
       how.is_wide() || may_exceed_float(inputs.scale) || may_exceed_float(inputs.bias);
@@ -126,12 +126,12 @@ void flag_overflow(const Runtime& runtime, const Conversion& how, const Array& f
 
 // So that in the usual case, four bytes cross the bus.
 bool any_on_device(const Runtime& runtime, const Array& flags) {
-  const Temporary peak(runtime, {}, runtime.scalar<float>());
-  Mapping map(runtime, flags.sizes, peak, peak.scalar());
-  map.add(flags, peak.scalar());
-  run_fold(runtime, Fold::Peak, map);
+  const Temporary amax(runtime, {}, runtime.scalar<float>());
+  Mapping map(runtime, flags.sizes, amax, amax.scalar());
+  map.add(flags, amax.scalar());
+  run_fold(runtime, Fold::Amax, map);
   float any;
-  runtime.download(&any, peak.data, sizeof any);
+  runtime.download(&any, amax.data, sizeof any);
   return any != 0;
 }
 

@@ -1,8 +1,8 @@
 #include "engine/map/execute.h"
 
+#include "engine/cpu/map/fold.h"
 #include "engine/cpu/map/fused.h"
 #include "engine/cpu/map/short_map.h"
-#include "engine/map/host_fold.h"
 
 namespace typedcopy {
 namespace {
@@ -11,13 +11,13 @@ using fused::kDst, fused::kSrc;
 
 Work work_of(const Map& map) {
   Work work{map.numel(), 0};
-  for (int k = 0; k < map.count; ++k) work.width += map.operands[k].element.width();
+  for (int k = 0; k < map.count; ++k) work.width += map.operands[k].stored.width();
   return work;
 }
 
 // What repeats counts once.
 int64_t bytes_touched(const Map& map, int k) {
-  int64_t bytes = map.operands[k].source == Source::Memory ? map.operands[k].element.width() : 0;
+  int64_t bytes = map.operands[k].source == Source::Memory ? map.operands[k].stored.width() : 0;
   for (const MapDim& dim : map.dims) bytes *= dim.strides[k] == 0 ? 1 : dim.size;
   return bytes;
 }
@@ -39,7 +39,7 @@ void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::F
     device::FoldPlan plan = device::make_fold_plan(fold, *pass, launch);
     if (plan.parts == 1) return primitives.fold(plan, queue);
 
-    const Element held = pass->cast.dst;
+    const StoredType held = pass->cast.dst;
     const Memory parts =
         runtime.allocate(pass->layout.extent(&Dim::dst, held.width()) * plan.parts);
     Transfer next{pass->dst, plan.dst = parts.get(), {}, {held, held}};
@@ -68,13 +68,13 @@ cpu::Traffic traffic_of(const Runtime& runtime, const Map& map) {
   return traffic;
 }
 
-void run_expression(const Runtime& runtime, const kernels::Function& function,
+void run_expression(const Runtime& runtime, const declared::Function& function,
                     const ScalarInfo& declared, Map& map) {
   map.simplify(kDst);
   if (const auto* device = runtime.device()) return function.launch_map(map, device->queue);
   const std::span operands(map.operands, map.count);
   const auto is_declared = [&](const Operand& operand) {
-    return operand.element.scalar == &declared;
+    return operand.stored.scalar == &declared;
   };
   if (!function.map_stored || !std::ranges::all_of(operands, is_declared)) {
     return map_on_host(runtime, {function.map_strip}, map);

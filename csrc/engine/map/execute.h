@@ -14,7 +14,7 @@ namespace typedcopy {
 cpu::Traffic traffic_of(const Runtime& runtime, const Map& map);
 
 // `declared` is the type that the function was made for.
-void run_expression(const Runtime& runtime, const kernels::Function& function,
+void run_expression(const Runtime& runtime, const declared::Function& function,
                     const ScalarInfo& declared, Map& map);
 
 // With the function at that index of fused::Functions.

@@ -8,7 +8,7 @@ namespace typedcopy {
 
 enum class Fold : uint8_t {
   Sum,
-  Peak,  // the largest magnitude, or NaN if there is one
+  Amax,  // the largest magnitude, or NaN if there is one
 };
 
 }  // namespace typedcopy

@@ -4,7 +4,7 @@
 
 namespace typedcopy {
 
-Map::Map(const Transfer& transfer) : count(2), habits(transfer.cast.habits) {
+Map::Map(const Transfer& transfer) : count(2), cast_rules(transfer.cast.cast_rules) {
   const auto& [dst, src, _] = transfer.cast;
   operands[0] = {Source::Memory, transfer.dst, dst, dst.scalar, {}};
   operands[1] = {Source::Memory, const_cast<char*>(transfer.src), src, dst.scalar, {}};
@@ -40,7 +40,7 @@ void Map::simplify(int leader) {
   if (kept == 0) {
     dims.push_back({1, {}});
     for (int k = 0; k < count; ++k) {
-      if (operands[k].source == Source::Memory) dims[0].strides[k] = operands[k].element.width();
+      if (operands[k].source == Source::Memory) dims[0].strides[k] = operands[k].stored.width();
     }
   }
 }
@@ -57,7 +57,7 @@ void Map::in_packets(int length) {
 
 Transfer Map::transfer(int dst, int src) const {
   const Operand &to = operands[dst], &from = operands[src];
-  Transfer result{to.data, from.data, {}, {to.element, from.element, habits}};
+  Transfer result{to.data, from.data, {}, {to.stored, from.stored, cast_rules}};
   for (int i = 0; i < rank(); ++i) {
     result.layout.push({dims[i].size, dims[i].strides[dst], dims[i].strides[src]});
   }

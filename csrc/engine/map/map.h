@@ -48,7 +48,7 @@ enum class Taken : uint8_t {
 struct Operand {
   Source source;
   char* data;
-  Element element;         // as it is stored
+  StoredType stored;       // as it is stored
   const ScalarInfo* seen;  // as the function takes or gives it
   Constant constant;
   bool is_per_block = false;  // it has one element for each block: see Blocks
@@ -74,7 +74,7 @@ struct Map {
   int count = 0;
   Operand operands[kMaxOperands];  // dst comes first
   std::vector<MapDim> dims;        // none is empty
-  Habits habits = {};              // dst's
+  TorchCastRules cast_rules = {};  // dst's
   bool streams = false;            // on the CPU, dst is written past the cache
   Parameters parameters;           // the function object
 

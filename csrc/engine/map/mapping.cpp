@@ -28,7 +28,7 @@ Mapping::Mapping(const Runtime& runtime, const Array& dst, const ScalarInfo& see
 
 Mapping::Mapping(const Runtime& runtime, Sizes sizes, const Array& dst, const ScalarInfo& seen)
     : runtime_(runtime), sizes_(sizes) {
-  start(dst, seen, /*is_staged=*/dst.element != Element{&seen});
+  start(dst, seen, /*is_staged=*/dst.stored != StoredType{&seen});
 }
 
 void Mapping::start(const Array& dst, const ScalarInfo& seen, bool is_staged) {
@@ -38,7 +38,7 @@ void Mapping::start(const Array& dst, const ScalarInfo& seen, bool is_staged) {
   }
   if (is_staged) staged_dst_ = dst;
   add_in_place(is_staged ? staged_.emplace_back(runtime_, dst.sizes, seen) : dst, seen);
-  habits = runtime_.habits(*operands[0].element.scalar);
+  cast_rules = runtime_.cast_rules(*operands[0].stored.scalar);
 }
 
 Operand& Mapping::add_in_place(const Array& array, const ScalarInfo& seen) {
@@ -46,7 +46,7 @@ Operand& Mapping::add_in_place(const Array& array, const ScalarInfo& seen) {
   for (size_t back = 0; back < sizes_.size(); ++back) {
     if (sizes_.rbegin()[back] != 1) dim++->strides[count] = array.stride_from_end(back);
   }
-  return *new (operands + count++) Operand{Source::Memory, array.data, array.element, &seen, {}};
+  return *new (operands + count++) Operand{Source::Memory, array.data, array.stored, &seen, {}};
 }
 
 Operand& Mapping::add(const Array& input, const ScalarInfo& seen) {

@@ -16,11 +16,11 @@ using fused::Divide, fused::Round;
 constexpr int64_t kSlabBytes = 192 << 10;
 
 // The operands of a quantiser's map. Each pass picks some.
-enum { kCodes, kValues, kScales, kPeaks, kPositions };
+enum { kCodes, kValues, kScales, kAmaxes, kPositions };
 
 Map pick_operands(const Map& map, std::initializer_list<int> picked) {
   Map result;
-  result.habits = map.habits;
+  result.cast_rules = map.cast_rules;
   result.dims.reserve(map.rank());
   for (const MapDim& dim : map.dims) result.dims.push_back({dim.size, {}});
   for (const int k : picked) {
@@ -46,21 +46,21 @@ struct Quantizer {
   const Quantization& how;
   const ScalarInfo& code;
 
-  void find_peaks(const Map& map) const {
-    Map peaks = pick_operands(map, {kPeaks, kValues});
-    run_fold(runtime, Fold::Peak, peaks);
+  void find_amaxes(const Map& map) const {
+    Map amaxes = pick_operands(map, {kAmaxes, kValues});
+    run_fold(runtime, Fold::Amax, amaxes);
   }
 
-  void scales_from_peaks(const Map& map) const {
-    Map scales = once_for_each_block(pick_operands(map, {kScales, kPeaks}));
+  void scales_from_amaxes(const Map& map) const {
+    Map scales = once_for_each_block(pick_operands(map, {kScales, kAmaxes}));
     const ScalarInfo* const seen = map.operands[kValues].seen;
     const Constant largest = constant_of(std::complex(largest_value(code)), *seen);
     scales.operands[scales.count++] = {Source::Constant, nullptr, {seen}, seen, largest};
-    run_fused<fused::ScaleOfPeak<T>>(runtime, scales, scale_rule(code));
+    run_fused<fused::ScaleOfAmax<T>>(runtime, scales, scale_rule(code));
   }
 
   void check_scales(const Map& map) const {
-    Map scales = once_for_each_block(pick_operands(map, {kScales, kPeaks, kScales}));
+    Map scales = once_for_each_block(pick_operands(map, {kScales, kAmaxes, kScales}));
     run_fused<fused::CheckedScale<T>>(runtime, scales, {});
   }
 
@@ -82,8 +82,8 @@ struct Quantizer {
   }
 
   void in_two_passes(const Map& map, bool streams = false) const {
-    find_peaks(map);
-    if (how.finds_scales) scales_from_peaks(map);
+    find_amaxes(map);
+    if (how.finds_scales) scales_from_amaxes(map);
     Map codes = encoding(map);
     codes.streams = streams;
     run_fused(runtime, encoder(), codes, encoder_rule());
@@ -95,7 +95,7 @@ struct Quantizer {
     codes.parameters.set(encoder_rule());
     codes.simplify(fused::kSrc);
     const device::Scaling scaling{scale_rule(code), float(largest_value(code)),
-                                  how.finds_scales ? nullptr : map.operands[kPeaks].data};
+                                  how.finds_scales ? nullptr : map.operands[kAmaxes].data};
     if (!device.primitives.quantize(encoder(), codes, scaling, device.queue)) return false;
     if (!how.finds_scales) check_scales(map);
     return true;
@@ -105,7 +105,7 @@ struct Quantizer {
     if (runtime.device() && in_one_pass(*runtime.device(), region)) return;
     region.simplify(kValues);
     const MapDim& outermost = region.dims.back();
-    const Work work{region.numel(), region.operands[kValues].element.width()};
+    const Work work{region.numel(), region.operands[kValues].stored.width()};
     const int64_t step =
         std::max<int64_t>(1, kSlabBytes / (work.elements / outermost.size * work.width));
     const int64_t slabs = ceil_div(outermost.size, step);
@@ -129,13 +129,13 @@ template <class T>
 void quantize_in(const Runtime& runtime, const Quantization& how, const Array& codes,
                  const Array& scales, const Array& src) {
   const ScalarInfo& seen = runtime.scalar<T>();
-  std::optional<Temporary> own_peaks;
+  std::optional<Temporary> own_amaxes;
   if (!how.finds_scales || &seen != &scales.scalar())
-    own_peaks.emplace(runtime, scales.sizes, seen);
+    own_amaxes.emplace(runtime, scales.sizes, seen);
   Mapping map(runtime, codes, seen);
   map.add(src, seen);
   map.add_in_place(scales, seen).is_per_block = true;
-  map.add_in_place(own_peaks ? *own_peaks : scales, seen).is_per_block = true;
+  map.add_in_place(own_amaxes ? *own_amaxes : scales, seen).is_per_block = true;
   if (how.seed) map.add_position();
   const Quantizer<T> quantizer{runtime, how, codes.scalar()};
   for (ScaleGrid grid(map, src.sizes, how.lengths); grid.next_region();) quantizer.run(map);
@@ -156,7 +156,7 @@ void map_gradient(const Runtime& runtime, const FakeQuantization& fake, const Ar
   const auto nearest_rule = is_wide ? overflow_rule<double> : overflow_rule<float>;
   const fused::Rule rule =
       fake.how.seed ? rounding_rule(fake.code, /*saturates=*/true)
-                    : nearest_rule(fake.code, runtime.habits(fake.code), Rounding::Nearest);
+                    : nearest_rule(fake.code, runtime.cast_rules(fake.code), Rounding::Nearest);
   const int function =
       is_wide ? fused::kIndexOf<Function<double>> : fused::kIndexOf<Function<float>>;
   for (ScaleGrid grid(map, fake.src.sizes, fake.how.lengths); grid.next_region();)

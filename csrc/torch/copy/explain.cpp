@@ -13,7 +13,7 @@ namespace {
 
 std::string describe_on_device(const Transfer& transfer, bool /*fresh*/ = false) {
   const char* kernel = nullptr;
-  device::for_each_plan(transfer, [&](const device::Plan& plan) {
+  device::for_each_plan(transfer, [&](const device::CopyPlan& plan) {
     if (!kernel) kernel = device::describe(plan);
   });
   return c10::str(kernel, " kernel");
@@ -37,7 +37,7 @@ std::string describe_staging(const Staging& staging, const char* verb, const std
 }
 
 std::string describe_first_piece(const Transfer& half, bool uploads) {
-  const Element held = uploads ? half.cast.dst : half.cast.src;
+  const StoredType held = uploads ? half.cast.dst : half.cast.src;
   std::string text;
   for_each_piece(half.layout, uploads ? &Dim::dst : &Dim::src, held.width(), kPieceBytes,
                  [&](const Piece& piece) {

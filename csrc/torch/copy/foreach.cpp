@@ -75,7 +75,7 @@ void check_later_gradients(std::span<const Job> jobs) {
 // Each of the next two copies the values in an order of its own, or does nothing and gives false.
 
 bool copy_on_threads(std::span<const Job> jobs, bool non_blocking) {
-  const Place host;
+  const TorchRuntime host;
   int64_t total = 0, elements = 0;
   for (const Job& job : jobs) total += bytes_moved(job), elements += job.dst->numel();
   const bool worth_sharing = elements > kSerialElements && total >= 2 * kBytesPerThread &&

@@ -30,7 +30,8 @@ namespace {
   char* const out = static_cast<char*>(to.mutable_data());
   const char* const in = static_cast<const char*>(from.data());
   if (out < in + count * src_scalar.width && in < out + count * dst_scalar.width) return false;
-  cpu::run_short(machine(), out, in, count, {{&dst_scalar}, {&src_scalar}, habits_of(dst_scalar)});
+  cpu::run_short(machine(), out, in, count,
+                 {{&dst_scalar}, {&src_scalar}, cast_rules_of(dst_scalar)});
   return true;
 }
 
@@ -52,7 +53,7 @@ bool prepare_if_fresh(const Tensor& dst) {
 void copy_cpu(View dst, View src) {
   if (copy_short_run(dst, src)) return;
   const Transfer transfer = prepare(dst, src);
-  const Place host;
+  const TorchRuntime host;
   switch (overlap(transfer)) {
     case Overlap::Identical: return;
     case Overlap::None: return run_transfer(host, transfer, prepare_if_fresh(dst.tensor));
@@ -66,7 +67,7 @@ void copy_cpu(View dst, View src) {
 }
 
 std::string describe_on_host(const Transfer& transfer, bool fresh) {
-  return cpu::describe(cpu::make_plan(machine(), transfer, {Place().threads(), fresh}));
+  return cpu::describe(cpu::make_plan(machine(), transfer, {TorchRuntime().threads(), fresh}));
 }
 
 }  // namespace typedcopy

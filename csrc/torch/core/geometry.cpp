@@ -25,11 +25,11 @@ namespace typedcopy {
   const Array to = array_of(dst, "dst"), from = array_of(src, "src");
   // torch lets even an expanded tensor be copied onto itself.
   const auto is_itself = [&] {
-    return to.data == from.data && to.element == from.element &&
+    return to.data == from.data && to.stored == from.stored &&
            std::ranges::equal(to.sizes, from.sizes) && std::ranges::equal(to.strides, from.strides);
   };
   if (std::ranges::count(to.strides, 0) > 0 && !is_itself()) check_not_expanded(dst.tensor, "dst");
-  return transfer_between(to, from, habits_of(to.scalar()));
+  return transfer_between(to, from, cast_rules_of(to.scalar()));
 }
 
 Transfer prepare(View dst, View src) {

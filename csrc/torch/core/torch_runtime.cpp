@@ -49,39 +49,39 @@ Tensor tensor_over(const Array& array, c10::Device device) {
                       .options(options)
                       .target_device(device)
                       .make_tensor();
-  tensor._set_neg(array.element.negated);
-  tensor._set_conj(array.element.conjugated);
+  tensor._set_neg(array.stored.negated);
+  tensor._set_conj(array.stored.conjugated);
   return tensor;
 }
 
 }  // namespace
 
-Place::Place(const Tensor& any) {
+TorchRuntime::TorchRuntime(const Tensor& any) {
   if (any.is_cpu()) return;
   guard_.reset_device(any.device());
   port_.emplace(view_of(any));
   device_.emplace(Device{port_->backend, port_->queue});
 }
 
-const cpu::Machine& Place::machine() const { return typedcopy::machine(); }
+const cpu::Machine& TorchRuntime::machine() const { return typedcopy::machine(); }
 
-const ScalarInfo& Place::find_scalar(Kind kind, int width, bool is_signed) const {
+const ScalarInfo& TorchRuntime::find_scalar(Kind kind, int width, bool is_signed) const {
   return numeric_scalar(dtype_with(kind, width, is_signed), "the dtype that this computes in");
 }
 
-Habits Place::habits(const ScalarInfo& dst) const { return habits_of(dst); }
+TorchCastRules TorchRuntime::cast_rules(const ScalarInfo& dst) const { return cast_rules_of(dst); }
 
-bool Place::trusts(const ScalarInfo& dst, const ScalarInfo& src) const {
+bool TorchRuntime::trusts(const ScalarInfo& dst, const ScalarInfo& src) const {
   return !differs_from_torch(*torch_dtype(dst), *torch_dtype(src));
 }
 
-void Place::copy_elsewhere(const Array& dst, const Array& src) const {
+void TorchRuntime::copy_elsewhere(const Array& dst, const Array& src) const {
   const c10::Device where = port_ ? port_->device : c10::kCPU;
   stats.count_delegated();
   tensor_over(dst, where).copy_(tensor_over(src, where));
 }
 
-Memory Place::allocate(int64_t bytes) const {
+Memory TorchRuntime::allocate(int64_t bytes) const {
   if (port_) {
     const auto owner = std::make_shared<Tensor>(port_->allocate(bytes));
     return {owner, bytes_of(*owner)};
@@ -92,7 +92,7 @@ Memory Place::allocate(int64_t bytes) const {
   return {owner, data};
 }
 
-void Place::download(void* dst, const char* src, int64_t bytes) const {
+void TorchRuntime::download(void* dst, const char* src, int64_t bytes) const {
   TORCH_CHECK(!port_->is_capturing(), "while a graph is captured, nothing can wait for the device");
   port_->backend.download(dst, src, bytes, port_->queue);
   port_->stream.synchronize();
@@ -100,9 +100,11 @@ void Place::download(void* dst, const char* src, int64_t bytes) const {
 
 // OpenMP keeps workers for each thread that has used any. A fork leaves those behind, and the
 // thread that forked, now the main one, would wait for them for ever.
-int Place::threads() const { return is_forked && gettid() == getpid() ? 1 : at::get_num_threads(); }
+int TorchRuntime::threads() const {
+  return is_forked && gettid() == getpid() ? 1 : at::get_num_threads();
+}
 
-void Place::in_parallel(int64_t tasks, int64_t least, const Tasks& run) const {
+void TorchRuntime::in_parallel(int64_t tasks, int64_t least, const Tasks& run) const {
   if (threads() == 1) return run(0, tasks);
   const cpu::FloatMode mode;
   at::parallel_for(0, tasks, least,

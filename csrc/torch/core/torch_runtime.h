@@ -9,15 +9,15 @@
 namespace typedcopy {
 
 // The host, or a device with its current stream. That device is the current one meanwhile.
-class Place final : public Runtime {
+class TorchRuntime final : public Runtime {
  public:
-  Place() = default;
-  explicit Place(const Tensor& any);
+  TorchRuntime() = default;
+  explicit TorchRuntime(const Tensor& any);
 
   const cpu::Machine& machine() const override;
   const Device* device() const override { return device_ ? &*device_ : nullptr; }
   const ScalarInfo& find_scalar(Kind kind, int width, bool is_signed) const override;
-  Habits habits(const ScalarInfo& dst) const override;
+  TorchCastRules cast_rules(const ScalarInfo& dst) const override;
   bool trusts(const ScalarInfo& dst, const ScalarInfo& src) const override;
   void copy_elsewhere(const Array& dst, const Array& src) const override;
   Memory allocate(int64_t bytes) const override;

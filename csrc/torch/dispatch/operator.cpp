@@ -19,12 +19,12 @@ namespace typedcopy::ops {
 namespace {
 
 using c10::DispatchKey;
-using Steps = std::function<Tensors(c10::DispatchKeySet, std::vector<IValue>)>;
+using BoxedBody = std::function<Tensors(c10::DispatchKeySet, std::vector<IValue>)>;
 
 // A kernel that takes its arguments off the dispatcher's stack, and leaves its results there.
-torch::CppFunction boxed(Steps body) {
+torch::CppFunction boxed(BoxedBody body) {
   struct Kernel : c10::OperatorKernel {
-    explicit Kernel(Steps body) : body(std::move(body)) {}
+    explicit Kernel(BoxedBody body) : body(std::move(body)) {}
 
     void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
       for (Tensor& result : body(keys, torch::jit::pop(*stack, op.schema().arguments().size()))) {
@@ -32,7 +32,7 @@ torch::CppFunction boxed(Steps body) {
       }
     }
 
-    const Steps body;
+    const BoxedBody body;
   };
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(std::move(body)));
 }
@@ -74,7 +74,7 @@ void check_fits(const Tensor& out, const Shape& shape) {
 bool takes_result(const Tensor& out, Arguments inputs) {
   if (out.numel() == 0) return true;
   const Array dst = result_array(out);
-  if (may_write_twice(transfer_between(dst, dst).layout.in_dst_order(), dst.element.width()))
+  if (may_write_twice(transfer_between(dst, dst).layout.in_dst_order(), dst.stored.width()))
     return false;
   for (size_t i = 0; i < inputs.values.size(); ++i) {
     if (!is_tensor(inputs.values[i])) continue;
@@ -112,7 +112,7 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
   auto& op = *(defined[qualified] = new Operator(std::move(make), std::move(short_path)));
   auto& library =
       *new torch::Library(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
-  const auto add = [&](const std::string& overload, DispatchKey key, Steps body) {
+  const auto add = [&](const std::string& overload, DispatchKey key, BoxedBody body) {
     library.impl(overload.c_str(), torch::dispatch(key, boxed(std::move(body))));
   };
 
@@ -189,13 +189,13 @@ void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
 
   result_array(out);       // checks its storage
   out.mutable_data_ptr();  // ahead of the inputs: this may move storage that they share
-  const Place place(anchor);
+  const TorchRuntime runtime(anchor);
   if (!call->may_fail_midway() && takes_result(out, {schema(), inputs})) {
     prepare_if_fresh(out);
-    call->run(place, {out});
+    call->run(runtime, {out});
   } else {
     const Tensors results = allocate(shapes, out.device());
-    call->run(place, results);
+    call->run(runtime, results);
     copy_values(out, results[0], /*non_blocking=*/false);
   }
   finish_copy(out);
@@ -206,7 +206,7 @@ Tensors Operator::compute(Values values, const Call& call) const {
   Tensors results = allocate(call.meta(), anchor.device());
   std::optional<c10::NoGradGuard> no_grad;  // for the views that it may take
   if (any_needs_gradient(values)) no_grad.emplace();
-  call.run(Place(anchor), results);
+  call.run(TorchRuntime(anchor), results);
   stats.count_native();
   return results;
 }

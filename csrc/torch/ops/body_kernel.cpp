@@ -6,9 +6,9 @@
 namespace typedcopy::ops {
 namespace {
 
-using kernels::Step;
+using declared::Instruction;
 
-void run_checked(BodyRun& run, const kernels::Code& code, int type, const char* kernel) {
+void run_checked(BodyRun& run, const declared::Code& code, int type, const char* kernel) {
   try {
     run.run(code.by_type[type], code.loops);
   } catch (const std::out_of_range& error) {
@@ -50,27 +50,29 @@ struct BodyForward : KernelCall {
   }
 
   // Empty where symbols would not follow C++, which divides negative numbers towards 0.
-  std::optional<c10::SymInt> follow(std::span<const Step> formula) const {
+  std::optional<c10::SymInt> follow(std::span<const Instruction> formula) const {
     SymSizes stack;
-    for (const Step& step : formula) {
-      if (step.action == Step::Size || step.action == Step::Literal) {
-        stack.push_back(step.action == Step::Size ? inputs[step.input].tensor.sym_size(step.value)
-                                                  : step.value);
+    for (const Instruction& instruction : formula) {
+      if (instruction.action == Instruction::Size || instruction.action == Instruction::Literal) {
+        stack.push_back(instruction.action == Instruction::Size
+                            ? inputs[instruction.input].tensor.sym_size(instruction.value)
+                            : instruction.value);
         continue;
       }
       const c10::SymInt b = stack.pop_back_val();
       c10::SymInt& a = stack.back();
-      if (step.action == Step::Divide || step.action == Step::Remainder) {
+      if (instruction.action == Instruction::Divide ||
+          instruction.action == Instruction::Remainder) {
         TORCH_CHECK(b != 0, "a size of an output of ", description.name, " divides by 0");
         if (a < 0 || b < 0) return {};
       }
-      a = step.action == Step::Add         ? a + b
-          : step.action == Step::Subtract  ? a - b
-          : step.action == Step::Multiply  ? a * b
-          : step.action == Step::Divide    ? a / b
-          : step.action == Step::Remainder ? a % b
-          : step.action == Step::Min       ? a.min(b)
-                                           : a.max(b);
+      a = instruction.action == Instruction::Add         ? a + b
+          : instruction.action == Instruction::Subtract  ? a - b
+          : instruction.action == Instruction::Multiply  ? a * b
+          : instruction.action == Instruction::Divide    ? a / b
+          : instruction.action == Instruction::Remainder ? a % b
+          : instruction.action == Instruction::Min       ? a.min(b)
+                                                         : a.max(b);
     }
     return stack.empty() ? std::nullopt : std::optional(stack[0]);
   }
@@ -94,9 +96,9 @@ struct BodyForward : KernelCall {
     check_shapes();
     Shapes shapes;
     std::unique_ptr<Body> measured;
-    for (const kernels::Argument& output : description.outputs) {
+    for (const declared::Argument& output : description.outputs) {
       SymSizes sizes;
-      for (const kernels::Dimension& dimension : output.shape) {
+      for (const declared::Dimension& dimension : output.shape) {
         const auto size = follow(dimension.formula);
         if (!size && !measured) measured = measure(declared);
         sizes.push_back(size ? *size
@@ -123,7 +125,7 @@ struct BodyForward : KernelCall {
     }
     for (const Tensor& result : results)
       run.write(index++, result_array(result), seen({}, declared));
-    const kernels::Code& code = kernel.describe_for(results[0]).forward;
+    const declared::Code& code = kernel.describe_for(results[0]).forward;
     run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 
@@ -171,7 +173,7 @@ struct BodyGradient : KernelCall {
   const Values sizes = next_several(count), parameters = next_parameters();
   const c10::ScalarType declared = next().toScalarType();
 
-  const kernels::Argument& argument(size_t i) const {
+  const declared::Argument& argument(size_t i) const {
     return i < description.inputs.size() ? description.inputs[i]
                                          : description.outputs[i - description.inputs.size()];
   }
@@ -213,7 +215,7 @@ struct BodyGradient : KernelCall {
         run.read_zeros(count + i, own, wide);
       }
     }
-    const kernels::Code& code = kernel.describe_for(results[0]).backward[0];
+    const declared::Code& code = kernel.describe_for(results[0]).backward[0];
     run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 };

@@ -9,8 +9,8 @@
 namespace typedcopy::ops {
 namespace {
 
-const kernels::Description& describe_in(const Kernel& kernel, Backend backend) {
-  return *static_cast<const kernels::Description* const*>(
+const declared::Description& describe_in(const Kernel& kernel, Backend backend) {
+  return *static_cast<const declared::Description* const*>(
       kernel.libraries.find(backend))[kernel.index];
 }
 
@@ -26,9 +26,9 @@ bool holds_exactly(const ScalarInfo& scalar, const c10::Scalar& value) {
 
 }  // namespace
 
-const kernels::Description& Kernel::describe() const { return describe_in(*this, host_backend()); }
+const declared::Description& Kernel::describe() const { return describe_in(*this, host_backend()); }
 
-const kernels::Description& Kernel::describe_for(const Tensor& any) const {
+const declared::Description& Kernel::describe_for(const Tensor& any) const {
   return describe_in(*this, type_of(any).backend);
 }
 
@@ -103,7 +103,7 @@ c10::ScalarType KernelCall::declared_dtype(const Inputs& inputs) const {
   return inputs[i].tensor.scalar_type();
 }
 
-c10::ScalarType KernelCall::stored(const kernels::Argument& input, c10::ScalarType declared) {
+c10::ScalarType KernelCall::stored(const declared::Argument& input, c10::ScalarType declared) {
   if (!input.dtype) return declared;
   const auto& dtypes = c10::getStringToDtypeMap();
   const auto found = dtypes.find(input.dtype);
@@ -118,7 +118,7 @@ c10::ScalarType KernelCall::computed(c10::ScalarType stored) {
   return scalar.kind == Kind::Float ? c10::kFloat : c10::kComplexFloat;
 }
 
-const ScalarInfo& KernelCall::seen(const kernels::Argument& input, c10::ScalarType declared) {
+const ScalarInfo& KernelCall::seen(const declared::Argument& input, c10::ScalarType declared) {
   return numeric_scalar(computed(stored(input, declared)), "the dtype that this computes in");
 }
 

@@ -20,8 +20,8 @@ struct Kernel {
   int type_index(c10::ScalarType dtype) const;
 
   // Every backend's library has the description, with only its own functions in it.
-  const kernels::Description& describe() const;
-  const kernels::Description& describe_for(const Tensor& any) const;
+  const declared::Description& describe() const;
+  const declared::Description& describe_for(const Tensor& any) const;
 };
 
 // Each registers the operators of the generated schemas, for good. That of the gradient may be
@@ -38,9 +38,9 @@ class KernelCall : public Call {
   KernelCall(const Kernel& kernel, Arguments arguments);
 
   // How an input is stored, and what the code sees it as, if the kernel runs for `declared`.
-  static c10::ScalarType stored(const kernels::Argument& input, c10::ScalarType declared);
+  static c10::ScalarType stored(const declared::Argument& input, c10::ScalarType declared);
   static c10::ScalarType computed(c10::ScalarType stored);
-  static const ScalarInfo& seen(const kernels::Argument& input, c10::ScalarType declared);
+  static const ScalarInfo& seen(const declared::Argument& input, c10::ScalarType declared);
 
  protected:
   // Made in place, since an Input cannot be assigned to.
@@ -73,7 +73,7 @@ class KernelCall : public Call {
   std::string primal() const override { return description.name; }
 
   const Kernel& kernel;
-  const kernels::Description& description;
+  const declared::Description& description;
 };
 
 template <class C>

@@ -35,7 +35,7 @@ class Trial {
     if (!theirs) return true;
     Bytes ours(theirs->size());
     cpu::run_short(machine(), ours.data(), bits_.data(), values_.size(),
-                   {{&dst}, {&src_}, habits_of(dst)});
+                   {{&dst}, {&src_}, cast_rules_of(dst)});
     if (ours == *theirs) return true;
     const bool truncates = c10::isIntegralType(dtype, /*includeBool=*/false) &&
                            !c10::isIntegralType(dtype_, /*includeBool=*/true);

@@ -45,7 +45,7 @@ std::optional<Bytes> cast_by_torch(c10::ScalarType to, c10::ScalarType from,
   return result;
 }
 
-Habits ask_for_habits(const ScalarInfo& scalar, c10::ScalarType dtype) {
+TorchCastRules ask_for_cast_rules(const ScalarInfo& scalar, c10::ScalarType dtype) {
   using format::Fact;
   const auto settle = [](Fact fact, auto ask) {
     return fact == Fact::AskTorch ? ask() : fact == Fact::Yes;

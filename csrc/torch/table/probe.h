@@ -18,6 +18,6 @@ std::optional<Bytes> cast_by_torch(c10::ScalarType to, c10::ScalarType from,
                                    std::span<const char> values);
 
 // As declared; or, where that is `ask_torch`, as torch casts to this dtype.
-Habits ask_for_habits(const ScalarInfo& scalar, c10::ScalarType dtype);
+TorchCastRules ask_for_cast_rules(const ScalarInfo& scalar, c10::ScalarType dtype);
 
 }  // namespace typedcopy

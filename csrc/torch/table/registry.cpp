@@ -16,7 +16,7 @@ constexpr int kDevices = c10::COMPILE_TIME_MAX_DEVICE_TYPES;
 constexpr int kLayouts = int(c10::Layout::NumOptions);
 
 TypeID ids[kDevices][kLayouts][kDtypes];
-Habits habits[256];
+TorchCastRules cast_rules[256];
 std::optional<c10::ScalarType> dtypes[256];
 cpu::Machine this_machine;
 
@@ -42,7 +42,7 @@ void check_against_torch(const ScalarInfo& scalar) {
               8 * scalar.width, " bits, but torch.", scalar.dtype, " has ",
               8 * c10::elementSize(*dtype));
   scalars_by_dtype[int(*dtype)] = &scalar;
-  habits[scalar.id] = ask_for_habits(scalar, *dtype);
+  cast_rules[scalar.id] = ask_for_cast_rules(scalar, *dtype);
 }
 
 [[noreturn]] void throw_wrong_type(const Tensor& tensor, Backend backend, int scalar,
@@ -87,7 +87,7 @@ c10::DeviceType torch_device(Backend backend) {
 
 const cpu::Machine& machine() { return this_machine; }
 
-Habits habits_of(const ScalarInfo& scalar) { return habits[scalar.id]; }
+TorchCastRules cast_rules_of(const ScalarInfo& scalar) { return cast_rules[scalar.id]; }
 
 std::optional<c10::ScalarType> torch_dtype(const ScalarInfo& scalar) { return dtypes[scalar.id]; }
 

@@ -39,6 +39,6 @@ std::optional<c10::ScalarType> torch_dtype(const ScalarInfo& scalar);
 inline const ScalarInfo* scalars_by_dtype[int(c10::ScalarType::NumOptions)];
 
 // With the installed torch's answers for what is declared as `ask_torch`.
-Habits habits_of(const ScalarInfo& scalar);
+TorchCastRules cast_rules_of(const ScalarInfo& scalar);
 
 }  // namespace typedcopy

@@ -42,8 +42,8 @@ bool Batches::add(const Tensor& dst, const Tensor& src) {
 
 void Batches::launch() const {
   for (const Batch& batch : batches_) {
-    const Place place(*batch.first);
-    place.device()->primitives.copy_runs(batch.runs, batch.cast, place.device()->queue);
+    const TorchRuntime runtime(*batch.first);
+    runtime.device()->primitives.copy_runs(batch.runs, batch.cast, runtime.device()->queue);
   }
 }
 

@@ -33,7 +33,7 @@ void upload_in_pieces(const Port& port, const Staging& staging, char* to, bool w
   for_each([&](const Piece& piece) {
     Bounce& bounce = buffers.next();
     bounce.wait();
-    run_transfer(Place(), {bounce.data(), pack.src + piece.offset, piece.layout, pack.cast});
+    run_transfer(TorchRuntime(), {bounce.data(), pack.src + piece.offset, piece.layout, pack.cast});
     port.backend.upload(to + piece.buffer_offset, bounce.data(), piece.bytes, port.queue);
     bounce.mark_in_flight();
   });
@@ -55,7 +55,7 @@ void download_in_pieces(const Port& port, const Staging& staging, const char* fr
         finish_last();
         finish_last = [&bounce, &unpack, piece] {
           bounce.wait();
-          run_transfer(Place(),
+          run_transfer(TorchRuntime(),
                        {unpack.dst + piece.offset, bounce.data(), piece.layout, unpack.cast});
         };
       });
@@ -191,7 +191,7 @@ Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_bl
   const bool uploads = src.tensor.is_cpu();
   const View host = uploads ? src : dst, other = uploads ? dst : src;
   const auto order = uploads ? &Dim::src : &Dim::dst;
-  const Element host_element = uploads ? transfer.cast.src : transfer.cast.dst;
+  const StoredType on_host = uploads ? transfer.cast.src : transfer.cast.dst;
   const auto has_host_half = [&](const Staging& s) { return uploads ? s.packs : s.unpacks; };
   const bool pinned =
       at::globalContext().isPinnedPtr(host.tensor.storage().data(), other.tensor.device().type());
@@ -199,19 +199,19 @@ Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_bl
   // The host can only work on its memory by waiting for the stream. So it does nothing, not even
   // to make the transfer narrower.
   if (non_blocking && pinned) {
-    const Staging staging = stage(transfer, order, host_element);
+    const Staging staging = stage(transfer, order, on_host);
     if (!has_host_half(staging)) return {staging, HostHalf::Direct, pinned, false, nullptr};
     const c10::DeviceGuard guard(other.tensor.device());
     const Port port(other);
     const char* const data = uploads ? transfer.src : transfer.dst;
     // The kernel reads later than torch would, so the memory must be certain to last.
     const bool can_map =
-        is_aligned(data, *host_element.scalar) && port.keep_alive(host.tensor.storage().data_ptr());
+        is_aligned(data, *on_host.scalar) && port.keep_alive(host.tensor.storage().data_ptr());
     void* const mapped = can_map ? port.backend.address_of(data, port.queue) : nullptr;
     if (mapped) return {staging, HostHalf::Mapped, pinned, false, static_cast<char*>(mapped)};
   }
 
-  const Staging staging = stage(transfer, order, narrower(transfer.cast, host_element));
+  const Staging staging = stage(transfer, order, narrower(transfer.cast, on_host));
   const bool waits = !(non_blocking && uploads);
   const bool direct = !has_host_half(staging) && waits && (pinned || staging.bytes <= kDirectBytes);
   return {staging, direct ? HostHalf::Direct : HostHalf::Staged, pinned, waits, nullptr};

@@ -37,7 +37,7 @@ struct Gradient_x {
 
 }  // namespace typedcopy::math::kernel_scale
 
-namespace typedcopy::kernels::kernel_scale {
+namespace typedcopy::declared::kernel_scale {
 namespace code = math::kernel_scale;
 namespace scalar = declared;
 
@@ -75,4 +75,4 @@ constexpr Code kGradients[] = {
 extern const Description kKernel{
     "scale", kInputs, {}, kParameters, kDtypes, {kForward, kReadByForward}, kGradients};
 
-}  // namespace typedcopy::kernels::kernel_scale
+}  // namespace typedcopy::declared::kernel_scale

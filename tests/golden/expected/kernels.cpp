@@ -2,7 +2,7 @@
 // The one symbol that a library of declared kernels exports.
 #include "engine/declared/description.h"
 
-namespace typedcopy::kernels {
+namespace typedcopy::declared {
 
 namespace kernel_scale { extern const Description kKernel; }
 
@@ -13,4 +13,4 @@ extern "C" __attribute__((visibility("default"))) const Description* const* type
   return kernels;
 }
 
-}  // namespace typedcopy::kernels
+}  // namespace typedcopy::declared

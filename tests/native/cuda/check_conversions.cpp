@@ -27,15 +27,15 @@ void for_each_value(Visit visit) {
 }
 
 template <class To, class From>
-void check(const char* to, const char* from, Habits habits) {
+void check(const char* to, const char* from, TorchCastRules cast_rules) {
   const Storage<From> one = cast_one<From, format::Unsigned<8>>(1, {});
   int64_t values = 0, in_hardware = 0, wrong = 0;
   for_each_value<From>([&](Storage<From> value) {
     Packet<From, 2> x{one, one};
     x.at[values++ % 2] = value;
     Packet<To, 2> tried;
-    in_hardware += try_cast(x, tried, habits);
-    const auto got = cast_packet<To>(x, habits), want = cast_each<To>(x, habits);
+    in_hardware += try_cast(x, tried, cast_rules);
+    const auto got = cast_packet<To>(x, cast_rules), want = cast_each<To>(x, cast_rules);
     wrong += got.at[0] != want.at[0] || got.at[1] != want.at[1];
   });
   ++pairs;

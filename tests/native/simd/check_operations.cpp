@@ -1,7 +1,7 @@
 // Each vector operation of one instruction set, against its definition in simd/portable.h, on all
 // that the contract there allows. Like that folder, this is compiled once for each set.
 #include "../checks.h"
-#include "../samples.h"
+#include "../support/samples.h"
 #include "engine/cpu/simd/vector/vector.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {

@@ -12,7 +12,7 @@ from ..errors import CastError, trying_to
 from ..layouts import contents
 from ..model import layers
 from ..planning import plan
-from ..planning.plan import Plan
+from ..planning.plan import CastPlan
 from ..planning.request import Request
 from ..storage import source
 from ..storage.config import CONFIG
@@ -25,7 +25,7 @@ from .work import Output, Recipe
 @dataclass(frozen=True)
 class Job:
     inventory: Inventory
-    plans: Mapping[str, Plan]  # keyed as the inventory's models are
+    plans: Mapping[str, CastPlan]  # keyed as the inventory's models are
     outputs: Mapping[str, Output]  # by name in DST. The last is the one that makes DST a model
     recipe: Recipe
     bytes_read: int
@@ -76,7 +76,7 @@ def _output(original: Path, size: int | None = None) -> Output:
     return Output(original, size, status.st_mode & 0o777, is_copy=False)
 
 
-def _outputs(inventory: Inventory, plans: Mapping[str, Plan]) -> dict[str, Output]:
+def _outputs(inventory: Inventory, plans: Mapping[str, CastPlan]) -> dict[str, Output]:
     outputs = {name: _output(inventory.path / name) for name in inventory.copies}
     for component, planned in plans.items():
         files = planned.source.files
@@ -92,7 +92,7 @@ def _outputs(inventory: Inventory, plans: Mapping[str, Plan]) -> dict[str, Outpu
     return outputs
 
 
-def _recipe(request: Request, plans: Mapping[str, Plan]) -> Recipe:
+def _recipe(request: Request, plans: Mapping[str, CastPlan]) -> Recipe:
     appearance, identity = hashlib.sha256(), hashlib.sha256()
     for component, planned in plans.items():
         stamps = planned.source.stamps

@@ -14,8 +14,18 @@ from ..model import layers, vllm
 from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
-from ..values.encodings import ALL, FLOAT8, Encoding, Mx, Nvfp4, Packed, Scaled, Step, block_of
-from ..values.weights import Layout, Weight
+from ..values.encodings import (
+    ALL,
+    FLOAT8,
+    Encoding,
+    Mx,
+    Nvfp4,
+    Packed,
+    Scaled,
+    Span,
+    declared_block,
+)
+from ..values.weights import Weight, WeightLayout
 from .protocol import Coverage, Reader, UnknownLayout, Writer, block_of, listed, unpacked
 
 _FORMATS = (
@@ -51,7 +61,7 @@ class _Scheme:
 
     kind: str
     bits: int
-    block: Step
+    block: Span
     is_symmetric: bool
 
     @classmethod
@@ -116,13 +126,13 @@ def _read(targets: _Targets, spec: Spec, source: Source) -> Weight | None:
     has_exponents = scales and scales.dtype == torch.uint8
     encoding: Encoding
     match is_packed, scheme.kind, scheme.bits, scheme.block:
-        case False, "float", 8, block if block == block_of("mxfp8") and has_exponents:
+        case False, "float", 8, block if block == declared_block("mxfp8") and has_exponents:
             encoding, shape = Mx(8), spec.shape
         case False, "float" | "int", _, block:
             encoding, shape = Scaled(spec.dtype, block, has_zeros), spec.shape
-        case True, "float", 4, block if block == block_of("mxfp4") and not has_zeros:
+        case True, "float", 4, block if block == declared_block("mxfp4") and not has_zeros:
             encoding, shape = Mx(4), unpacked(spec)
-        case True, "float", 4, block if block == block_of("nvfp4") and not has_zeros:
+        case True, "float", 4, block if block == declared_block("nvfp4") and not has_zeros:
             encoding, shape = Nvfp4(global_scale_divides=True), unpacked(spec)
         case True, "int", 4 | 8, block:
             stored: Literal["int8", "packed"]
@@ -131,7 +141,7 @@ def _read(targets: _Targets, spec: Spec, source: Source) -> Weight | None:
             shape = _shape(name, source)
         case _:
             raise CastError(f"{spec.name} has an unknown layout of {scheme.kind}{scheme.bits}")
-    return Layout(encoding, _PACKED_NAMES if is_packed else _NAMES).find(
+    return WeightLayout(encoding, _PACKED_NAMES if is_packed else _NAMES).find(
         name, shape, source.tensors
     )
 
@@ -168,7 +178,7 @@ def _ignore(coverage: Coverage) -> list[str]:
 def _writer(
     encoding: Encoding, block: int | None, format: str, bits: int = 4, **weights: object
 ) -> Writer:
-    size = encoding.parts()["scales"].step[1]
+    size = encoding.parts()["scales"].span[1]
     if block not in (None, size):
         raise CastError(f"--block {block}: the blocks of {encoding} always have {size} elements")
     usual = {"num_bits": bits, "type": "float", "symmetric": True, "strategy": "group"}
@@ -187,7 +197,7 @@ def _writer(
             "ignore": _ignore(coverage),
         }
 
-    layout = Layout(encoding, _PACKED_NAMES if "pack" in format else _NAMES)
+    layout = WeightLayout(encoding, _PACKED_NAMES if "pack" in format else _NAMES)
     takes_block = isinstance(encoding, Packed)
     return Writer(METHOD, layout, describe, bits, takes_block, mixes_experts=False)
 
@@ -209,7 +219,7 @@ def int4(block: int | None, is_symmetric: bool = True) -> Writer:
     if block and block % 8:
         raise CastError(f"--block {block}: a block of int4 must be a multiple of 8")
     encoding = Packed(
-        4, (1, block) if block else block_of("int4"), "none" if is_symmetric else "packed"
+        4, (1, block) if block else declared_block("int4"), "none" if is_symmetric else "packed"
     )
     return _writer(encoding, block, "pack-quantized", type="int", symmetric=is_symmetric)
 

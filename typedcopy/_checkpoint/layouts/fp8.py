@@ -12,7 +12,7 @@ from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
 from ..values.encodings import ALL, E8M0, FLOAT8, NIBBLES, Mx, Scaled
-from ..values.weights import Layout, Weight
+from ..values.weights import Weight, WeightLayout
 from .protocol import Coverage, Reader, Writer, block_of, listed, unpacked
 
 _BLOCK = 128
@@ -51,12 +51,12 @@ def reader(section: Json) -> Reader:
             return None
         names = {"codes": "{weight}", "scales": name}
         if is_fp4:
-            return Layout(Mx(4), names).find(spec.name, unpacked(spec), source.tensors)
+            return WeightLayout(Mx(4), names).find(spec.name, unpacked(spec), source.tensors)
         is_by_tensor = (
             not block and scales and math.prod(scales.shape) == math.prod(spec.shape[:-2])
         )
         encoding = Scaled(spec.dtype, (ALL, ALL) if is_by_tensor else block or (_BLOCK, _BLOCK))
-        return Layout(encoding, names).find(spec.name, spec.shape, source.tensors)
+        return WeightLayout(encoding, names).find(spec.name, spec.shape, source.tensors)
 
     return read
 
@@ -102,7 +102,7 @@ def _writer(encoding: Scaled) -> Writer:
         return section | _exemptions(coverage)
 
     names = {"codes": "{weight}", "scales": _SCALES[0]}
-    return Writer("fp8", Layout(encoding, names), describe, bits=8, takes_block=True)
+    return Writer("fp8", WeightLayout(encoding, names), describe, bits=8, takes_block=True)
 
 
 def writer(block: int | None) -> Writer:

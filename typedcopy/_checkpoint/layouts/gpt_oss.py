@@ -6,17 +6,17 @@ from ..errors import CastError
 from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
-from ..values.encodings import NIBBLES, Mx, block_of
-from ..values.weights import Layout, Weight
+from ..values.encodings import NIBBLES, Mx, declared_block
+from ..values.weights import Weight, WeightLayout
 from .protocol import Coverage, Reader, Writer, listed
 
-_LAYOUT = Layout(Mx(4), {"codes": "{weight}_blocks", "scales": "{weight}_scales"})
+_LAYOUT = WeightLayout(Mx(4), {"codes": "{weight}_blocks", "scales": "{weight}_scales"})
 
 
 def _read(spec: Spec, source: Source) -> Weight | None:
     if not spec.name.endswith("_blocks") or spec.dtype not in NIBBLES:
         return None
-    _, length = block_of("mxfp4")
+    _, length = declared_block("mxfp4")
     width = length // 2  # of a block, in bytes
     if len(spec.shape) != 4 or spec.shape[-1] != width:
         raise CastError(f"{spec.name} is {spec}, but must be [experts, rows, blocks, {width}]")

@@ -8,7 +8,7 @@ from ..storage.config import QUANTIZATION, Json
 from ..storage.shards import Spec
 from ..storage.source import Source
 from ..values.encodings import ALL, FLOAT8, NIBBLES, Nvfp4, Scaled
-from ..values.weights import Layout, Weight
+from ..values.weights import Weight, WeightLayout
 from .protocol import Reader, UnknownLayout, unpacked
 
 _ALGORITHMS = "NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"
@@ -29,13 +29,15 @@ def _read(spec: Spec, source: Source) -> Weight | None:
                 f"{path} is one of modelopt's single files, which do not say whether their NVFP4 "
                 "scales are swizzled: export the model without those options"
             )
-        layout = Layout(Nvfp4(global_scale_divides=False), _NAMES)
+        layout = WeightLayout(Nvfp4(global_scale_divides=False), _NAMES)
         return layout.find(spec.name, unpacked(spec), source.tensors)
     if spec.dtype not in FLOAT8 or spec.name.endswith("_scale"):
         return None
     scales = source.tensors.get(f"{spec.name}_scale")
     block = (1, ALL) if scales and math.prod(scales.shape) > 1 else (ALL, ALL)
-    return Layout(Scaled(spec.dtype, block), _NAMES).find(spec.name, spec.shape, source.tensors)
+    return WeightLayout(Scaled(spec.dtype, block), _NAMES).find(
+        spec.name, spec.shape, source.tensors
+    )
 
 
 def reader(section: Json) -> Reader:

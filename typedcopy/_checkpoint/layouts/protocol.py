@@ -9,8 +9,8 @@ from ..storage.config import Json
 from ..storage.shards import Spec
 from ..storage.source import Source
 from ..storage.tiles import LARGEST_BLOCK
-from ..values.encodings import Step
-from ..values.weights import Layout, Weight
+from ..values.encodings import Span
+from ..values.weights import Weight, WeightLayout
 
 # Gives the weight whose codes are in this tensor, or None if it holds no codes.
 Reader = Callable[[Spec, Source], Weight | None]
@@ -44,7 +44,7 @@ class Coverage:
 @dataclass(frozen=True)
 class Writer:
     method: str  # the quant_method
-    layout: Layout
+    layout: WeightLayout
     describe: Callable[[Coverage], Json]  # gives the quantization_config
     bits: int  # of a code
     takes_block: bool
@@ -52,7 +52,7 @@ class Writer:
     can_encode: bool = True  # or else it only keeps the weights that have its layout
 
 
-def block_of(sizes: Sequence[object]) -> Step:
+def block_of(sizes: Sequence[object]) -> Span:
     """From a config."""
     match sizes:
         case [int(rows), int(columns)] if min(rows, columns) > 0:

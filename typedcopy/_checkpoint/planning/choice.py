@@ -73,12 +73,12 @@ class Chooser:
         encoding = self.writer.layout.encoding
         if not isinstance(encoding, Scaled):
             return encoding.misfit(*weight.shape)
-        for size, step, side in zip(weight.shape, encoding.block, ("rows", "columns")):
+        for size, length, side in zip(weight.shape, encoding.block, ("rows", "columns")):
             # A block must not reach from one of the layers that vLLM joins into the next.
             is_shared = has_rows_below and side == "rows"
-            is_misread = self._limits and not self._limits.loads_ragged_blocks and size > step
-            if size % step and (is_shared or is_misread):
-                return f"{size} {side} are not a multiple of {step}"
+            is_misread = self._limits and not self._limits.loads_ragged_blocks and size > length
+            if size % length and (is_shared or is_misread):
+                return f"{size} {side} are not a multiple of {length}"
         return None
 
     def _obstacle(self, weight: Weight, has_rows_below: bool) -> Reason | None:

@@ -35,7 +35,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CastPlan:
     """Files are keyed by their names in DST."""
 
     source: Source
@@ -112,7 +112,7 @@ def _decide(source: Source, request: Request) -> Decisions:
         raise CastError(f"--to {request.to}: {error}; {options}") from None
 
 
-def make(source: Source, request: Request, file_name: str | None) -> Plan:
+def make(source: Source, request: Request, file_name: str | None) -> CastPlan:
     """`file_name` is that of DST, if it is one file and not a folder."""
     files, decisions = source.files, _decide(source, request)
     section = decisions.section
@@ -134,4 +134,4 @@ def make(source: Source, request: Request, file_name: str | None) -> Plan:
         texts[files.index_name or INDEX] = config.as_text(_index(files.index or {}, shards, homes))
     if not file_name and (source.config is not None or section):
         texts[CONFIG] = config.as_text(decisions.config)
-    return Plan(source, shards, texts, decisions)
+    return CastPlan(source, shards, texts, decisions)

@@ -16,14 +16,14 @@ from ..._shipped import copy_, interface
 from ...codegen.model import BlockFormat
 from ..storage.shards import dtype_name
 
-ALL = 1 << 62  # a step that covers its whole dimension
+ALL = 1 << 62  # a span that covers its whole dimension
 WIDE = torch.float32, torch.bfloat16, torch.float16
 FLOAT8 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
 E8M0 = torch.uint8, torch.float8_e8m0fnu
 NIBBLES = torch.uint8, torch.int8, torch.float4_e2m1fn_x2
 _LARGEST_E2M1 = 6
 
-Step = tuple[int, int]
+Span = tuple[int, int]
 Tensors = Mapping[str, Tensor]  # a tile of each part
 
 
@@ -32,7 +32,7 @@ class Part:
     """One of the tensors that store a weight."""
 
     dtypes: tuple[torch.dtype, ...]  # those that are read; the first is written
-    step: Step  # the rows and columns of the weight that one entry stands for
+    span: Span  # the rows and columns of the weight that one entry stands for
     width: int = 1  # the elements in an entry
     is_like_values: bool = False  # it is written in their dtype instead
 
@@ -58,16 +58,16 @@ class Encoding(ABC):
 
     def misfit(self, rows: int, columns: int) -> str | None:
         """Why a matrix of this shape cannot be encoded, if it cannot."""
-        block = self.parts()["scales"].step[1]
+        block = self.parts()["scales"].span[1]
         if block == ALL or columns % block == 0:
             return None
         return f"{columns} columns are not a multiple of {block}"
 
-    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+    def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
         """Whether values that pass the range of `dtype` do so only by this encoding's rounding."""
         return False
 
-    def _decoded_peak(self, parts: Tensors, shape: Step, halved_scales: Tensor) -> float:
+    def _decoded_peak(self, parts: Tensors, shape: Span, halved_scales: Tensor) -> float:
         """The largest magnitude. Its half is decoded, since the whole may overflow float32."""
         halves = torch.empty(shape, dtype=torch.float32)
         self.decode({**parts, "scales": halved_scales}, halves)
@@ -94,7 +94,7 @@ class Inverted(Plain):
         copy_(out, 1 / parts["values"].float().clamp(min=torch.finfo(torch.float32).tiny))
 
 
-def _describe(block: Step) -> str:
+def _describe(block: Span) -> str:
     return "x".join("all" if size == ALL else str(size) for size in block)
 
 
@@ -108,12 +108,12 @@ def as_numbers(scales: Tensor) -> Tensor:
     return scales.view(torch.float8_e8m0fnu) if scales.dtype == torch.uint8 else scales
 
 
-def _scale(codes: Tensor, scales: Tensor, zeros: Tensor | None, block: Step, out: Tensor) -> None:
+def _scale(codes: Tensor, scales: Tensor, zeros: Tensor | None, block: Span, out: Tensor) -> None:
     """`out = (codes - zeros) * scales`, with the last two spread over their blocks."""
     if zeros is not None:
-        rows, columns = (torch.arange(size) // step for size, step in zip(out.shape, block))
+        rows, columns = (torch.arange(size) // length for size, length in zip(out.shape, block))
         codes = convert(codes, torch.float32, bias=-zeros.float()[rows[:, None], columns])
-    sizes = [min(size, step) for size, step in zip(out.shape, block)]
+    sizes = [min(size, length) for size, length in zip(out.shape, block)]
     dequantize(codes, as_numbers(scales), out.dtype, block=sizes, out=out)
 
 
@@ -122,7 +122,7 @@ class Scaled(Encoding):
     """A byte for each value, and a scale for each block. The last blocks may be ragged."""
 
     dtype: torch.dtype
-    block: Step
+    block: Span
     has_zero_points: bool = False
     # If given, new scales are powers of two, written in this dtype. It does not affect decoding.
     power_of_two_dtype: torch.dtype | None = field(default=None, compare=False)
@@ -152,7 +152,7 @@ class Scaled(Encoding):
     def misfit(self, rows: int, columns: int) -> str | None:
         return None
 
-    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+    def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
         scales = as_numbers(parts["scales"]).float()
         are_powers_of_two = bool(scales.frexp().mantissa.le(0.5).all())
         return are_powers_of_two and self._decoded_peak(parts, shape, scales / 2) <= _ceiling(dtype)
@@ -163,7 +163,7 @@ def _declaration(name: str) -> BlockFormat:
     return next(each for each in interface.project.declarations.formats if each.name == name)
 
 
-def block_of(format: str) -> Step:
+def declared_block(format: str) -> Span:
     return 1, _declaration(format).block
 
 
@@ -174,7 +174,7 @@ def _codes_and_scales(name: str) -> dict[str, Part]:
     in_byte = 8 // format.element.format.bits
     codes = NIBBLES if in_byte == 2 else (getattr(torch, format.element.dtype),)
     scales = E8M0 if format.has_power_scale else (getattr(torch, format.scale.dtype),)
-    return {"codes": Part(codes, (1, in_byte)), "scales": Part(scales, block_of(name))}
+    return {"codes": Part(codes, (1, in_byte)), "scales": Part(scales, declared_block(name))}
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class Mx(Encoding):
         encoded = getattr(formats, str(self)).quantize(values, scale_rounding="even")
         return dict(zip(self.parts(), encoded))
 
-    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+    def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
         halved = parts["scales"].view(torch.uint8).clamp(min=1) - 1
         return self._decoded_peak(parts, shape, halved) <= _ceiling(dtype)
 
@@ -231,7 +231,7 @@ class Packed(Encoding):
     """Integers, stored unsigned in int32 words. Rows are padded to whole words."""
 
     bits: Literal[4, 8]
-    block: Step
+    block: Span
     zero_points: Literal["none", "packed", "int8"]  # packed ones run down the rows
 
     def __str__(self) -> str:
@@ -271,7 +271,7 @@ class Packed(Encoding):
             signed = formats.int4.dequantize(codes, torch.ones(rows, 1))[:, :columns]
         _scale(signed, scales, zeros, self.block, out)
 
-    def may_saturate(self, parts: Tensors, shape: Step, dtype: torch.dtype) -> bool:
+    def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
         # Scales have the dtype of the values they were made from, and rounding adds under a step.
         largest, steps = torch.finfo(parts["scales"].dtype).max, (1 << (self.bits - 1)) - 1
         if largest > torch.finfo(dtype).max:

@@ -22,7 +22,7 @@ from .encodings import (
     Plain,
     Scaled,
     Whole,
-    block_of,
+    declared_block,
 )
 
 Places = Mapping[str, Place]
@@ -31,13 +31,13 @@ Places = Mapping[str, Place]
 _TALL = 4096
 
 
-def _entries(span: range, step: int, width: int = 1) -> range:
-    return range(span.start // step * width, -(-span.stop // step) * width)
+def _entries(cut: range, span: int, width: int = 1) -> range:
+    return range(cut.start // span * width, -(-cut.stop // span) * width)
 
 
 def _cover(part: Part, tile: Tile) -> Tile:
     """The elements of `part` that stand for `tile`."""
-    rows, columns = part.step
+    rows, columns = part.span
     return Tile(tile.matrix, _entries(tile.rows, rows), _entries(tile.columns, columns, part.width))
 
 
@@ -49,7 +49,7 @@ def _decoding(weight: "Weight") -> Encoding:
     """One encoding for all those that give their codes and block scales the same meaning."""
     if isinstance(weight.encoding, Nvfp4):
         return Nvfp4(global_scale_divides=True)
-    block = block_of("mxfp8")
+    block = declared_block("mxfp8")
     if weight.encoding == Scaled(torch.float8_e4m3fn, block):
         is_mx = weight.specs["scales"].dtype in E8M0 and weight.shape[-1] % block[1] == 0
         return Mx(8) if is_mx else weight.encoding
@@ -98,8 +98,8 @@ class Weight:
     @property
     def grain(self) -> tuple[int, int]:
         """Tiles that start at multiples of this split no entry of any part."""
-        steps = zip(*(part.step for part in self.encoding.parts().values()))
-        rows, columns = (math.lcm(*(step for step in side if step != ALL)) for side in steps)
+        spans = zip(*(part.span for part in self.encoding.parts().values()))
+        rows, columns = (math.lcm(*(span for span in side if span != ALL)) for side in spans)
         return (math.lcm(columns, _TALL), rows) if self.is_transposed else (rows, columns)
 
     @property
@@ -169,7 +169,7 @@ class Slice(Weight):
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightLayout:
     """An encoding, with the name of each part. `{weight}` is a.b.weight where `{layer}` is a.b."""
 
     encoding: Encoding
@@ -222,7 +222,7 @@ class Layout:
         """The weight that encodes a matrix of `dtype`."""
         specs = {}
         for role, part in self.encoding.parts().items():
-            grid = (part.width,) if part.step == (ALL, ALL) else _grid(part, *shape)
+            grid = (part.width,) if part.span == (ALL, ALL) else _grid(part, *shape)
             own = dtype if part.is_like_values else part.dtypes[0]
             specs[role] = Spec(self._name(role, name), own, grid)
         return Weight(name, shape, self.encoding, specs)

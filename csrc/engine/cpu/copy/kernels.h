@@ -45,13 +45,13 @@ struct Tile {
 
 // What only some kernels read.
 struct Extras {
-  Habits habits;                         // casts: dst's
+  TorchCastRules cast_rules;             // casts: dst's
   bool streams = false;                  // casts: bypass the cache wherever dst is aligned
   const int64_t* dst_offsets = nullptr;  // see kListed
   const int64_t* src_offsets = nullptr;
   Ahead* ahead = nullptr;
-  bool prompts = false;  // fill: see Machine::needs_prompting
-  int64_t cell = 1;      // cells: see Tiling
+  bool needs_software_prefetch = false;  // fill: see Machine::needs_software_prefetch
+  int64_t cell = 1;                      // cells: see Tiling
   // stream: a cache line belongs to the tile in which it starts. So a tile that `continues` a row
   // skips to its first line, and has `overhang` columns of the next tile to finish its last.
   bool continues = false;

@@ -10,7 +10,7 @@ namespace {
 // Appends stages, tracking where the tile's elements stand after each.
 class Pipeline {
  public:
-  Pipeline(const Machine& machine, const Cast& cast, Plan& plan)
+  Pipeline(const Machine& machine, const Cast& cast, CopyPlan& plan)
       : machine_(machine),
         cast_(cast),
         plan_(plan),
@@ -35,10 +35,10 @@ class Pipeline {
     if (done) return;
 
     if (plan_.streams && aligned && transpose_can_stream()) {
-      add(Step::Transpose, machine_.moves_of(width_).transpose_streaming, dst_);
+      add(StageKind::Transpose, machine_.moves_of(width_).transpose_streaming, dst_);
     } else if (plan_.streams) {
       if (!runs_along_rows(at_, width_)) add_move(buffer(width_));
-      add(Step::Stream, machine_.moves_of(width_).stream, dst_);
+      add(StageKind::Stream, machine_.moves_of(width_).stream, dst_);
     } else {
       if (lists_cols(at_) && lists_cols(dst_)) add_move(buffer(width_));
       add_move(dst_);
@@ -84,8 +84,8 @@ class Pipeline {
     return {width, at_.col == 0 ? 0 : pitch(rows_ * width, rows_)};
   }
 
-  void add(Step step, Kernel kernel, Strides to, bool flipped = false) {
-    plan_.stages[plan_.length++] = {kernel, step, flipped, to};
+  void add(StageKind kind, Kernel kernel, Strides to, bool flipped = false) {
+    plan_.stages[plan_.length++] = {kernel, kind, flipped, to};
     at_ = to;
   }
 
@@ -93,24 +93,25 @@ class Pipeline {
   void add_detour() {
     const MoveKernels& kernels = machine_.moves_of(width_);
     const bool has_gaps = at_.row != width_;
-    add(has_gaps ? Step::Strided : Step::Rows, has_gaps ? kernels.strided : kernels.rows,
+    add(has_gaps ? StageKind::Strided : StageKind::Rows, has_gaps ? kernels.strided : kernels.rows,
         flipped_buffer(width_), /*flipped=*/true);
   }
 
   // Resolves src's sign bits, casts, and applies dst's.
   void add_cast(bool flipped) {
     const CastTable& table = *machine_.casts;
-    const auto step = [&](Step step, Kernel kernel) {
-      add(step, kernel, flipped ? flipped_buffer(width_) : buffer(width_), flipped);
+    const auto add_buffered = [&](StageKind kind, Kernel kernel) {
+      add(kind, kernel, flipped ? flipped_buffer(width_) : buffer(width_), flipped);
     };
-    const auto signs = [&](const Element& side) {
-      if (side.negated) step(Step::Negate, table.signs[side.scalar->id].negate);
-      if (side.conjugated) step(Step::Conjugate, table.signs[side.scalar->id].conjugate);
+    const auto signs = [&](const StoredType& side) {
+      if (side.negated) add_buffered(StageKind::Negate, table.signs[side.scalar->id].negate);
+      if (side.conjugated)
+        add_buffered(StageKind::Conjugate, table.signs[side.scalar->id].conjugate);
     };
-    const auto& [dst, src, habits] = cast_;
+    const auto& [dst, src, cast_rules] = cast_;
     signs(src);
     width_ = dst.width();
-    if (const Kernel kernel = machine_.kernel_for(cast_)) step(Step::Cast, kernel);
+    if (const Kernel kernel = machine_.kernel_for(cast_)) add_buffered(StageKind::Cast, kernel);
     signs(dst);
   }
 
@@ -118,28 +119,28 @@ class Pipeline {
   void add_move(Strides to) {
     const MoveKernels& kernels = machine_.moves_of(width_);
     const Strides from = at_;
-    if (in_cells(from)) return add(Step::Cells, kernels.cells, to);
-    if (lists_cols(from) && !runs_down(from)) return add(Step::Gather, kernels.strided, to);
-    if (lists_cols(to)) return add(Step::Scatter, kernels.strided, to);
-    if (to.col != width_) return add(Step::Strided, kernels.strided, to);
-    if (from.col == width_) return add(Step::Rows, kernels.rows, to);
+    if (in_cells(from)) return add(StageKind::Cells, kernels.cells, to);
+    if (lists_cols(from) && !runs_down(from)) return add(StageKind::Gather, kernels.strided, to);
+    if (lists_cols(to)) return add(StageKind::Scatter, kernels.strided, to);
+    if (to.col != width_) return add(StageKind::Strided, kernels.strided, to);
+    if (from.col == width_) return add(StageKind::Rows, kernels.rows, to);
 
-    if (from.col == 0 && !interleaves(to)) return add(Step::Fill, kernels.fill, to);
+    if (from.col == 0 && !interleaves(to)) return add(StageKind::Fill, kernels.fill, to);
     if (runs_down(from)) return add_transpose(to);
     const int64_t step = from.col / width_;
     if (width_ < 8 && step <= max_group(width_) && cols_ >= kMaxBatch) {
-      return add(Step::Pick, kernels.deinterleave[step], to);
+      return add(StageKind::Pick, kernels.deinterleave[step], to);
     }
-    add(Step::Strided, kernels.strided, to);
+    add(StageKind::Strided, kernels.strided, to);
   }
 
-  // It writes one line of each row in turn. Where memory needs prompting, it is also slow to take
-  // single lines that lie far apart.
+  // It writes one line of each row in turn. Where memory needs software prefetching, it is also
+  // slow to take single lines that lie far apart.
   bool transpose_can_stream() const {
     const Axis& cols = plan_.tiling.cols();
     return plan_.tiling.pattern == Pattern::Transpose && runs_down(at_) &&
            (cols.size | cols.tile) * width_ % kCacheLine == 0 &&
-           (!plan_.prompts || cols.tile * width_ <= 4 * kCacheLine);
+           (!plan_.needs_software_prefetch || cols.tile * width_ <= 4 * kCacheLine);
   }
 
   bool interleaves(Strides to) const {
@@ -167,18 +168,18 @@ class Pipeline {
     if (by_groups && !interleaves(buffer(width_)) && !deinterleaves(buffer(width_))) add_detour();
     const Strides next = by_groups && !interleaves(to) && !deinterleaves(to) ? buffer(width_) : to;
     if (interleaves(next)) {
-      add(Step::Interleave, kernels.interleave[cols_], next);
+      add(StageKind::Interleave, kernels.interleave[cols_], next);
     } else if (deinterleaves(next)) {
-      add(Step::Deinterleave, kernels.deinterleave[at_.col / width_], next);
+      add(StageKind::Deinterleave, kernels.deinterleave[at_.col / width_], next);
     } else {
-      add(Step::Transpose, choose_transpose(kernels), next);
+      add(StageKind::Transpose, choose_transpose(kernels), next);
     }
-    if (next.row != to.row) add(Step::Rows, kernels.rows, to);
+    if (next.row != to.row) add(StageKind::Rows, kernels.rows, to);
   }
 
   const Machine& machine_;
   const Cast& cast_;
-  Plan& plan_;
+  CopyPlan& plan_;
   const int64_t rows_, cols_;
   const Strides dst_;
   Strides at_;
@@ -225,23 +226,24 @@ bool reads_one_run(const Tiling& tiling, int64_t width) {
 
 }  // namespace
 
-Plan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options) {
+CopyPlan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options) {
   const Layout& layout = transfer.layout;
-  const auto& [dst, src, habits] = transfer.cast;
+  const auto& [dst, src, cast_rules] = transfer.cast;
   const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
                      dst.conjugated != src.conjugated;
   const bool has_signs = dst.negated || src.negated || dst.conjugated || src.conjugated;
   const int64_t numel = layout.numel(), written = numel * dst.width();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
 
-  Plan plan;
+  CopyPlan plan;
   plan.length = 0;
-  plan.habits = habits;
+  plan.cast_rules = cast_rules;
   plan.large = options.is_tile_of_streamed || written + read > machine.cache_bytes;
-  plan.prompts = machine.needs_prompting;
+  plan.needs_software_prefetch = machine.needs_software_prefetch;
   Tiling& tiling = plan.tiling;
-  const TilingRequest request{dst.width(), src.width(),  casts,          has_signs,
-                              plan.large,  plan.prompts, options.threads};
+  const TilingRequest request{dst.width(),    src.width(), casts,
+                              has_signs,      plan.large,  plan.needs_software_prefetch,
+                              options.threads};
   choose_axes(layout, request, tiling);
   const bool may_stream =
       should_stream(machine, {.written = written,
@@ -251,7 +253,8 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions opt
                               .brings_dst_into_cache = options.fresh,
                               .is_tile_of_streamed = options.is_tile_of_streamed});
   cut_into_tiles(request, may_stream, tiling);
-  plan.prefetches = plan.large && (plan.prompts || !reads_one_run(tiling, src.width()));
+  plan.prefetches =
+      plan.large && (plan.needs_software_prefetch || !reads_one_run(tiling, src.width()));
   const bool aligned = may_stream && starts_on_lines(tiling, transfer.dst);
   plan.streams = may_stream && can_stream(tiling, dst.width(), aligned);
   const bool shares_lines = plan.streams && !aligned && tiling.cols().tile < tiling.cols().size;
@@ -260,11 +263,11 @@ Plan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions opt
   return plan;
 }
 
-std::string describe(const Plan& plan) {
+std::string describe(const CopyPlan& plan) {
   constexpr const char* kPatterns[] = {"contiguous", "rows",       "broadcast",
                                        "transpose",  "interleave", "deinterleave",
                                        "cells",      "indexed",    "strided"};
-  constexpr const char* kSteps[] = {"cast",  "negate",    "conjugate",  "rows",         "stream",
+  constexpr const char* kKinds[] = {"cast",  "negate",    "conjugate",  "rows",         "stream",
                                     "fill",  "transpose", "interleave", "deinterleave", "pick",
                                     "cells", "strided",   "gather",     "scatter"};
   const Tiling& tiling = plan.tiling;
@@ -272,10 +275,11 @@ std::string describe(const Plan& plan) {
   text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");
   text += std::to_string(tiling.rows().tile) + "x" + std::to_string(tiling.cols().tile);
   for (int i = 0; i < plan.length; ++i) {
-    text += (i == 0 ? ": " : " -> ") + std::string(kSteps[int(plan.stages[i].step)]);
+    text += (i == 0 ? ": " : " -> ") + std::string(kKinds[int(plan.stages[i].kind)]);
   }
-  return plan.streams && plan.stages[plan.length - 1].step != Step::Stream ? text + " and stream"
-                                                                           : text;
+  return plan.streams && plan.stages[plan.length - 1].kind != StageKind::Stream
+             ? text + " and stream"
+             : text;
 }
 
 }  // namespace typedcopy::cpu

@@ -10,7 +10,7 @@
 
 namespace typedcopy::cpu {
 
-enum class Step : uint8_t {
+enum class StageKind : uint8_t {
   // These keep elements in order, so they can treat a dense tile as one long row.
   Cast,
   Negate,
@@ -32,21 +32,21 @@ enum class Step : uint8_t {
 // The first stage reads src and the last writes dst. Between two stages lies a buffer.
 struct Stage {
   Kernel kernel;
-  Step step;
+  StageKind kind;
   bool flipped;    // it runs down the columns, ahead of the stage that transposes or fills
   Strides stride;  // of the buffer that it writes; 0 where src repeats, and one is enough
 };
 
-struct Plan {
+struct CopyPlan {
   Tiling tiling;
   Stage stages[12];
   int length;
   int64_t overhang;  // columns that a tile shares with the next: see Extras
   bool large;        // it does not fit the cache
   bool streams;
-  bool prefetches;  // the source of later tiles
-  bool prompts;     // see Machine::needs_prompting
-  Habits habits;
+  bool prefetches;               // the source of later tiles
+  bool needs_software_prefetch;  // see Machine::needs_software_prefetch
+  TorchCastRules cast_rules;
 };
 
 struct PlanOptions {
@@ -55,9 +55,9 @@ struct PlanOptions {
   bool is_tile_of_streamed = false;  // it is then planned as the whole would be
 };
 
-Plan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options = {});
+CopyPlan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options = {});
 
 // Such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
-std::string describe(const Plan& plan);
+std::string describe(const CopyPlan& plan);
 
 }  // namespace typedcopy::cpu

@@ -36,17 +36,18 @@ Ahead source_of(const Tiling& tiling, const Tile& tile, const int64_t* offsets, 
 }
 
 bool prefetches(const Stage& stage) {
-  return stage.step == Step::Transpose || stage.step == Step::Cells || stage.step == Step::Stream;
+  return stage.kind == StageKind::Transpose || stage.kind == StageKind::Cells ||
+         stage.kind == StageKind::Stream;
 }
 
 void run_stage(const Stage& stage, const Tile& whole) {
   Tile tile = stage.flipped ? flipped(whole) : whole;
   if (tile.dst_stride.row == 0) tile.rows = 1;
-  if (stage.step <= Step::Stream && tile.dst_stride.row == tile.cols * tile.dst_stride.col &&
+  if (stage.kind <= StageKind::Stream && tile.dst_stride.row == tile.cols * tile.dst_stride.col &&
       tile.src_stride.row == tile.cols * tile.src_stride.col) {
     tile.cols *= std::exchange(tile.rows, 1);
   }
-  const int64_t calls = stage.step == Step::Pick ? std::exchange(tile.rows, 1) : 1;
+  const int64_t calls = stage.kind == StageKind::Pick ? std::exchange(tile.rows, 1) : 1;
   for (int64_t i = 0; i < calls; ++i) {
     stage.kernel(tile);
     tile.dst += tile.dst_stride.row;
@@ -54,15 +55,15 @@ void run_stage(const Stage& stage, const Tile& whole) {
   }
 }
 
-void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
+void run_tiles(const CopyPlan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Tiling& tiling = plan.tiling;
   TileMemory& memory = scratch<TileMemory>();
   const Strides dst_stride{tiling.rows().dst, tiling.cols().dst};
   const Strides src_stride{tiling.rows().src, tiling.cols().src};
-  Extras extras{.habits = plan.habits,
+  Extras extras{.cast_rules = plan.cast_rules,
                 .dst_offsets = memory.dst_offsets,
                 .src_offsets = memory.src_offsets,
-                .prompts = plan.prompts,
+                .needs_software_prefetch = plan.needs_software_prefetch,
                 .cell = tiling.cell};
   OffsetTable dst_rows(tiling.listed_rows, &Dim::dst, memory.dst_offsets);
   OffsetTable src_cols(tiling.listed_cols, &Dim::src, memory.src_offsets);
@@ -113,9 +114,9 @@ void run_tiles(const Plan& plan, char* dst, const char* src, int64_t first, int6
 }
 
 // With no buffer to fit, the tiles of a contiguous copy are one run.
-void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first, int64_t last) {
+void run_contiguous(const CopyPlan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Axis& axis = plan.tiling.cols();
-  const Extras extras{plan.habits, plan.streams};
+  const Extras extras{plan.cast_rules, plan.streams};
   const auto run_rows = [&](int64_t at, int64_t rows, int64_t cols, int64_t pitch) {
     plan.stages[0].kernel({dst + at * axis.dst,
                            src + at * axis.src,
@@ -127,7 +128,7 @@ void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first,
   };
   int64_t at = first * axis.tile;
   const int64_t end = std::min(last * axis.tile, axis.size);
-  if (plan.large && plan.prompts) {
+  if (plan.large && plan.needs_software_prefetch) {
     // The prefetcher runs only so far ahead of each place that is read. So this works on several in
     // turn, an odd number of pieces apart to keep them in different cache sets. What is not
     // streamed may still be in the cache, where more than two places are slow.
@@ -147,7 +148,7 @@ void run_contiguous(const Plan& plan, char* dst, const char* src, int64_t first,
 
 }  // namespace
 
-void run(const Machine& machine, const Plan& plan, char* dst, const char* src, int64_t first,
+void run(const Machine& machine, const CopyPlan& plan, char* dst, const char* src, int64_t first,
          int64_t last) {
   const bool is_one_run = plan.tiling.pattern == Pattern::Contiguous && plan.length == 1;
   (is_one_run ? run_contiguous : run_tiles)(plan, dst, src, first, last);

@@ -7,14 +7,14 @@ namespace typedcopy::cpu {
 
 // Runs tiles [first, last). Unless the tiling is `ordered`, threads may run separate ranges at
 // once. dst and src must not overlap.
-void run(const Machine& machine, const Plan& plan, char* dst, const char* src, int64_t first,
+void run(const Machine& machine, const CopyPlan& plan, char* dst, const char* src, int64_t first,
          int64_t last);
 
 // The plan of a contiguous copy that has no sign bits and fits the cache, without making it.
 inline void run_short(const Machine& machine, char* dst, const char* src, int64_t count,
                       const Cast& cast) {
   const Kernel kernel = machine.kernel_for(cast);
-  const Extras extras{cast.habits};
+  const Extras extras{cast.cast_rules};
   (kernel ? kernel
           : machine.moves_of(cast.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
 }

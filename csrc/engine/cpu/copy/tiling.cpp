@@ -20,11 +20,11 @@ bool continues_outside(const Tiling& tiling) {
 }
 
 // Whether the order of reads is all that matters. They gain more from following each other than
-// writes do, and most where memory needs prompting.
+// writes do, and most where memory needs software prefetching.
 bool follows_src(const Tiling& tiling, const TilingRequest& request, bool may_stream) {
   if (tiling.pattern == Pattern::Rows) {
     const bool is_long = tiling.cols().size * request.dst_width >= 512;
-    return may_stream && request.prompts && is_long && continues_outside(tiling);
+    return may_stream && request.needs_software_prefetch && is_long && continues_outside(tiling);
   }
   return tiling.pattern == Pattern::Transpose || tiling.pattern == Pattern::Cells;
 }

@@ -58,9 +58,9 @@ struct TilingRequest {
   int dst_width;
   int src_width;
   bool casts;
-  bool has_signs;  // either side is a lazy negative or conjugate
-  bool large;      // memory sets the pace, not the cache
-  bool prompts;    // see Machine::needs_prompting
+  bool has_signs;                // either side is a lazy negative or conjugate
+  bool large;                    // memory sets the pace, not the cache
+  bool needs_software_prefetch;  // see Machine::needs_software_prefetch
   int threads;
 };
 

@@ -8,7 +8,7 @@ namespace {
 using fused::kDst, fused::kSrc, fused::kScale;
 
 bool has_dense_rows(const Map& map, int k) {
-  const int64_t width = map.operands[k].element.width();
+  const int64_t width = map.operands[k].stored.width();
   return map.rank() > 1 && map.dims[0].strides[k] == width &&
          map.dims[1].strides[k] == map.dims[0].size * width;
 }
@@ -26,8 +26,8 @@ bool scales_by_rows(const Map& map, int batch) {
 StripKernel find_scaled(const ArithmeticTable& table, int function, const Map& map) {
   using namespace fused;
   if (map.count <= kScale || !scales_by_rows(map, table.scaled_batch)) return nullptr;
-  const ScalarInfo &dst = *map.operands[kDst].element.scalar,
-                   &src = *map.operands[kSrc].element.scalar;
+  const ScalarInfo &dst = *map.operands[kDst].stored.scalar,
+                   &src = *map.operands[kSrc].stored.scalar;
   const ScaledKernels& kernels = table.scaled[dst.id][src.id];
   if (function == kIndexOf<Scale<float, Round::Later>>) {
     const bool clamps = map.parameters.get<Rule>().high < INFINITY;
@@ -38,7 +38,7 @@ StripKernel find_scaled(const ArithmeticTable& table, int function, const Map& m
   return function == divide ? kernels.divide : nullptr;
 }
 
-void take_as_stored(Operand& operand) { operand.seen = operand.element.scalar; }
+void take_as_stored(Operand& operand) { operand.seen = operand.stored.scalar; }
 
 }  // namespace
 
@@ -54,11 +54,11 @@ MapFunction choose_fused(const Machine& machine, int function, Map& map) {
 MapFunction choose_fold(const Machine& machine, Fold fold, Map& map) {
   const auto find = [&](const ScalarInfo* src) {
     const FoldKernels& kernels = machine.arithmetic->folds[src->id];
-    return fold == Fold::Sum ? kernels.sum : kernels.peak;
+    return fold == Fold::Sum ? kernels.sum : kernels.amax;
   };
   map.operands[kDst].taken = Taken::AsItLies;
   Operand& src = map.operands[kSrc];
-  if (find(src.element.scalar)) take_as_stored(src);
+  if (find(src.stored.scalar)) take_as_stored(src);
   return {find(src.seen), /*unbuffered_tile=*/1 << 16};
 }
 

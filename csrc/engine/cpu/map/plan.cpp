@@ -34,7 +34,7 @@ class MapPlan::Buffer {
     const int64_t cols = operand.taken == Taken::ByRow ? 1 : extent[0];
     pitch = repeats ? 0 : cols * width;
 
-    Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.element, map.habits}};
+    Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.stored, map.cast_rules}};
     if (k == 0) std::swap(transfer.cast.dst, transfer.cast.src);
     count_ = 1;
     for (int i = 0; i < (repeats ? 1 : plan.spanned_); ++i) {
@@ -49,9 +49,9 @@ class MapPlan::Buffer {
       held_ = 0;
     } else if (k == 0 && map.streams) {
       transfer.dst = plan.least_aligned_tile();
-      new (&copy_) Plan(make_plan(plan.machine_, transfer, {.is_tile_of_streamed = true}));
+      new (&copy_) CopyPlan(make_plan(plan.machine_, transfer, {.is_tile_of_streamed = true}));
     } else {
-      new (&copy_) Plan(make_plan(plan.machine_, transfer));  // in place, as a plan is large
+      new (&copy_) CopyPlan(make_plan(plan.machine_, transfer));  // in place, as a plan is large
     }
   }
 
@@ -76,7 +76,7 @@ class MapPlan::Buffer {
   }
 
  private:
-  Plan copy_;
+  CopyPlan copy_;
   std::optional<int64_t> held_;  // the offset of the input that is in it
   int64_t count_;
 };
@@ -121,9 +121,9 @@ bool MapPlan::bring_rows_forward() {
 bool MapPlan::is_usable(int k) const {
   const Operand& operand = map_.operands[k];
   if (operand.taken == Taken::AsItLies) return true;
-  if (operand.taken == Taken::ByRow) return operand.element == Element{operand.seen};
+  if (operand.taken == Taken::ByRow) return operand.stored == StoredType{operand.seen};
   if (operand.source != Source::Memory || !is_aligned(operand.data, *operand.seen) ||
-      !Cast{{operand.seen}, operand.element}.keeps_bits()) {
+      !Cast{{operand.seen}, operand.stored}.keeps_bits()) {
     return false;
   }
   int64_t dense = operand.seen->width;
@@ -183,7 +183,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
   }
   Strip strip;
   strip.parameters = &map.parameters;
-  strip.habits = map.habits;
+  strip.cast_rules = map.cast_rules;
   strip.streams = map.streams && !is_buffered_[0];
 
   for (int64_t index = first; index < last; ++index) {

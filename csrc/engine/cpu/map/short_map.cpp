@@ -36,12 +36,12 @@ bool run_if_short(const Map& map, StripKernel kernel) {
   strip.rows = map.rank() > 1 ? map.dims[1].size : 1;
   if (strip.cols > kMostCols || strip.rows > kMostRows) return false;
   strip.parameters = &map.parameters;
-  strip.habits = map.habits;
+  strip.cast_rules = map.cast_rules;
 
   for (int k = 0; k < map.count; ++k) {
     const Operand& operand = map.operands[k];
     if (operand.source == Source::Position) return false;
-    if (!Cast{{operand.seen}, operand.element}.keeps_bits()) return false;
+    if (!Cast{{operand.seen}, operand.stored}.keeps_bits()) return false;
     const int width = operand.seen->width;
     const Strides stride{map.rank() > 1 ? map.dims[1].strides[k] : 0, map.dims[0].strides[k]};
     char* const data =
@@ -61,12 +61,12 @@ bool run_if_short(const Map& map, StripKernel kernel) {
 }
 
 void run_on_runs(StripKernel kernel, std::span<char* const> operands, int width, int64_t count,
-                 const Parameters& parameters, Habits habits) {
+                 const Parameters& parameters, TorchCastRules cast_rules) {
   Strip strip{};
   strip.rows = 1;
   strip.cols = count;
   strip.parameters = &parameters;
-  strip.habits = habits;
+  strip.cast_rules = cast_rules;
   for (size_t k = 0; k < operands.size(); ++k) strip.operands[k] = {operands[k], {0, width}};
   kernel(strip);
 }

@@ -14,6 +14,6 @@ bool run_if_short(const Map& map, StripKernel kernel);
 // The same without a Map, for operands that are each an aligned run of `count` elements of one
 // width, as the kernel wants them. dst comes first.
 void run_on_runs(StripKernel kernel, std::span<char* const> operands, int width, int64_t count,
-                 const Parameters& parameters, Habits habits);
+                 const Parameters& parameters, TorchCastRules cast_rules);
 
 }  // namespace typedcopy::cpu

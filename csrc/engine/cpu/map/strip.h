@@ -18,7 +18,7 @@ struct Strip {
   int64_t cols;
   Side operands[kMaxOperands];
   const Parameters* parameters;
-  Habits habits;
+  TorchCastRules cast_rules;
   bool streams;  // the kernel may write dst past the cache, and leaves the draining to its caller
 };
 
@@ -44,7 +44,7 @@ TYPEDCOPY_INLINE bool share_batches(int64_t cols, int batch) {
 
 // They take dst as it lies, and fold src into what it holds.
 struct FoldKernels {
-  StripKernel sum, peak;
+  StripKernel sum, amax;
 };
 
 struct ArithmeticTable {

@@ -83,7 +83,7 @@ struct EncodingBlocks {
     TYPEDCOPY_DEVICE_LOOP for (uint32_t i = place.member;;) {
       const uint32_t index = kIsAlone ? place.block : place.block * units + i;
       const Codes codes =
-          codes_of(scaled(widened(unit), index, extremes, scaling), scaling.is_lost);
+          codes_of(scaled(widened(unit), index, extremes, scaling), scaling.has_nan_scale);
       write(run.codes + index * sizeof(Codes), codes);
       if (kIsAlone || (i += group) >= units) return;
       unit = unit_at(place.block * units + i);
@@ -129,7 +129,7 @@ struct EncodingBlocks {
       }
     };
     if (MayBeRandom || !blocks::kCanAvoidDivision<B> ||
-        blocks::needs_division(extremes.peak(), scaling.by)) {
+        blocks::needs_division(extremes.amax(), scaling.by)) {
       apply([&](float v) { return blocks::scaled<B>(v, scaling.by, scaling.zero_point); });
     } else {
       const float reciprocal = 1 / scaling.by;
@@ -150,7 +150,7 @@ struct EncodingBlocks {
     return x;
   }
 
-  TYPEDCOPY_INLINE static Codes codes_of(const Floats& x, bool is_lost) {
+  TYPEDCOPY_INLINE static Codes codes_of(const Floats& x, bool has_nan_scale) {
     constexpr int kPerWord = std::min(Count, 4 * blocks::kPerByte<B>);
     using Words = Packet<Raw<kPerWord / blocks::kPerByte<B>>, Count / kPerWord>;
     Words words{};
@@ -165,7 +165,7 @@ struct EncodingBlocks {
       }
     }
     TYPEDCOPY_DEVICE_UNROLL for (auto& word : words.at) {
-      word = is_lost ? blocks::kZeroCodes<B> * 0x01010101u : word;
+      word = has_nan_scale ? blocks::kZeroCodes<B> * 0x01010101u : word;
     }
     return bits_as<Codes>(words);
   }

@@ -7,10 +7,10 @@
 
 namespace typedcopy::device {
 
-using Launcher = void (*)(const Plan& plan, Queue queue);
+using Launcher = void (*)(const CopyPlan& plan, Queue queue);
 
 template <class To, class From>
-void launch_contiguous(const Plan& plan, Queue queue) {
+void launch_contiguous(const CopyPlan& plan, Queue queue) {
   ::Backend::launch(Contiguous<To, From>(plan), queue);
 }
 

@@ -22,14 +22,14 @@ struct Contiguous {
   const char* src;
   uint32_t packets;
   int ragged;  // the elements after the last packet
-  Habits habits;
+  TorchCastRules cast_rules;
 
-  explicit Contiguous(const Plan& plan)
+  explicit Contiguous(const CopyPlan& plan)
       : dst(plan.dst),
         src(plan.src),
         packets(plan.cols.size / kPacket),
         ragged(plan.cols.size % kPacket),
-        habits(plan.cast.habits) {}
+        cast_rules(plan.cast.cast_rules) {}
   int64_t blocks() const { return Turns<kInFlight>::blocks(packets); }
 
   struct Table {
@@ -39,7 +39,7 @@ struct Contiguous {
 
   TYPEDCOPY_INLINE void load(Thread thread, Shared& shared) const {
     if constexpr (kLooksUp) {
-      shared.at[thread.index] = cast_one<To, From>(uint8_t(thread.index), habits);
+      shared.at[thread.index] = cast_one<To, From>(uint8_t(thread.index), cast_rules);
     }
   }
 
@@ -51,7 +51,7 @@ struct Contiguous {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) y.at[i] = shared.at[x.at[i]];
       return y;
     } else {
-      return cast_packet<To>(x, habits);
+      return cast_packet<To>(x, cast_rules);
     }
   }
 

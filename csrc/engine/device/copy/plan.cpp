@@ -41,7 +41,7 @@ Layout in_words(const Transfer& transfer, const Layout& layout, int& word) {
 
 // Each `as_` makes the plan one of its pattern, if the copy is one.
 struct Planner {
-  Plan& plan;
+  CopyPlan& plan;
   const Layout& layout;
   const int dst_width = plan.word ? plan.word : plan.cast.dst.width();
   const int src_width = plan.word ? plan.word : plan.cast.src.width();
@@ -128,8 +128,8 @@ struct Planner {
   }
 };
 
-Plan make_plan(const Transfer& transfer, bool ordered) {
-  Plan plan{};
+CopyPlan make_plan(const Transfer& transfer, bool ordered) {
+  CopyPlan plan{};
   plan.dst = transfer.dst;
   plan.src = transfer.src;
   plan.cast = transfer.cast;
@@ -145,8 +145,8 @@ Plan make_plan(const Transfer& transfer, bool ordered) {
 
 }  // namespace
 
-void for_each_plan(const Transfer& transfer, const std::function<void(const Plan&)>& visit) {
-  const auto& [dst, src, habits] = transfer.cast;
+void for_each_plan(const Transfer& transfer, const std::function<void(const CopyPlan&)>& visit) {
+  const auto& [dst, src, cast_rules] = transfer.cast;
   if (!is_aligned(transfer.dst, *dst.scalar) || !is_aligned(transfer.src, *src.scalar)) {
     throw std::invalid_argument("a device cannot address elements that are not aligned");
   }
@@ -155,7 +155,7 @@ void for_each_plan(const Transfer& transfer, const std::function<void(const Plan
                 [&](const Map& part) { visit(make_plan(part.transfer(0, 1), ordered)); });
 }
 
-const char* describe(const Plan& plan) {
+const char* describe(const CopyPlan& plan) {
   constexpr const char* kNames[] = {"contiguous", "unaligned", "rows",       "strided",
                                     "transpose",  "channels",  "elementwise"};
   return kNames[int(plan.pattern)];

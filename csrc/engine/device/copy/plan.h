@@ -30,7 +30,7 @@ inline constexpr int kMaxChannels = 32;
 // The sides of a copy's Indexer.
 enum Side { kTo, kFrom };
 
-struct Plan {
+struct CopyPlan {
   Pattern pattern;
   char* dst;
   const char* src;
@@ -47,8 +47,8 @@ struct Plan {
 };
 
 // There are several only for a copy that is too large for 32 bits.
-void for_each_plan(const Transfer& transfer, const std::function<void(const Plan&)>& visit);
+void for_each_plan(const Transfer& transfer, const std::function<void(const CopyPlan&)>& visit);
 
-const char* describe(const Plan& plan);
+const char* describe(const CopyPlan& plan);
 
 }  // namespace typedcopy::device

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "engine/device/core/elements.h"
+#include "engine/device/core/stored_type.h"
 
 namespace typedcopy::device {
 
@@ -31,12 +31,13 @@ struct SizedCast {
   using From = Raw<SrcBytes>;
   static constexpr int kWidest = std::max(DstBytes, SrcBytes);
 
-  AnyElement dst, src;
-  Habits habits;
+  AnyStoredType dst, src;
+  TorchCastRules cast_rules;
 
-  explicit SizedCast(const Cast& cast) : dst(cast.dst), src(cast.src), habits(cast.habits) {}
+  explicit SizedCast(const Cast& cast)
+      : dst(cast.dst), src(cast.src), cast_rules(cast.cast_rules) {}
 
-  TYPEDCOPY_INLINE Storage<To> one(Storage<From> x) const { return any(x, dst, src, habits); }
+  TYPEDCOPY_INLINE Storage<To> one(Storage<From> x) const { return any(x, dst, src, cast_rules); }
 
   template <int Count>
   TYPEDCOPY_INLINE Packet<To, Count> operator()(const Packet<From, Count>& x) const {
@@ -56,14 +57,14 @@ struct SizedCast {
     Packet<format::Float32, Count> wide;
     const auto widen = [&]<class F>(F) {
       if constexpr (IsCommon<F> && F::bytes == SrcBytes) {
-        return try_cast(bits_as<Packet<F, Count>>(x), wide, habits);
+        return try_cast(bits_as<Packet<F, Count>>(x), wide, cast_rules);
       }
       return false;
     };
     const auto narrow = [&]<class F>(F) {
       if constexpr (IsCommon<F> && F::bytes == DstBytes) {
         Packet<F, Count> result;
-        if (!try_cast(wide, result, habits)) return false;
+        if (!try_cast(wide, result, cast_rules)) return false;
         y = bits_as<Packet<To, Count>>(result);
         return true;
       }
@@ -73,23 +74,24 @@ struct SizedCast {
   }
 
   template <class S>
-  TYPEDCOPY_INLINE static Storage<To> from(Storage<S> x, AnyElement dst, Habits habits) {
+  TYPEDCOPY_INLINE static Storage<To> from(Storage<S> x, AnyStoredType dst,
+                                           TorchCastRules cast_rules) {
     Storage<To> y{};
     visit_format(dst.id, [&]<class D>(D) {
       if constexpr (D::bytes == DstBytes && D::kind != Kind::Opaque) {
-        y = bits_as<Storage<To>>(dst.with_signs<D>(cast_one<D, S>(x, habits)));
+        y = bits_as<Storage<To>>(dst.with_signs<D>(cast_one<D, S>(x, cast_rules)));
       }
       return true;
     });
     return y;
   }
 
-  TYPEDCOPY_DEVICE_CALL static Storage<To> any(Storage<From> x, AnyElement dst, AnyElement src,
-                                               Habits habits) {
+  TYPEDCOPY_DEVICE_CALL static Storage<To> any(Storage<From> x, AnyStoredType dst,
+                                               AnyStoredType src, TorchCastRules cast_rules) {
     Storage<To> y{};
     visit_format(src.id, [&]<class S>(S) {
       if constexpr (S::bytes == SrcBytes && S::kind != Kind::Opaque) {
-        y = from<S>(src.with_signs<S>(bits_as<Storage<S>>(x)), dst, habits);
+        y = from<S>(src.with_signs<S>(bits_as<Storage<S>>(x)), dst, cast_rules);
       }
       return true;
     });

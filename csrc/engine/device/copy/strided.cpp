@@ -4,7 +4,7 @@
 
 namespace typedcopy::device {
 
-void launch_strided(const Plan& plan, Queue queue) {
+void launch_strided(const CopyPlan& plan, Queue queue) {
   visit_cast(plan.cast, plan.word, [&]<class C>(const C& cast) {
     using InPackets = Strided<C, strided_packet(C::kWidest)>;
     if (plan.pattern == Pattern::Elementwise) {

@@ -10,7 +10,7 @@ namespace typedcopy::device {
 template <class Cast, int Count>
 struct Strided : Unshared {
   using In = Packet<typename Cast::From, Count>;
-  using Element = Packet<typename Cast::From, 1>;
+  using One = Packet<typename Cast::From, 1>;
   static constexpr int kInFlight = Count > 1 ? std::min(4, 16 / Count) : Cast::kWidest <= 4 ? 8 : 4;
 
   char* dst;
@@ -20,7 +20,7 @@ struct Strided : Unshared {
   uint32_t step;  // in src, within a packet
   Indexer<uint32_t, 2> indexer;
 
-  Strided(const Plan& plan, const Cast& cast)
+  Strided(const CopyPlan& plan, const Cast& cast)
       : dst(plan.dst),
         src(plan.src),
         cast(cast),
@@ -37,7 +37,7 @@ struct Strided : Unshared {
     if (Count > 1 && gathers) {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kInFlight; ++i) {
         TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < Count; ++k) {
-          in.at[i].at[k] = read<Element>(src + (offsets.of[kFrom][i] + k * step)).at[0];
+          in.at[i].at[k] = read<One>(src + (offsets.of[kFrom][i] + k * step)).at[0];
         }
       }
     } else {
@@ -68,7 +68,7 @@ struct Elementwise : Unshared {
   uint32_t each;  // elements for a thread
   Indexer<uint32_t, 2> indexer;
 
-  Elementwise(const Plan& plan, const Cast& cast)
+  Elementwise(const CopyPlan& plan, const Cast& cast)
       : dst(plan.dst),
         src(plan.src),
         cast(cast),

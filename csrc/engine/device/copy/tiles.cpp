@@ -4,7 +4,7 @@
 
 namespace typedcopy::device {
 
-void launch_tiles(const Plan& plan, Queue queue) {
+void launch_tiles(const CopyPlan& plan, Queue queue) {
   visit_cast(plan.cast, plan.word, [&]<class C>(const C& cast) {
     using InPackets = Transpose<C, transposed_packet(C::kWidest)>;
     if (plan.pattern == Pattern::Channels) return ::Backend::launch(Channels<C>(plan, cast), queue);

@@ -31,7 +31,7 @@ struct Transpose {
   Axis cols, rows;
   Indexer<uint32_t, 2> batch;
 
-  Transpose(const Plan& plan, const Cast& cast)
+  Transpose(const CopyPlan& plan, const Cast& cast)
       : dst(plan.dst),
         src(plan.src),
         cast(cast),
@@ -124,7 +124,7 @@ struct Channels {
   Runs sides[2];
   Indexer<uint32_t, 2> images;
 
-  Channels(const Plan& plan, const Cast& cast)
+  Channels(const CopyPlan& plan, const Cast& cast)
       : dst(plan.dst), src(plan.src), cast(cast), images(plan.indexer) {
     const bool interleaves = plan.cols.size < plan.rows.size;
     const uint32_t channels = std::min(plan.cols.size, plan.rows.size);

@@ -9,8 +9,8 @@
 
 namespace typedcopy::device {
 
-void launch_strided(const Plan& plan, Queue queue);
-void launch_tiles(const Plan& plan, Queue queue);
+void launch_strided(const CopyPlan& plan, Queue queue);
+void launch_tiles(const CopyPlan& plan, Queue queue);
 void launch_batch(std::span<const Run> runs, const Cast& cast, Queue queue);
 void launch_fused(int function, const Map& map, Queue queue);
 void launch_fold(const FoldPlan& plan, Queue queue);

@@ -5,7 +5,7 @@
 namespace typedcopy::device {
 namespace {
 
-void launch(const Plan& plan, Queue queue) {
+void launch(const CopyPlan& plan, Queue queue) {
   const auto& [dst, src, _] = plan.cast;
   switch (plan.pattern) {
     case Pattern::Contiguous:
@@ -22,7 +22,7 @@ void launch(const Plan& plan, Queue queue) {
 }
 
 void copy(const Transfer& transfer, Queue queue) {
-  for_each_plan(transfer, [&](const Plan& plan) { launch(plan, queue); });
+  for_each_plan(transfer, [&](const CopyPlan& plan) { launch(plan, queue); });
 }
 
 template <class B>

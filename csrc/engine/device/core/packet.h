@@ -54,10 +54,11 @@ concept IsCommon = std::is_same_v<F, format::Float32> || (IsFloat<F> && F::bytes
                                       (F::has_sign_bit && F::nan != format::Nan::NegativeZero)));
 
 template <class To, class From, int Count>
-TYPEDCOPY_INLINE Packet<To, Count> cast_each(const Packet<From, Count>& x, Habits habits) {
+TYPEDCOPY_INLINE Packet<To, Count> cast_each(const Packet<From, Count>& x,
+                                             TorchCastRules cast_rules) {
   Packet<To, Count> y;
   TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) {
-    y.at[i] = cast_one<To, From>(x.at[i], habits);
+    y.at[i] = cast_one<To, From>(x.at[i], cast_rules);
   }
   return y;
 }
@@ -94,7 +95,8 @@ TYPEDCOPY_INLINE bool is_within(const Packet<format::Float32, Count>& x, uint32_
 // A cast by the processor's own conversions. They agree with cast_one but for NaN and some values
 // out of range, so a packet that holds one of those gives false, and must be cast another way.
 template <class To, class From, int Count>
-TYPEDCOPY_INLINE bool try_cast(const Packet<From, Count>& x, Packet<To, Count>& y, Habits habits) {
+TYPEDCOPY_INLINE bool try_cast(const Packet<From, Count>& x, Packet<To, Count>& y,
+                               TorchCastRules cast_rules) {
   using format::Float32;
   constexpr bool kWidens = std::is_same_v<To, Float32>, kNarrows = std::is_same_v<From, Float32>;
   if constexpr (kWidens && Count > 1 && requires { Hardware<From>::widen; }) {
@@ -103,7 +105,7 @@ TYPEDCOPY_INLINE bool try_cast(const Packet<From, Count>& x, Packet<To, Count>& 
   } else if constexpr (kNarrows && Count > 1 && requires { Hardware<To>::narrow; }) {
     y = by_pairs<To>(x, [](auto pair) { return Hardware<To>::narrow(pair); });
     if constexpr (!Hardware<To>::saturates) return !has_nan(x);
-    const bool should_saturate = InFloat32<To>::limit_code(habits) < To::nonfinite;
+    const bool should_saturate = InFloat32<To>::limit_code(cast_rules) < To::nonfinite;
     return is_within(x, should_saturate ? kInfinity32 : decode<To>(To::nonfinite - 1));
   } else if constexpr (kNarrows && IsInteger<To> && IsCommon<To>) {
     constexpr uint32_t kLastBelow2To31 = 0x4effffff;
@@ -115,20 +117,21 @@ TYPEDCOPY_INLINE bool try_cast(const Packet<From, Count>& x, Packet<To, Count>& 
   } else if constexpr (!kWidens && !kNarrows && IsCommon<To> && IsCommon<From> &&
                        (IsNarrow<To> || IsNarrow<From>) && !IsBitwise<To, From>) {
     Packet<Float32, Count> wide;
-    return try_cast(x, wide, habits) && try_cast(wide, y, habits);
+    return try_cast(x, wide, cast_rules) && try_cast(wide, y, cast_rules);
   } else {
-    y = cast_each<To>(x, habits);
+    y = cast_each<To>(x, cast_rules);
     return true;
   }
 }
 
 template <class To, class From, int Count>
-TYPEDCOPY_INLINE Packet<To, Count> cast_packet(const Packet<From, Count>& x, Habits habits) {
+TYPEDCOPY_INLINE Packet<To, Count> cast_packet(const Packet<From, Count>& x,
+                                               TorchCastRules cast_rules) {
   Packet<To, Count> y;
-  if (try_cast(x, y, habits)) [[likely]] {
+  if (try_cast(x, y, cast_rules)) [[likely]] {
     return y;
   }
-  return cast_each<To>(x, habits);
+  return cast_each<To>(x, cast_rules);
 }
 
 }  // namespace typedcopy::device

@@ -20,7 +20,7 @@ void launch_from(const FoldPlan& plan, Queue queue) {
     if (plan.fold == Fold::Sum) return launch<Folding<Fold::Sum, F>>(plan, queue);
   }
   if constexpr (IsFloat<F> || IsInteger<F> || IsBool<F>) {
-    if (plan.fold == Fold::Peak) return launch<Folding<Fold::Peak, F>>(plan, queue);
+    if (plan.fold == Fold::Amax) return launch<Folding<Fold::Amax, F>>(plan, queue);
   }
   throw std::invalid_argument("there is no such fold of this type");
 }
@@ -28,7 +28,7 @@ void launch_from(const FoldPlan& plan, Queue queue) {
 template <class... S>
 void launch_one_of(List<S...>, const FoldPlan& plan, Queue queue) {
   constexpr void (*kLaunchers[])(const FoldPlan&, Queue) = {launch_from<typename S::Format>...};
-  kLaunchers[plan.element.scalar->id](plan, queue);
+  kLaunchers[plan.stored.scalar->id](plan, queue);
 }
 
 }  // namespace

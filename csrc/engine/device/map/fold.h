@@ -1,7 +1,7 @@
 // The device kernel of a fold.
 #pragma once
 
-#include "engine/device/core/elements.h"
+#include "engine/device/core/stored_type.h"
 #include "engine/device/map/fold_plan.h"
 #include "scalar/number.h"
 
@@ -22,11 +22,11 @@ struct Folding {
   static constexpr int kPacket = kPacketBytes / F::bytes;
 
   FoldPlan plan;
-  AnyElement element;
+  AnyStoredType stored;
   Divisor<uint64_t> outputs;
 
   explicit Folding(const FoldPlan& plan)
-      : plan(plan), element(plan.element), outputs(plan.outputs.count()) {}
+      : plan(plan), stored(plan.stored), outputs(plan.outputs.count()) {}
   int64_t blocks() const { return plan.blocks(plan.outputs.count() * plan.parts); }
 
   TYPEDCOPY_INLINE static Value combine(Value a, Value b) {
@@ -55,12 +55,12 @@ struct Folding {
 
   template <int Count>
   TYPEDCOPY_INLINE Value absorb(Value total, Packet<F, Count> x) const {
-    if (element.plain_id < 0) {
-      TYPEDCOPY_DEVICE_UNROLL for (Storage<F>& bits : x.at) bits = element.with_signs<F>(bits);
+    if (stored.plain_id < 0) {
+      TYPEDCOPY_DEVICE_UNROLL for (Storage<F>& bits : x.at) bits = stored.with_signs<F>(bits);
     }
     const auto values = cast_packet<FormatOf<Value>>(x, {});
     TYPEDCOPY_DEVICE_UNROLL for (auto bits : values.at) {
-      if constexpr (Op == Fold::Peak) bits &= FormatOf<Value>::magnitude;
+      if constexpr (Op == Fold::Amax) bits &= FormatOf<Value>::magnitude;
       total = combine(total, bits_as<Value>(bits));
     }
     return total;

@@ -43,9 +43,9 @@ struct FoldPlan : Groups {
   Fold fold;
   char* dst;
   const char* src;
-  Element element;  // src's
-  bool packed;      // a load takes 16 bytes
-  int loads;        // for each thread
+  StoredType stored;  // src's
+  bool packed;        // a load takes 16 bytes
+  int loads;          // for each thread
   int64_t parts;
   Indexer<uint64_t, 1> within;   // the loads for one element of dst, in src
   Indexer<uint64_t, 2> outputs;  // in dst and src

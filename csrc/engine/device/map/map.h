@@ -35,11 +35,12 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
     using Offsets = typename Indexer<uint32_t, kOperands>::template Offsets<kParts>;
 
     Function function;
-    Habits habits;
+    TorchCastRules cast_rules;
     AnyOperand operands[kOperands];
     Indexer<uint32_t, kOperands> indexer;
 
-    explicit Packed(Map map) : function(map.parameters.get<Function>()), habits(map.habits) {
+    explicit Packed(Map map)
+        : function(map.parameters.get<Function>()), cast_rules(map.cast_rules) {
       for (int k = 0; k < kOperands; ++k) operands[k] = AnyOperand(map, k, Count);
       map.in_packets(Count);
       for (const MapDim& dim : map.dims) indexer.push(dim.size, dim.strides);
@@ -65,7 +66,7 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
         const Result y = function(bits_as<In>(inputs.at[i])...);
         results.at[i] = bits_as<Storage<FormatOf<Result>>>(y);
       }
-      operands[0].template store<Result, Count>(results, offsets.of[0], habits);
+      operands[0].template store<Result, Count>(results, offsets.of[0], cast_rules);
     }
   };
 

@@ -36,7 +36,7 @@ void visit_both(const Map& map, int dim, int64_t first_size, Visit visit) {
 bool can_pack(const Map& map, int packet) {
   for (int k = 0; k < map.count; ++k) {
     if (map.operands[k].source != Source::Memory) continue;
-    const int64_t width = map.operands[k].element.width(), step = map.dims[0].strides[k];
+    const int64_t width = map.operands[k].stored.width(), step = map.dims[0].strides[k];
     const bool repeats = step == 0 && k > 0, runs = step == width && packet * width <= kPacketBytes;
     if (!(repeats || runs) || !is_aligned(map, k, packet)) return false;
   }
@@ -66,7 +66,7 @@ bool is_aligned(const Map& map, int operand, int packet) {
   uint64_t starts = uintptr_t(map.operands[operand].data);
   for (int i = packet > 1; i < map.rank(); ++i) starts |= map.dims[i].strides[operand];
   const int count = map.dims[0].strides[operand] == 0 ? 1 : packet;
-  return starts % (count * map.operands[operand].element.width()) == 0;
+  return starts % (count * map.operands[operand].stored.width()) == 0;
 }
 
 void for_each_launch(const Map& map, std::span<const int> packets,

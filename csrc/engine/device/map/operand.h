@@ -1,7 +1,7 @@
 // How a kernel that computes in T reads and writes an operand, whose type it learns at run time.
 #pragma once
 
-#include "engine/device/core/elements.h"
+#include "engine/device/core/stored_type.h"
 #include "engine/device/map/map_plan.h"
 #include "scalar/number.h"
 
@@ -19,11 +19,11 @@ template <class F, class T, int Count>
 concept IsServed = IsInlined<F, T> || (Count == 1 && F::kind != Kind::Opaque);
 
 template <class T, int Count>
-TYPEDCOPY_DEVICE_CALL Storage<FormatOf<T>> read_any(const char* from, AnyElement element) {
+TYPEDCOPY_DEVICE_CALL Storage<FormatOf<T>> read_any(const char* from, AnyStoredType stored) {
   Storage<FormatOf<T>> y{};
-  visit_format(element.id, [&]<class F>(F) {
+  visit_format(stored.id, [&]<class F>(F) {
     if constexpr (IsServed<F, T, Count>) {
-      y = cast_one<FormatOf<T>, F>(element.with_signs<F>(read<Storage<F>>(from)), {});
+      y = cast_one<FormatOf<T>, F>(stored.with_signs<F>(read<Storage<F>>(from)), {});
     }
     return true;
   });
@@ -31,11 +31,11 @@ TYPEDCOPY_DEVICE_CALL Storage<FormatOf<T>> read_any(const char* from, AnyElement
 }
 
 template <class T, int Count>
-TYPEDCOPY_DEVICE_CALL void write_any(char* to, AnyElement element, Storage<FormatOf<T>> x,
-                                     Habits habits) {
-  visit_format(element.id, [&]<class F>(F) {
+TYPEDCOPY_DEVICE_CALL void write_any(char* to, AnyStoredType stored, Storage<FormatOf<T>> x,
+                                     TorchCastRules cast_rules) {
+  visit_format(stored.id, [&]<class F>(F) {
     if constexpr (IsServed<F, T, Count>) {
-      write(to, element.with_signs<F>(cast_one<F, FormatOf<T>>(x, habits)));
+      write(to, stored.with_signs<F>(cast_one<F, FormatOf<T>>(x, cast_rules)));
     }
     return true;
   });
@@ -46,7 +46,7 @@ struct AnyOperand {
   Packet<Raw<4>, 4> constant;  // in words, or a device would put it together from bytes
   char* data;
   uint32_t step;  // between the elements of a packet
-  AnyElement element;
+  AnyStoredType stored;
   int bytes;  // of one access; 0 for none
   bool is_position;
   bool is_ready;  // a packet has one value, which needs no cast
@@ -56,20 +56,20 @@ struct AnyOperand {
       : constant(bits_as<decltype(constant)>(map.operands[k].constant)),
         data(map.operands[k].data),
         step(map.dims[0].strides[k]),
-        element(map.operands[k].element),
-        bytes(map.operands[k].element.width() * (step ? packet : 1)),
+        stored(map.operands[k].stored),
+        bytes(map.operands[k].stored.width() * (step ? packet : 1)),
         is_position(map.operands[k].source == Source::Position) {
     const Operand& operand = map.operands[k];
     const bool is_loaded = operand.source == Source::Memory;
-    if (!is_loaded || !is_aligned(map, k, packet)) bytes = 0, element.plain_id = -1;
-    is_ready = !is_loaded || (bytes == operand.element.width() &&
-                              Cast{{operand.seen}, operand.element}.keeps_bits());
+    if (!is_loaded || !is_aligned(map, k, packet)) bytes = 0, stored.plain_id = -1;
+    is_ready = !is_loaded || (bytes == operand.stored.width() &&
+                              Cast{{operand.seen}, operand.stored}.keeps_bits());
   }
 
   template <class T>
   static bool can_pack(const Operand& operand) {
     return operand.source != Source::Memory ||
-           visit_format(AnyElement(operand.element).plain_id,
+           visit_format(AnyStoredType(operand.stored).plain_id,
                         []<class F>(F) { return IsInlined<F, T>; });
   }
 
@@ -137,13 +137,13 @@ struct AnyOperand {
       }
       return y;
     }
-    const bool is_cast = visit_format(element.plain_id, [&]<class F>(F) {
+    const bool is_cast = visit_format(stored.plain_id, [&]<class F>(F) {
       if constexpr (IsInlined<F, T>) return try_cast(loads.template as<F>(), y, {});
       return false;
     });
     if (!is_cast) [[unlikely]] {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kAll; ++i) {
-        y.at[i] = read_any<T, Count>(data + (offsets[i / Count] + i % Count * step), element);
+        y.at[i] = read_any<T, Count>(data + (offsets[i / Count] + i % Count * step), stored);
       }
     }
     if (step == 0) {
@@ -154,11 +154,11 @@ struct AnyOperand {
 
   template <class T, int Count, int Parts, int MaxBytes = kPacketBytes / Count>
   TYPEDCOPY_INLINE void store(const Packet<FormatOf<T>, Count * Parts>& x,
-                              const uint32_t (&offsets)[Parts], Habits habits) const {
-    const bool is_cast = visit_format(element.plain_id, [&]<class F>(F) {
+                              const uint32_t (&offsets)[Parts], TorchCastRules cast_rules) const {
+    const bool is_cast = visit_format(stored.plain_id, [&]<class F>(F) {
       if constexpr (IsInlined<F, T> && F::bytes <= MaxBytes) {
         Packet<F, Count * Parts> y;
-        if (!try_cast(x, y, habits)) return false;
+        if (!try_cast(x, y, cast_rules)) return false;
         TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Parts; ++i) {
           write(data + offsets[i], cut<Count>(y).at[i]);
         }
@@ -168,7 +168,8 @@ struct AnyOperand {
     });
     if (is_cast) return;
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count * Parts; ++i) {
-      write_any<T, Count>(data + (offsets[i / Count] + i % Count * step), element, x.at[i], habits);
+      write_any<T, Count>(data + (offsets[i / Count] + i % Count * step), stored, x.at[i],
+                          cast_rules);
     }
   }
 };

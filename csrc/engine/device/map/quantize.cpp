@@ -19,7 +19,7 @@ bool launch_if(int function, const Map& map, const Scaling& scaling, Queue queue
   using Function = fused::Divide<float, R>;
   using F = typename S::Format;
   if constexpr (IsCommon<F> && F::bytes > 1) {
-    const AnyElement src(map.operands[fused::kSrc].element);
+    const AnyStoredType src(map.operands[fused::kSrc].stored);
     if (function != fused::kIndexOf<Function> || src.plain_id != S::id) return false;
     const auto plan = make_quantize_plan(map);
     if (plan) launch<Quantizing<Function, F>>(*plan, map, scaling, queue);

@@ -17,12 +17,12 @@ struct Quantizing {
 
   QuantizePlan plan;
   Function encode;
-  fused::ScaleOfPeak<float> scale_of;
+  fused::ScaleOfAmax<float> scale_of;
   float largest;
-  Habits habits;
+  TorchCastRules cast_rules;
   AnyOperand codes;
   const char* src;
-  char *scales, *peaks;
+  char *scales, *amaxes;
   uint64_t first_position;
 
   Quantizing(const QuantizePlan& plan, const Map& map, const Scaling& scaling)
@@ -30,11 +30,11 @@ struct Quantizing {
         encode(map.parameters.get<Function>()),
         scale_of{scaling.rule},
         largest(scaling.largest),
-        habits(map.habits),
+        cast_rules(map.cast_rules),
         codes(map, fused::kDst, kPacket),
         src(map.operands[fused::kSrc].data),
         scales(map.operands[fused::kScale].data),
-        peaks(scaling.peaks),
+        amaxes(scaling.amaxes),
         first_position(kIsRandom ? map.operands[kPosition].constant.get<uint64_t>() : 0) {}
   int64_t blocks() const { return plan.blocks(plan.outer.count()); }
 
@@ -51,12 +51,12 @@ struct Quantizing {
                                       : gather<kMaxLoads / 2>(block, thread, held);
   }
 
-  TYPEDCOPY_INLINE void finish(Thread thread, const Held& held, float peak) const {
+  TYPEDCOPY_INLINE void finish(Thread thread, const Held& held, float amax) const {
     if (plan.number(thread) >= plan.outer.count()) return;
     const auto block = plan.outer.locate(plan.number(thread));
     const uint64_t offset = block.of[fused::kScale][0];
-    const float scale = peaks ? read<float>(scales + offset) : scale_of(peak, largest);
-    if (plan.member(thread) == 0) write((peaks ? peaks : scales) + offset, peaks ? peak : scale);
+    const float scale = amaxes ? read<float>(scales + offset) : scale_of(amax, largest);
+    if (plan.member(thread) == 0) write((amaxes ? amaxes : scales) + offset, amaxes ? amax : scale);
     AnyOperand dst = codes;
     dst.data += block.of[fused::kDst][0];
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kMaxLoads; ++i) {
@@ -64,12 +64,12 @@ struct Quantizing {
       if (packet >= plan.within.count()) return;
       const auto offsets = plan.within.locate(packet);
       const uint64_t position = first_position + block.of[kPosition][0] + offsets.of[kPosition][0];
-      auto values = cast_packet<format::Float32>(held.at[i], habits);
+      auto values = cast_packet<format::Float32>(held.at[i], cast_rules);
       TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < kPacket; ++k) {
         const float x = bits_as<float>(values.at[k]);
         values.at[k] = bits_as<uint32_t>(code_of(x, scale, position + k * plan.position_step));
       }
-      dst.store<float, kPacket, 1, /*MaxBytes=*/1>(values, offsets.of[fused::kDst], habits);
+      dst.store<float, kPacket, 1, /*MaxBytes=*/1>(values, offsets.of[fused::kDst], cast_rules);
     }
   }
 
@@ -95,11 +95,11 @@ struct Quantizing {
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads; ++i) {
       held.at[i] = read<Packet<F, kPacket>>(block + offsets.of[fused::kSrc][i]);
     }
-    uint32_t peak = 0;  // in F, so that only one value is widened
+    uint32_t amax = 0;  // in F, so that only one value is widened
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads * kPacket; ++i) {
-      peak = std::max(peak, held.at[i / kPacket].at[i % kPacket] & F::magnitude);
+      amax = std::max(amax, held.at[i / kPacket].at[i % kPacket] & F::magnitude);
     }
-    return to_computed<float, F>(peak);
+    return to_computed<float, F>(amax);
   }
 };
 

@@ -10,7 +10,7 @@ namespace typedcopy::device {
 using fused::kDst, fused::kSrc, fused::kScale;  // within a function, this crashes nvcc 13.0
 
 std::optional<QuantizePlan> make_quantize_plan(const Map& map) {
-  const int width = map.operands[kSrc].element.width(), packet = kPacketBytes / width;
+  const int width = map.operands[kSrc].stored.width(), packet = kPacketBytes / width;
   const MapDim& inner = map.dims[0];
   if (inner.strides[kScale] != 0 || inner.strides[kSrc] != width || inner.strides[kDst] != 1 ||
       inner.size % packet != 0 || !is_aligned(map, kSrc, packet) ||

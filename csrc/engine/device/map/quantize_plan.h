@@ -13,13 +13,13 @@ namespace typedcopy::device {
 inline constexpr int kMaxHeld = 32;  // elements for a thread
 inline constexpr int kPosition = fused::kScale + 1;
 
-// What a block's scale is made from, apart from its peak: see fused::ScaleOfPeak.
+// What a block's scale is made from, apart from its amax: see fused::ScaleOfAmax.
 struct Scaling {
   fused::Rule rule;
   float largest;
-  // If there are these, the scales are given. Each block's peak is then written here instead, at
+  // If there are these, the scales are given. Each block's amax is then written here instead, at
   // the offset that its scale has.
-  char* peaks;
+  char* amaxes;
 };
 
 // The sides of each Indexer are the operands of a fused::Divide.

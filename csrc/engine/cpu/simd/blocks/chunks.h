@@ -1,6 +1,6 @@
 // How the kernels of a block format walk a run: a chunk of blocks at a time, whose scales are
-// worked out a register at a time; and through each chunk in steps, each of which is one register
-// of codes.
+// worked out a register at a time; and through each chunk in iterations, each of which is one
+// register of codes.
 #pragma once
 
 #include <numeric>
@@ -17,7 +17,7 @@ using blocks::kPerByte, blocks::kPiece, blocks::Run;
 inline constexpr int kLanes = kVectorBytes / 4;
 
 template <class B>
-inline constexpr int kStep = kVectorBytes * kPerByte<B>;  // elements
+inline constexpr int kPerIteration = kVectorBytes * kPerByte<B>;  // elements
 
 // A chunk's values stay in the first-level cache between two passes, unless its blocks are long.
 inline constexpr int kChunkElements = 2048, kLongBlock = 4096;
@@ -61,8 +61,8 @@ class MadeFor {
   uint64_t key_ = ~uint64_t{0};
 };
 
-// Which block of its chunk each piece of a step belongs to. Each `Span` pieces are known to share
-// one.
+// Which block of its chunk each piece of an iteration belongs to. Each `Span` pieces are known to
+// share one.
 template <class B, int Span>
 class BlockOfPiece {
  public:
@@ -71,10 +71,10 @@ class BlockOfPiece {
   TYPEDCOPY_INLINE explicit BlockOfPiece(int64_t length)
       : multiplier_(length > kLongBlock ? 0 : (int64_t{kPiece} << 32) / length + 1) {}
 
-  TYPEDCOPY_INLINE int64_t operator()(int64_t step, int piece) const {
-    constexpr int kPieces = kStep<B> / kPiece, kOwn = B::traits.length / kPiece;
-    if constexpr (kOwn == Span) return step * (kPieces / Span) + piece / Span;
-    return (step * kPieces + piece / Span * Span) * multiplier_ >> 32;
+  TYPEDCOPY_INLINE int64_t operator()(int64_t iteration, int piece) const {
+    constexpr int kPieces = kPerIteration<B> / kPiece, kOwn = B::traits.length / kPiece;
+    if constexpr (kOwn == Span) return iteration * (kPieces / Span) + piece / Span;
+    return (iteration * kPieces + piece / Span * Span) * multiplier_ >> 32;
   }
 
  private:
@@ -83,9 +83,9 @@ class BlockOfPiece {
 
 template <class B, class Visit>
 TYPEDCOPY_INLINE void visit_block_of_piece(int64_t length, Visit visit) {
-  constexpr int kSpan = std::gcd(B::traits.length, kStep<B>) / kPiece;
+  constexpr int kSpan = std::gcd(B::traits.length, kPerIteration<B>) / kPiece;
   if constexpr (B::traits.length == 0) {
-    if (length % kStep<B> != 0) return visit(BlockOfPiece<B, 1>(length));
+    if (length % kPerIteration<B> != 0) return visit(BlockOfPiece<B, 1>(length));
   }
   visit(BlockOfPiece<B, kSpan>(B::traits.length ? B::traits.length : length));
 }
@@ -106,7 +106,7 @@ TYPEDCOPY_INLINE void prefetch_ahead(const char* from, int64_t bytes, int64_t di
 template <class B, class Visit>
 TYPEDCOPY_INLINE void for_each_chunk(const Run& run, int value_bytes, Visit visit) {
   const int scale_bytes = blocks::visit_scale<B>(run.scale_type, [](auto s) { return s.bytes; });
-  // Sixteen blocks are whole steps and whole cache lines, so only the last chunk is ragged.
+  // Sixteen blocks are whole iterations and whole cache lines, so only the last chunk is ragged.
   const int64_t most =
       run.length > kLongBlock ? 1 : 16 * max<int64_t>(kChunkElements / 16 / run.length, 1);
   Run chunk = run;
@@ -125,26 +125,28 @@ TYPEDCOPY_INLINE void for_each_chunk(const Run& run, int value_bytes, Visit visi
   }
 }
 
-// Steps [first, last) of a chunk. `values` and `codes` are those of the first.
-struct Steps {
+// Iterations [first, last) of a chunk. `values` and `codes` are those of the first.
+struct Iterations {
   char *values, *codes;
   int64_t first, last;
   bool streams;
 };
 
-// Calls take(steps) for a chunk's whole steps, and for a padded copy of what is left of it.
+// Calls take(iterations) for a chunk's whole iterations, and for a padded copy of what is left of
+// it.
 template <class B, bool Encodes, class Take>
-TYPEDCOPY_INLINE void for_all_steps(const Run& chunk, int value_bytes, Take take) {
-  const int64_t whole = chunk.elements() / kStep<B>, rest = chunk.elements() % kStep<B>;
+TYPEDCOPY_INLINE void for_all_iterations(const Run& chunk, int value_bytes, Take take) {
+  const int64_t whole = chunk.elements() / kPerIteration<B>,
+                rest = chunk.elements() % kPerIteration<B>;
   const bool streams = chunk.streams && uintptr_t(chunk.values) % kVectorBytes == 0;
-  take(Steps{chunk.values, chunk.codes, 0, whole, streams});
+  take(Iterations{chunk.values, chunk.codes, 0, whole, streams});
   if (rest == 0) return;
-  char* const values = chunk.values + whole * kStep<B> * value_bytes;
+  char* const values = chunk.values + whole * kPerIteration<B> * value_bytes;
   char* const codes = chunk.codes + whole * kVectorBytes;
-  char padded_values[4 * kStep<B>] = {}, padded_codes[kVectorBytes] = {};
+  char padded_values[4 * kPerIteration<B>] = {}, padded_codes[kVectorBytes] = {};
   Encodes ? __builtin_memcpy(padded_values, values, rest * value_bytes)
           : __builtin_memcpy(padded_codes, codes, rest / kPerByte<B>);
-  take(Steps{padded_values, padded_codes, whole, whole + 1, false});
+  take(Iterations{padded_values, padded_codes, whole, whole + 1, false});
   Encodes ? __builtin_memcpy(codes, padded_codes, rest / kPerByte<B>)
           : __builtin_memcpy(values, padded_values, rest * value_bytes);
 }
@@ -180,7 +182,7 @@ TYPEDCOPY_INLINE Register pack_codes(const Batch<kPerByte<B>>& indices) {
   }
 }
 
-// Which piece of its step the register i of floats belongs to.
+// Which piece of its iteration the register i of floats belongs to.
 constexpr int piece_of(int i) { return i * kLanes / kPiece; }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

@@ -108,8 +108,9 @@ class Decoder {
     Decoder decoder(run);
     for_each_chunk<B>(run, To::bytes, [&](const Run& chunk) {
       decoder.prepare(chunk);
-      for_all_steps<B, /*Encodes=*/false>(chunk, To::bytes,
-                                          [&](Steps steps) { decoder.take_steps(chunk, steps); });
+      for_all_iterations<B, /*Encodes=*/false>(chunk, To::bytes, [&](Iterations iterations) {
+        decoder.take_iterations(chunk, iterations);
+      });
     });
     if (run.streams) drain_streaming_stores();
   }
@@ -175,29 +176,33 @@ class Decoder {
 
   // Writes results_of(indices, block_of_slot) for each register of indices, until that has none.
   template <class BlockOf, class ResultsOf>
-  TYPEDCOPY_INLINE static void write(Steps& steps, BlockOf block_of, ResultsOf results_of) {
-    for (; steps.first < steps.last; ++steps.first, steps.codes += kVectorBytes) {
-      prefetch_ahead(steps.codes, kVectorBytes);
-      const auto indices = unpack_codes<B>(load(steps.codes));
+  TYPEDCOPY_INLINE static void write(Iterations& iterations, BlockOf block_of,
+                                     ResultsOf results_of) {
+    for (; iterations.first < iterations.last;
+         ++iterations.first, iterations.codes += kVectorBytes) {
+      prefetch_ahead(iterations.codes, kVectorBytes);
+      const auto indices = unpack_codes<B>(load(iterations.codes));
       TYPEDCOPY_UNROLL for (int half = 0; half < kPerByte<B>; ++half) {
         Batch<To::bytes> y;
-        const auto block_of_slot = [&](int i) { return block_of(steps.first, half * kSlots + i); };
+        const auto block_of_slot = [&](int i) {
+          return block_of(iterations.first, half * kSlots + i);
+        };
         if (!results_of(y, indices.part[half], block_of_slot)) return;
-        if (steps.streams) {
-          stream_batch(steps.values, y);
+        if (iterations.streams) {
+          stream_batch(iterations.values, y);
         } else {
-          prefetch_ahead(steps.values, sizeof y);
-          store_batch(steps.values, y);
+          prefetch_ahead(iterations.values, sizeof y);
+          store_batch(iterations.values, y);
         }
-        steps.values += sizeof y;
+        iterations.values += sizeof y;
       }
     }
   }
 
   template <class BlockOf>
-  TYPEDCOPY_INLINE void look_up_results(Steps& steps, BlockOf block_of) const {
+  TYPEDCOPY_INLINE void look_up_results(Iterations& iterations, BlockOf block_of) const {
     const Tables& tables = *tables_;
-    write(steps, block_of, [&](Batch<2>& y, Register indices, auto block_of_slot) {
+    write(iterations, block_of, [&](Batch<2>& y, Register indices, auto block_of_slot) {
       bool is_served = true;
       const auto planes = tables.template get<BlockOf::kSpan>([&](int slot) {
         const int64_t table = kHasAllTables ? scales_.at[block_of_slot(slot)] : block_of_slot(slot);
@@ -218,13 +223,13 @@ class Decoder {
   }
 
   // What a product table fails at, such as a NaN, leaves the rest of the chunk to arithmetic.
-  [[gnu::flatten, gnu::noinline]] void take_steps(const Run& chunk, const Steps& all) {
-    Steps steps = all;
+  [[gnu::flatten, gnu::noinline]] void take_iterations(const Run& chunk, const Iterations& all) {
+    Iterations iterations = all;
     visit_block_of_piece<B>(chunk.length, [&](auto block_of) {
-      if constexpr (kHasTables) look_up_results(steps, block_of);
+      if constexpr (kHasTables) look_up_results(iterations, block_of);
       if constexpr (!kHasResultTables) {
-        if (kHasAllTables && steps.first < steps.last) factors_.read(chunk);
-        write(steps, block_of, [&](Batch<To::bytes>& y, Register indices, auto block_of_slot) {
+        if (kHasAllTables && iterations.first < iterations.last) factors_.read(chunk);
+        write(iterations, block_of, [&](Batch<To::bytes>& y, Register indices, auto block_of_slot) {
           y = factors_.template apply<To>(indices, block_of_slot);
           return true;
         });

@@ -40,11 +40,11 @@ class Encoder {
         return chunk.given_scales ? take_scales<S, kCompares>(chunk)
                                   : choose_scales<S, kCompares>(chunk);
       });
-      for_all_steps<B, /*Encodes=*/true>(chunk, From::bytes, [&](Steps steps) {
+      for_all_iterations<B, /*Encodes=*/true>(chunk, From::bytes, [&](Iterations iterations) {
         if constexpr (kCompares) {
-          compare<From>(chunk, steps);
+          compare<From>(chunk, iterations);
         } else {
-          compute<From, IsRandom>(chunk, steps);
+          compute<From, IsRandom>(chunk, iterations);
         }
       });
       for (int64_t i = 0; is_any_special && i < chunk.blocks; ++i) {
@@ -74,10 +74,10 @@ class Encoder {
   [[gnu::flatten, gnu::noinline]] bool choose_scales(const Run& chunk) {
     const float global_scale = chunk.global<B>().value;
     const ScaleRule rule = chunk.rule;
-    const uint32_t greatest_peak = blocks::greatest_ordinary_peak<B, S>(rule, global_scale);
+    const uint32_t greatest_amax = blocks::greatest_ordinary_amax<B, S>(rule, global_scale);
     return prepare<S, Compares>(chunk, [&](int64_t, blocks::Extremes<Words> extremes) {
       return std::pair(blocks::choose_scale<B, S>(extremes, rule, global_scale),
-                       Words(lanes::above(extremes.peak(), greatest_peak)));
+                       Words(lanes::above(extremes.amax(), greatest_amax)));
     });
   }
 
@@ -95,7 +95,7 @@ class Encoder {
           const Floats factor = blocks::factor_of<B, S>(given.scale, global);
           const Floats far = factor * (4 * blocks::kLargest<Element>);
           const Floats widest = B::traits.has_zero_points ? far + factor * 128 : far;
-          const auto is_ordinary = (lanes::view<float>(extremes.peak()) < far) & (widest <= limit);
+          const auto is_ordinary = (lanes::view<float>(extremes.amax()) < far) & (widest <= limit);
           return std::pair(given, global.value > 0 ? Words(!is_ordinary) : ~Words{});
         });
     divides_ |= S::bytes == 4;  // which may be given for a 16-bit source, and rules out snapping
@@ -124,7 +124,7 @@ class Encoder {
         const Floats by = blocks::by_of<B, S>(choice.scale, global_scale);
         store(by_.at + i, by);
         if constexpr (kHasReciprocals)
-          any_divides |= Words(blocks::needs_division(extremes.peak(), by));
+          any_divides |= Words(blocks::needs_division(extremes.amax(), by));
       }
       if constexpr (B::traits.has_zero_points) {
         store(zero_points_.at + i, choice.zero_point);
@@ -220,41 +220,44 @@ class Encoder {
     });
   }
 
-  // Writes codes_of(values, step, block_of) for each step.
+  // Writes codes_of(values, iteration, block_of) for each iteration.
   template <class From, class CodesOf>
-  TYPEDCOPY_INLINE static void write(const Run& chunk, Steps steps, CodesOf codes_of) {
+  TYPEDCOPY_INLINE static void write(const Run& chunk, Iterations iterations, CodesOf codes_of) {
     // The next chunk is fetched meanwhile, or memory would stand idle during this pass.
     const int64_t ahead = min<int64_t>(chunk.elements(), 2 * kChunkElements) * From::bytes;
     visit_block_of_piece<B>(chunk.length, [&](auto block_of) {
-      for (int64_t step = steps.first; step < steps.last; ++step) {
-        prefetch_ahead(steps.values, kStep<B> * From::bytes, ahead);
-        prefetch_ahead(steps.codes, kVectorBytes);
-        store(steps.codes, codes_of(steps.values, step, block_of));
-        steps.values += kStep<B> * From::bytes;
-        steps.codes += kVectorBytes;
+      for (int64_t iteration = iterations.first; iteration < iterations.last; ++iteration) {
+        prefetch_ahead(iterations.values, kPerIteration<B> * From::bytes, ahead);
+        prefetch_ahead(iterations.codes, kVectorBytes);
+        store(iterations.codes, codes_of(iterations.values, iteration, block_of));
+        iterations.values += kPerIteration<B> * From::bytes;
+        iterations.codes += kVectorBytes;
       }
     });
   }
 
   template <class From>
-  [[gnu::flatten, gnu::noinline]] void compare(const Run& chunk, const Steps& steps) const {
+  [[gnu::flatten, gnu::noinline]] void compare(const Run& chunk,
+                                               const Iterations& iterations) const {
     const auto& thresholds = Thresholds<B, From>::under(chunk.global<B>());
-    write<From>(chunk, steps, [&]<class Of>(const char* values, int64_t step, Of block_of) {
-      return thresholds.template codes_of<Of::kSpan>(
-          values, [&](int piece) { return scales_.at[block_of(step, piece)]; });
-    });
+    write<From>(chunk, iterations,
+                [&]<class Of>(const char* values, int64_t iteration, Of block_of) {
+                  return thresholds.template codes_of<Of::kSpan>(
+                      values, [&](int piece) { return scales_.at[block_of(iteration, piece)]; });
+                });
   }
 
   // Writes codes_of(x, block_of, first) for each batch of floats, whose first element is `first`.
   template <class From, class CodesOf>
-  TYPEDCOPY_INLINE static void write_floats(const Run& chunk, Steps steps, CodesOf codes_of) {
-    write<From>(chunk, steps, [&](const char* values, int64_t step, auto block_of) {
+  TYPEDCOPY_INLINE static void write_floats(const Run& chunk, Iterations iterations,
+                                            CodesOf codes_of) {
+    write<From>(chunk, iterations, [&](const char* values, int64_t iteration, auto block_of) {
       Batch<kPerByte<B>> indices;
       TYPEDCOPY_UNROLL for (int half = 0; half < kPerByte<B>; ++half) {
         indices.part[half] = codes_of(
             load_and_cast<format::Float32, From, kVectorBytes>(values, {}),
-            [&](int i) { return block_of(step, piece_of(4 * half + i)); },
-            step * kStep<B> + half * kVectorBytes);
+            [&](int i) { return block_of(iteration, piece_of(4 * half + i)); },
+            iteration * kPerIteration<B> + half * kVectorBytes);
         values += kVectorBytes * From::bytes;
       }
       return pack_codes<B>(indices);
@@ -262,16 +265,18 @@ class Encoder {
   }
 
   template <class From, bool IsRandom>
-  [[gnu::flatten, gnu::noinline]] void compute(const Run& chunk, const Steps& steps) const {
+  [[gnu::flatten, gnu::noinline]] void compute(const Run& chunk,
+                                               const Iterations& iterations) const {
     const bool divides = divides_ || IsRandom;  // even a tiny quotient may be rounded up
     if constexpr (kSnaps<From>) {
       if (!divides) {
-        return write_floats<From>(chunk, steps, [&](const Batch<4>& x, auto block_of, int64_t) {
-          return near_integers_of(snapped(x, block_of), kSnap);
-        });
+        return write_floats<From>(chunk, iterations,
+                                  [&](const Batch<4>& x, auto block_of, int64_t) {
+                                    return near_integers_of(snapped(x, block_of), kSnap);
+                                  });
       }
     }
-    write_floats<From>(chunk, steps, [&](Batch<4> x, auto block_of, int64_t first) {
+    write_floats<From>(chunk, iterations, [&](Batch<4> x, auto block_of, int64_t first) {
       x = scaled(x, divides || kSnaps<From>, block_of);
       return codes_of(IsRandom ? at_random(x, chunk.seed, chunk.position + first) : x);
     });

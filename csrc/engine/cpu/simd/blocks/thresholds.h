@@ -22,8 +22,8 @@ class Thresholds {
     return own;
   }
 
-  // The codes of a step. scale_of(i) is the stored scale of its piece i, and the same for each
-  // `Span` pieces.
+  // The codes of an iteration. scale_of(i) is the stored scale of its piece i, and the same for
+  // each `Span` pieces.
   template <int Span, class ScaleOf>
   TYPEDCOPY_INLINE Register codes_of(const char* values, ScaleOf scale_of) const {
     constexpr int kElements = kVectorBytes / 2, kTrees = (kElements - 1) / (Span * kPiece) + 1;

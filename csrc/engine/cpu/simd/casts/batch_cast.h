@@ -54,18 +54,19 @@ TYPEDCOPY_INLINE auto bool_to_float(const Batch<Count>& x) {
 
 // `Origin` is the format that the values had before any exact widening to From.
 template <class To, class From, class Origin = From, int Count>
-TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] Habits habits) {
+TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] TorchCastRules cast_rules) {
   using format::Float32, format::Float64;
   if constexpr (IsBitwise<To, From>) {
     return x;
   } else if constexpr (IsBool<To>) {
     return to_bool<From>(x);
   } else if constexpr (IsComplex<To> && IsComplex<From>) {
-    return cast<typename To::Component, typename From::Component>(x, habits);
+    return cast<typename To::Component, typename From::Component>(x, cast_rules);
   } else if constexpr (IsComplex<From>) {
-    return cast<To, typename From::Component>(resize<From::bytes / 2, From::bytes>(x), habits);
+    return cast<To, typename From::Component>(resize<From::bytes / 2, From::bytes>(x), cast_rules);
   } else if constexpr (IsComplex<To>) {
-    return resize<To::bytes, To::bytes / 2>(cast<typename To::Component, From, Origin>(x, habits));
+    return resize<To::bytes, To::bytes / 2>(
+        cast<typename To::Component, From, Origin>(x, cast_rules));
   } else if constexpr (IsBool<From> && IsFloat<To>) {
     return bool_to_float<To>(x);
   } else if constexpr (IsBool<From>) {
@@ -73,23 +74,24 @@ TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] Habits habits
   } else if constexpr (IsInteger<To> && IsInteger<From>) {
     return resize<To::bytes, From::bytes, From::is_signed>(x);
   } else if constexpr (Translates<To, From>) {
-    return each<uint8_t>(x, [=](Bytes v) { return translate<To, From>(v, habits); });
+    return each<uint8_t>(x, [=](Bytes v) { return translate<To, From>(v, cast_rules); });
   } else if constexpr (WidensByTable<To, From>) {
     return widen_float8<To, From>(spread<2>(x));
   } else if constexpr (NarrowsDirectly<To, From>) {
     Batch<Count / 2> y;
-    if (narrow_directly<To, From>(y, x, habits)) [[likely]]
+    if (narrow_directly<To, From>(y, x, cast_rules)) [[likely]]
       return y;
-    return float32_to_narrow<To, From>(narrow_to_float32<From>(x), habits);
+    return float32_to_narrow<To, From>(narrow_to_float32<From>(x), cast_rules);
   } else if constexpr (IsNarrow<To> && std::is_same_v<From, Float64>) {
-    const auto floats = habits.rounds_once ? doubles_to_odd_floats<To>(x) : doubles_to_floats(x);
-    return float32_to_narrow<To, Origin>(floats, habits);
+    const auto floats =
+        cast_rules.rounds_once ? doubles_to_odd_floats<To>(x) : doubles_to_floats(x);
+    return float32_to_narrow<To, Origin>(floats, cast_rules);
   } else if constexpr (std::is_same_v<To, Float64> && IsPowerOfTwo<From>) {
     return power_of_two_to_double<From>(x);
   } else if constexpr (IsNarrow<To>) {
-    return float32_to_narrow<To, Origin>(cast<Float32, From>(x, habits), habits);
+    return float32_to_narrow<To, Origin>(cast<Float32, From>(x, cast_rules), cast_rules);
   } else if constexpr (IsNarrow<From>) {
-    return cast<To, Float32>(narrow_to_float32<From>(x), habits);
+    return cast<To, Float32>(narrow_to_float32<From>(x), cast_rules);
   } else if constexpr (IsInteger<From>) {
     return integer_to_float<To, From>(x);
   } else if constexpr (IsInteger<To>) {
@@ -109,7 +111,7 @@ concept WidensFirst =
     !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
 
 template <class To, class From, int Elements>
-TYPEDCOPY_INLINE auto load_and_cast(const char* from, Habits habits) {
+TYPEDCOPY_INLINE auto load_and_cast(const char* from, TorchCastRules cast_rules) {
   if constexpr (WidensFirst<To, From>) {
     constexpr int kLanes = kVectorBytes / 4;
     Batch<Elements / kLanes> x;
@@ -117,9 +119,9 @@ TYPEDCOPY_INLINE auto load_and_cast(const char* from, Habits habits) {
       x.part[i] = load_widened<From>(from + i * kLanes * From::bytes);
     }
     using Wide = std::conditional_t<IsFloat<From>, format::Float32, format::Signed<32>>;
-    return cast<To, Wide, From>(x, habits);
+    return cast<To, Wide, From>(x, cast_rules);
   } else {
-    return cast<To, From>(load_batch<Elements * From::bytes / kVectorBytes>(from), habits);
+    return cast<To, From>(load_batch<Elements * From::bytes / kVectorBytes>(from), cast_rules);
   }
 }
 

@@ -52,7 +52,7 @@ struct Translation {
     }
     return -1;
   }();
-  ByteTable tables[2][16];  // by Habits::saturates
+  ByteTable tables[2][16];  // by TorchCastRules::saturates
   bool needed[16] = {};
   int length = 0;
   uint8_t odd_one[2] = {};  // the correction for 0x80, which has no positive twin
@@ -101,17 +101,17 @@ inline constexpr auto kResults = [] {
 
 template <class To, class From>
   requires(kSet.looks_up_any_byte)
-TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
+TYPEDCOPY_INLINE Bytes translate(Bytes x, TorchCastRules cast_rules) {
   constexpr bool kAsks = To::overflow == format::Overflow::AskTorch;
-  return look_up_any(habits.saturates ? kResults<To, From, kAsks>.of : kResults<To, From, false>.of,
-                     x);
+  return look_up_any(
+      cast_rules.saturates ? kResults<To, From, kAsks>.of : kResults<To, From, false>.of, x);
 }
 
 template <class To, class From>
   requires(!kSet.looks_up_any_byte)
-TYPEDCOPY_INLINE Bytes translate(Bytes x, Habits habits) {
+TYPEDCOPY_INLINE Bytes translate(Bytes x, TorchCastRules cast_rules) {
   constexpr const Translation<To, From>& kChain = kTranslation<To, From>;
-  const int variant = To::overflow == format::Overflow::AskTorch && habits.saturates;
+  const int variant = To::overflow == format::Overflow::AskTorch && cast_rules.saturates;
   const Bytes magnitude = !kChain.by_magnitude ? x : IsInteger<From> ? Bytes(min(x, -x)) : x & 0x7f;
   Bytes y{};
   if constexpr (kChain.slope >= 0) y = Bytes(as<uint16_t>(x & 0x70) >> kChain.slope);

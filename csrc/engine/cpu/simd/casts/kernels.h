@@ -25,7 +25,7 @@ inline constexpr int kBatchElements = [] {
                                          int dst_width, int src_width) {
   alignas(kCacheLine) char dst[16 * kMaxBatch], src[16 * kMaxBatch];
   __builtin_memset(src, 0, elements * src_width);
-  const Extras extras{tile.extras->habits};
+  const Extras extras{tile.extras->cast_rules};
   const Tile padded{dst, src, 1, elements, {}, {}, &extras};
   for (int64_t r = 0; r < tile.rows; ++r) {
     __builtin_memcpy(src, tile.src + offset_of(r, tile.src_stride.row, tile.extras->src_offsets),
@@ -44,7 +44,7 @@ template <class To, class From, class Op>
     return run_padded(apply<To, From, Op>, tile, kElements, To::bytes, From::bytes);
 
   const Tile t = tile;  // a store through char* could change anything that is not a local
-  const Habits habits = t.extras->habits;
+  const TorchCastRules cast_rules = t.extras->cast_rules;
   // One test says both whether to stream and whether the address allows it.
   const uintptr_t unstreamed = t.extras->streams ? kVectorBytes - 1 : ~uintptr_t{0};
   const int64_t last = t.cols - kElements;
@@ -52,7 +52,7 @@ template <class To, class From, class Op>
     char* const dst = t.dst + offset_of(r, t.dst_stride.row, t.extras->dst_offsets);
     const char* const src = t.src + offset_of(r, t.src_stride.row, t.extras->src_offsets);
     for (int64_t at = 0;;) {
-      const auto y = Op::template of<To, From, kElements>(src + at * From::bytes, habits);
+      const auto y = Op::template of<To, From, kElements>(src + at * From::bytes, cast_rules);
       char* const to = dst + at * To::bytes;
       if (uintptr_t(to) & unstreamed) [[likely]] {
         store_batch(to, y);
@@ -69,21 +69,21 @@ template <class To, class From, class Op>
 
 struct CastBatch {
   template <class To, class From, int Elements>
-  static auto of(const char* from, Habits habits) {
-    return load_and_cast<To, From, Elements>(from, habits);
+  static auto of(const char* from, TorchCastRules cast_rules) {
+    return load_and_cast<To, From, Elements>(from, cast_rules);
   }
 };
 
 struct Negate {
   template <class F, class, int Elements>
-  static auto of(const char* from, Habits) {
+  static auto of(const char* from, TorchCastRules) {
     return negate<F>(load_batch<Elements * F::bytes / kVectorBytes>(from));
   }
 };
 
 struct Conjugate {
   template <class F, class, int Elements>
-  static auto of(const char* from, Habits) {
+  static auto of(const char* from, TorchCastRules) {
     return conjugate<F>(load_batch<Elements * F::bytes / kVectorBytes>(from));
   }
 };

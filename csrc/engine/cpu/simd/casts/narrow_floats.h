@@ -75,15 +75,15 @@ TYPEDCOPY_INLINE auto round_to_bfloat16(const Batch<Count>& x) {
 }
 
 template <class To, class Origin, int Count>
-TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, Habits habits) {
+TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, TorchCastRules cast_rules) {
   // Without NaN, even the largest magnitude rounds to an exponent that fits a byte.
   const auto codes = pack<1, 4>(each<uint32_t>(x, [=](Words v) {
     const Words magnitude = magnitude_of<Origin>(v);
     return IsInteger<Origin> || std::is_same_v<Origin, format::Half>
                ? (magnitude + kQuiet32) >> 23
-               : nearest_power_of_two(magnitude, habits);
+               : nearest_power_of_two(magnitude, cast_rules);
   }));
-  const Bytes limit = Bytes(splat<uint8_t>(InFloat32<To>::limit_code(habits)));
+  const Bytes limit = Bytes(splat<uint8_t>(InFloat32<To>::limit_code(cast_rules)));
   return each<uint8_t>(codes, [=](Bytes v) { return min(v, limit); });
 }
 
@@ -91,7 +91,7 @@ TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, Habits habits
 // half, which add up to the code. The multiplier that makes the magic
 // number also starts the low half at minus the lowest binade.
 template <class To, class Origin, int Count>
-TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, Habits habits) {
+TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, TorchCastRules cast_rules) {
   using In = InFloat32<To>;
   constexpr int kSpare = 7 - To::mantissa_bits;
   constexpr uint32_t kLowest = (In::min_normal + (In::shift << 23)) >> 16;
@@ -106,7 +106,7 @@ TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, Habits habits) {
       merge(merge(sums, [](Register a, Register b) { return sum_halves_in_slots<kSpare>(a, b); }),
             [](Register a, Register b) { return pack_slots_saturating(a, b); });
 
-  const uint8_t limit = In::limit_code(habits);
+  const uint8_t limit = In::limit_code(cast_rules);
   const auto signs = signs_of<4>(x);
   TYPEDCOPY_UNROLL for (int i = 0; i < Count / 4; ++i) {
     const Bytes code = min(Bytes(codes.part[i]), Bytes(splat(limit)));
@@ -116,7 +116,7 @@ TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, Habits habits) {
 }
 
 template <IsNarrow To, class Origin, int Count>
-TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, Habits habits) {
+TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, TorchCastRules cast_rules) {
   if constexpr (kSet.converts_halves && std::is_same_v<To, format::Half>) {
     return merge(x, [](Register a, Register b) { return floats_to_halves(a, b); });
   } else {
@@ -124,12 +124,13 @@ TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, Habits habits) {
       if constexpr (std::is_same_v<To, format::BFloat16>) {
         return round_to_bfloat16<Origin>(x);
       } else if constexpr (To::mantissa_bits == 0) {
-        return round_to_power_of_two<To, Origin>(x, habits);
+        return round_to_power_of_two<To, Origin>(x, cast_rules);
       } else if constexpr (kSet.multiplies_and_adds && To::bits == 8) {
-        return round_to_float8<To, Origin>(x, habits);
+        return round_to_float8<To, Origin>(x, cast_rules);
       }
     }
-    return pack<To::bytes, 4>(each<uint32_t>(x, [=](Words v) { return encode<To>(v, habits); }));
+    return pack<To::bytes, 4>(
+        each<uint32_t>(x, [=](Words v) { return encode<To>(v, cast_rules); }));
   }
 }
 

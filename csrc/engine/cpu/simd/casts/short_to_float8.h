@@ -22,11 +22,12 @@ struct ByShifting {
   static constexpr bool kDoubles = To::bias == From::bias + 1;
   static constexpr int kBound = min<int>((From::nonfinite + kDoubles * kBinade) >> kShift, 255);
 
-  TYPEDCOPY_INLINE static Rounded round(Shorts a, Shorts b, Habits habits) {
+  TYPEDCOPY_INLINE static Rounded round(Shorts a, Shorts b, TorchCastRules cast_rules) {
     const auto shifted = [=](Shorts v) __attribute__((always_inline)) {
       if constexpr (kDoubles) v += min(v, Shorts{} + kBinade);
       if constexpr (IsPowerOfTwo<To>) {  // as in nearest_power_of_two
-        const int16_t last_of_lowest = habits.lowest_to_nearest ? kHalfway * 3 / 2 - 1 : kHalfway;
+        const int16_t last_of_lowest =
+            cast_rules.lowest_to_nearest ? kHalfway * 3 / 2 - 1 : kHalfway;
         return Register(((v + kHalfway) >> kShift) & Shorts(as<int16_t>(v) > last_of_lowest));
       }
       return Register((v + uint16_t(kHalfway - 1) + ((v >> kShift) & 1)) >> kShift);
@@ -72,7 +73,7 @@ struct BySpans {
     return tables;
   }();
 
-  TYPEDCOPY_INLINE static Rounded round(Shorts a, Shorts b, Habits) {
+  TYPEDCOPY_INLINE static Rounded round(Shorts a, Shorts b, TorchCastRules) {
     a = subtract_saturating(a, Shorts{} + kOrigin);
     b = subtract_saturating(b, Shorts{} + kOrigin);
     Register quotient, remainder;
@@ -110,13 +111,14 @@ concept NarrowsDirectly =
 // False, with nothing of use in y, for a batch that has a NaN or a value far beyond To's range.
 template <class To, class From, int Count>
   requires NarrowsDirectly<To, From>
-TYPEDCOPY_INLINE bool narrow_directly(Batch<Count / 2>& y, const Batch<Count>& x, Habits habits) {
+TYPEDCOPY_INLINE bool narrow_directly(Batch<Count / 2>& y, const Batch<Count>& x,
+                                      TorchCastRules cast_rules) {
   using Way = std::conditional_t<Shifts<To, From>, ByShifting<To, From>, BySpans<To, From>>;
-  const Bytes limit = Bytes{} + uint8_t(InFloat32<To>::limit_code(habits));
+  const Bytes limit = Bytes{} + uint8_t(InFloat32<To>::limit_code(cast_rules));
   Bytes largest{};
   TYPEDCOPY_UNROLL for (int i = 0; i < Count / 2; ++i) {
     const Register a = x.part[2 * i], b = x.part[2 * i + 1];
-    const auto [codes, sizes] = Way::round(Shorts(a) & 0x7fff, Shorts(b) & 0x7fff, habits);
+    const auto [codes, sizes] = Way::round(Shorts(a) & 0x7fff, Shorts(b) & 0x7fff, cast_rules);
     largest = i == 0 ? sizes : max(largest, sizes);
     y.part[i] = collect<2>(Register(with_sign<To>(min(codes, limit), Bytes(sign_slots(a, b)))));
   }

@@ -20,7 +20,7 @@ TYPEDCOPY_VECTORISED(sin)
 TYPEDCOPY_VECTORISED(tanh)
 #endif
 
-namespace typedcopy::kernels {
+namespace typedcopy::declared {
 
 template <class... In>
 constexpr bool takes_only_floats(List<In...>) {
@@ -62,4 +62,4 @@ constexpr Function body_function() {
   return {.measure = Code::template measure<T>, .run_body = run_body<Code, T>};
 }
 
-}  // namespace typedcopy::kernels
+}  // namespace typedcopy::declared

@@ -19,7 +19,7 @@ struct Sum {
 
 // As integers, magnitudes keep their order, and NaN lies above infinity.
 template <class T>
-struct Peak {
+struct Amax {
   using Lane = std::make_signed_t<Word<sizeof(T)>>;
 
   template <class V>
@@ -51,14 +51,14 @@ struct Folder {
   using Lane = typename Op::Lane;
   using One = Vector<Lane, Wide::bytes>;
   static constexpr int kParts = kCacheLine / kVectorBytes;
-  static constexpr int kStep = kCacheLine / Wide::bytes;  // elements
-  using Step = Batch<kParts>;
+  static constexpr int kPerLine = kCacheLine / Wide::bytes;  // elements
+  using Line = Batch<kParts>;
   // One core reads memory a third faster from several places at once, if they are far apart.
   static constexpr int kStreams = 4;
   static constexpr int64_t kLongRun = 1 << 14, kPage = 4096;
-  static constexpr bool kPeaksAsStored = F::bytes == 2 && std::is_same_v<Op, Peak<float>>;
+  static constexpr bool kAmaxesAsStored = F::bytes == 2 && std::is_same_v<Op, Amax<float>>;
 
-  TYPEDCOPY_INLINE static Step load_step(const char* src) {
+  TYPEDCOPY_INLINE static Line load_line(const char* src) {
     return load_and_cast<Real<Wide>, Real<F>, kCacheLine / sizeof(Lane)>(src, {});
   }
 
@@ -66,14 +66,14 @@ struct Folder {
     return __builtin_bit_cast(One, to_computed<Computed<F>, F>(load<Storage<F>>(src)));
   }
 
-  TYPEDCOPY_INLINE static void combine(Step& total, const Step& x) {
+  TYPEDCOPY_INLINE static void combine(Line& total, const Line& x) {
     TYPEDCOPY_UNROLL for (int i = 0; i < kParts; ++i) {
       total.part[i] = Register(Op::of(as<Lane>(total.part[i]), as<Lane>(x.part[i])));
     }
   }
 
   // What the steps of a run have gathered, with the `count` elements that are left of it.
-  TYPEDCOPY_INLINE static One finish(Step total, const char* src, int64_t count) {
+  TYPEDCOPY_INLINE static One finish(Line total, const char* src, int64_t count) {
     TYPEDCOPY_UNROLL for (int half = kParts / 2; half > 0; half /= 2) {
       TYPEDCOPY_UNROLL for (int i = 0; i < half; ++i) {
         total.part[i] = Register(Op::of(as<Lane>(total.part[i]), as<Lane>(total.part[i + half])));
@@ -92,16 +92,16 @@ struct Folder {
 
   // Magnitudes of 16 bits keep their order too, and a register holds twice as many.
   template <int Runs>
-  TYPEDCOPY_INLINE static void start_peaks(Step (&totals)[Runs], const char* src, int64_t pitch,
-                                           int64_t count) {
-    Vector<int16_t> peaks[Runs] = {};
+  TYPEDCOPY_INLINE static void start_amaxes(Line (&totals)[Runs], const char* src, int64_t pitch,
+                                            int64_t count) {
+    Vector<int16_t> amaxes[Runs] = {};
     for (int64_t at = 0; at < count * F::bytes; at += kVectorBytes) {
       TYPEDCOPY_UNROLL for (int i = 0; i < Runs; ++i) {
-        peaks[i] = Peak<int16_t>::of(peaks[i], load<Vector<int16_t>>(src + i * pitch + at));
+        amaxes[i] = Amax<int16_t>::of(amaxes[i], load<Vector<int16_t>>(src + i * pitch + at));
       }
     }
     TYPEDCOPY_UNROLL for (int i = 0; i < Runs; ++i) {
-      const auto wide = cast<Wide, F>(Batch<1>{Register(peaks[i])}, {});
+      const auto wide = cast<Wide, F>(Batch<1>{Register(amaxes[i])}, {});
       totals[i].part[0] = Register(Op::of(as<Lane>(wide.part[0]), as<Lane>(wide.part[1])));
     }
   }
@@ -110,17 +110,17 @@ struct Folder {
   template <int Runs>
   TYPEDCOPY_INLINE static void fold_runs(char* dst, int64_t dst_pitch, const char* src,
                                          int64_t pitch, int64_t count) {
-    Step totals[Runs] = {};
-    if constexpr (kPeaksAsStored) {
+    Line totals[Runs] = {};
+    if constexpr (kAmaxesAsStored) {
       if (count >= kLongRun / kStreams) {
         const int64_t taken = count / kVectorBytes * kVectorBytes;
-        start_peaks(totals, src, pitch, taken);
+        start_amaxes(totals, src, pitch, taken);
         count -= taken, src += taken * F::bytes;
       }
     }
-    for (; count >= kStep; count -= kStep, src += kStep * F::bytes) {
+    for (; count >= kPerLine; count -= kPerLine, src += kPerLine * F::bytes) {
       TYPEDCOPY_UNROLL for (int i = 0; i < Runs; ++i)
-          combine(totals[i], load_step(src + i * pitch));
+          combine(totals[i], load_line(src + i * pitch));
     }
     TYPEDCOPY_UNROLL for (int i = 0; i < Runs; ++i, dst += dst_pitch) {
       store(dst, Op::of(load<One>(dst), finish(totals[i], src + i * pitch, count)));
@@ -131,9 +131,10 @@ struct Folder {
   template <int Runs>
   TYPEDCOPY_INLINE static void fold_across(char* dst, int64_t stride, const char* src,
                                            int64_t pitch, int64_t count) {
-    for (; stride == Wide::bytes && count >= kStep; count -= kStep, src += kStep * F::bytes) {
-      Step total = load_batch<kParts>(dst);
-      TYPEDCOPY_UNROLL for (int i = 0; i < Runs; ++i) combine(total, load_step(src + i * pitch));
+    for (; stride == Wide::bytes && count >= kPerLine;
+         count -= kPerLine, src += kPerLine * F::bytes) {
+      Line total = load_batch<kParts>(dst);
+      TYPEDCOPY_UNROLL for (int i = 0; i < Runs; ++i) combine(total, load_line(src + i * pitch));
       store_batch(dst, total);
       dst += kCacheLine;
     }
@@ -163,7 +164,7 @@ struct Folder {
       fold_runs<kStreams>(dst + r * to.row, share * to.row, src + r * from.row, share * from.row,
                           cols);
     }
-    const int64_t piece = cols < kLongRun ? 0 : cols / kStreams / kStep * kStep;
+    const int64_t piece = cols < kLongRun ? 0 : cols / kStreams / kPerLine * kPerLine;
     for (r *= kStreams; r < rows; ++r) {
       const char* const run = src + r * from.row;
       if (piece > 0) fold_runs<kStreams>(dst + r * to.row, 0, run, piece * F::bytes, piece);
@@ -183,7 +184,7 @@ constexpr FoldKernels fold_kernels() {
   FoldKernels kernels{};
   if constexpr (IsFoldedAsStored<Real<F>>) {
     kernels.sum = Folder<Sum, F>::fold;
-    if constexpr (IsFloat<F>) kernels.peak = Folder<Peak, F>::fold;
+    if constexpr (IsFloat<F>) kernels.amax = Folder<Amax, F>::fold;
   }
   return kernels;
 }

@@ -23,14 +23,14 @@ template <class Function, class F, class... In>
 [[gnu::noinline, gnu::flatten]] void map_narrow_batches(const Strip& strip, int64_t count,
                                                         uint16_t* out, const In*... in) {
   const auto function = strip.parameters->get<Function>();
-  const Habits habits = strip.habits;
+  const TorchCastRules cast_rules = strip.cast_rules;
   for (int64_t at = 0; at < count; at += kMapBatch) {
     FloatBatch y;
     [&](const auto&... x) {
       for (int i = 0; i < kMapBatch; ++i) y.at[i] = function(x.at[i]...);
     }(widen_batch<F>(in + at)...);
     store_batch(reinterpret_cast<char*>(out + at), load_and_cast<F, format::Float32, kMapBatch>(
-                                                       reinterpret_cast<char*>(y.at), habits));
+                                                       reinterpret_cast<char*>(y.at), cast_rules));
   }
 }
 

@@ -39,8 +39,8 @@ template <class To, class From>
     // Making a table is one long chain of steps, so it starts a row ahead.
     ProductTable<From> table = next;
     next = ProductTable<From>(batches.scale.of_batch(min(row + 1, batches.rows - 1)));
-    step_through<To, From>(batches, row,
-                           [&](const char* from) { return table(load<Bytes>(from)); });
+    for_each_batch<To, From>(batches, row,
+                             [&](const char* from) { return table(load<Bytes>(from)); });
     if (!table.was_right()) break;
   }
   return row;
@@ -50,7 +50,7 @@ template <class To, class From, bool Clamps, bool Adds = true>
 [[gnu::flatten, gnu::noinline]] void scale_rows(const Strip& strip, const Batches& shared,
                                                 int64_t row, int64_t end) {
   const Batches batches = shared;
-  const Habits habits = strip.habits;
+  const TorchCastRules cast_rules = strip.cast_rules;
   const Bounds bounds(strip.parameters->get<fused::Rule>());
   for (; row < end; ++row) {
     Floats scale[kPieces], bias[kPieces];
@@ -58,12 +58,12 @@ template <class To, class From, bool Clamps, bool Adds = true>
       scale[piece] = batches.scale.of(row, piece);
       bias[piece] = batches.bias.of(row, piece);
     }
-    step_through<To, From>(batches, row, [&](const char* from) {
+    for_each_batch<To, From>(batches, row, [&](const char* from) {
       const auto y = each_piece(load_floats<From>(from), [&](Floats x, int i) {
         x = Adds ? x * scale[i] + bias[i] : x * scale[i];
         return Clamps ? bounds(x) : x;
       });
-      return cast<To, format::Float32>(y, habits);
+      return cast<To, format::Float32>(y, cast_rules);
     });
   }
 }
@@ -100,7 +100,7 @@ void scale_batches(const Strip& strip, const Batches& batches) {
 template <class To, class From>
 [[gnu::flatten]] void divide_batches(const Strip& strip, const Batches& shared) {
   const Batches batches = shared;
-  const Habits habits = strip.habits;
+  const TorchCastRules cast_rules = strip.cast_rules;
   const Bounds bounds(strip.parameters->get<fused::Rule>());
   for (int64_t row = 0; row < batches.rows; ++row) {
     Floats scale[kPieces];
@@ -108,12 +108,12 @@ template <class To, class From>
       const Floats given = batches.scale.of(row, piece);
       scale[piece] = given == 0 ? Floats{} + INFINITY : given;
     }
-    step_through<To, From>(batches, row, [&](const char* from) {
+    for_each_batch<To, From>(batches, row, [&](const char* from) {
       const auto y = each_piece(load_floats<From>(from), [&](Floats x, int i) {
         x = bounds(x / scale[i]);
         return IsInteger<To> ? x + 0x1.8p23f - 0x1.8p23f : x;
       });
-      return cast<To, format::Float32>(y, habits);
+      return cast<To, format::Float32>(y, cast_rules);
     });
   }
 }

@@ -37,13 +37,13 @@ struct Batches {
 };
 
 // `step` casts one batch of the row.
-template <class To, class From, class Step>
-TYPEDCOPY_INLINE void step_through(const Batches& batches, int64_t row, Step step) {
+template <class To, class From, class Compute>
+TYPEDCOPY_INLINE void for_each_batch(const Batches& batches, int64_t row, Compute compute) {
   char* dst = batches.dst + row * batches.dst_pitch;
   const char* src = batches.src + row * batches.src_pitch;
   const char* const end = src + batches.cols * From::bytes;
   do {
-    const auto y = step(src);
+    const auto y = compute(src);
     batches.streams ? stream_batch(dst, y) : store_batch(dst, y);
     dst += kScaledBatch * To::bytes;
   } while ((src += kScaledBatch * From::bytes) < end);

@@ -162,7 +162,7 @@ void fill(const Tile& tile) {
     });
   }
   if constexpr (Block == kVectorBytes) {
-    const bool prefetches = t.extras->prompts;
+    const bool prefetches = t.extras->needs_software_prefetch;
     fill_rows([=](char* dst, auto value) TYPEDCOPY_LAMBDA {
       store(dst, value);
       int64_t at = Block - uintptr_t(dst) % Block / Width * Width;  // so as not to straddle lines

@@ -44,10 +44,10 @@ struct Value {
     return value;
   }
 
-  static Value load(const char* data, Element element);
-  void store(char* data, Element element, Habits habits = {}) const;
+  static Value load(const char* data, StoredType stored);
+  void store(char* data, StoredType stored, TorchCastRules cast_rules = {}) const;
 
-  Value to(const ScalarInfo& dst, Habits habits = {}) const;
+  Value to(const ScalarInfo& dst, TorchCastRules cast_rules = {}) const;
 
   template <class T>
   T as() const {

@@ -8,12 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from typedcopy.codegen.read import load
 from typedcopy.codegen.routing import direction, route
 from typedcopy.codegen.write import emit, output
 from typedcopy.codegen.write.template import Fragment
 
-GOLDEN = Path(__file__).parent / "golden"
+GOLDEN = Path(__file__).parents[1] / "golden"
 SHIPPED = load.load()
 
 

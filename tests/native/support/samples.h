@@ -27,8 +27,8 @@ inline bool is_integer(const ScalarInfo& scalar) { return scalar.kind == Kind::I
 
 const ScalarInfo& random_scalar();
 const ScalarInfo& random_scalar(bool (*is_wanted)(const ScalarInfo&));
-Element random_element(const ScalarInfo& scalar);
-Habits random_habits();
+StoredType random_stored_type(const ScalarInfo& scalar);
+TorchCastRules random_cast_rules();
 
 // Every pattern of a short type. For the others, stretches of small numbers, of numbers with few
 // bits (which land on ties) and of noise, since a batch picks its way by its worst value.

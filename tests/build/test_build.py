@@ -22,9 +22,10 @@ from small_builds import sources as sources
 
 import typedcopy
 from typedcopy._build import cache as cache_module
-from typedcopy._build import cuda, ninja, recipes, store
-from typedcopy._build.ninja import BuildError, Library, Object
+from typedcopy._build import cuda, recipes, store
 from typedcopy._build.project import Project
+from typedcopy._build.toolchain import ninja
+from typedcopy._build.toolchain.ninja import Artifact, BuildError, Object
 
 # One of torch's bit containers is given values here, to show that traits are all a type needs.
 OWN = """\
@@ -252,7 +253,7 @@ def test_a_large_frame_fails_the_build(tmp_path, monkeypatch):
     source.write_text("void use(char*); void f() { char buffer[20000]; use(buffer); }")
     for item in recipes.moves(tmp_path).objects[0], recipes.frontend(tmp_path, tmp_path).objects[0]:
         command = [word for word in item.command if word != "-include" and word[-4:] != ".cpp"]
-        library = Library("frame.a", [Object(source, command)], recipes.archive())
+        library = Artifact("frame.a", [Object(source, command)], recipes.archive())
         with pytest.raises(BuildError, match="frame-larger-than"):
             ninja.run(library, tmp_path / "out", print)
 

@@ -29,11 +29,11 @@ const ScalarInfo& random_scalar(bool (*is_wanted)(const ScalarInfo&)) {
   return is_wanted(scalar) ? scalar : random_scalar(is_wanted);
 }
 
-Element random_element(const ScalarInfo& scalar) {
+StoredType random_stored_type(const ScalarInfo& scalar) {
   return {&scalar, scalar.negatable && one_in(8), scalar.kind == Kind::Complex && one_in(4)};
 }
 
-Habits random_habits() { return {one_in(2), one_in(2), one_in(2)}; }
+TorchCastRules random_cast_rules() { return {one_in(2), one_in(2), one_in(2)}; }
 
 Bytes values(const ScalarInfo& scalar, int64_t count) {
   const int lane = scalar.kind == Kind::Complex ? scalar.width / 2 : scalar.width;

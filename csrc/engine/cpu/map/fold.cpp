@@ -1,4 +1,4 @@
-#include "engine/map/host_fold.h"
+#include "engine/cpu/map/fold.h"
 
 #include <cstring>
 
@@ -34,7 +34,7 @@ void cut_into_parts(const Map& map, int dim, int64_t length, Agenda& agenda) {
   }
   Map first = map, second = map;
   second.dims.clear();
-  int64_t bytes = map.operands[kDst].element.width();
+  int64_t bytes = map.operands[kDst].stored.width();
   for (int i = 0; i < map.rank(); ++i) {
     if (i == dim) {
       first.dims.push_back({parts, {0, length * map.dims[i].strides[kSrc]}});
@@ -80,13 +80,13 @@ void accumulate(Fold fold, Map& map, Agenda& agenda) {
     const cpu::MapPlan plan(machine, part, cpu::choose_fold(machine, fold, part));
     plan.run(0, plan.tiles());
   };
-  agenda.runtime.share(tasks, {map.numel(), map.operands[kSrc].element.width()}, run);
+  agenda.runtime.share(tasks, {map.numel(), map.operands[kSrc].stored.width()}, run);
 }
 
 void clear_dst(const Runtime& runtime, const Map& map) {
   static constexpr Constant kZero{};
-  const Element element = map.operands[kDst].element;
-  Transfer transfer{map.operands[kDst].data, kZero.bytes, {}, {element, element}};
+  const StoredType stored = map.operands[kDst].stored;
+  Transfer transfer{map.operands[kDst].data, kZero.bytes, {}, {stored, stored}};
   for (const MapDim& dim : map.dims) {
     if (!is_folded(dim)) transfer.layout.push({dim.size, dim.strides[kDst], 0});
   }

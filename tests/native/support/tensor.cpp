@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "checks.h"
+#include "../checks.h"
 #include "scalar/hard_values.h"
 
 namespace typedcopy::checks {
@@ -13,7 +13,7 @@ namespace {
 constexpr char kUntouched = 0x5a;
 
 Tensor in_random_layout(const ScalarInfo& scalar, const Shape& sizes, bool repeats) {
-  return Tensor{random_element(scalar), sizes, random_strides(sizes, 1, repeats), one_in(8)};
+  return Tensor{random_stored_type(scalar), sizes, random_strides(sizes, 1, repeats), one_in(8)};
 }
 
 bool differ_only_in_nan(const Value& a, const Value& b) {
@@ -44,14 +44,14 @@ char* address(const Array& array, const Index& index) {
   for (size_t i = 0; i < array.sizes.size(); ++i) {
     if (array.sizes[i] > 1) offset += index.along[missing + i] * array.strides[i];
   }
-  return array.data + offset * array.element.width();
+  return array.data + offset * array.stored.width();
 }
 
-Tensor::Tensor(Element element, Shape sizes, Shape strides, int skew)
-    : element_(element), sizes_(std::move(sizes)), strides_(std::move(strides)), skew_(skew) {
+Tensor::Tensor(StoredType stored, Shape sizes, Shape strides, int skew)
+    : stored_(stored), sizes_(std::move(sizes)), strides_(std::move(strides)), skew_(skew) {
   int64_t count = 1;
   for (size_t i = 0; i < sizes_.size(); ++i) count += (sizes_[i] - 1) * strides_[i];
-  memory_.assign(skew + (numel(sizes_) > 0 ? count * element.width() : 0), kUntouched);
+  memory_.assign(skew + (numel(sizes_) > 0 ? count * stored.width() : 0), kUntouched);
 }
 
 Tensor Tensor::plain(const ScalarInfo& scalar, const Shape& sizes) {
@@ -81,30 +81,31 @@ Tensor Tensor::hard_for(const ScalarInfo& to, const ScalarInfo& scalar) {
   return tensor;
 }
 
-Tensor::operator Array() const { return {memory_.data() + skew_, element_, sizes_, strides_}; }
+Tensor::operator Array() const { return {memory_.data() + skew_, stored_, sizes_, strides_}; }
 
 Value Tensor::operator[](const Index& index) const {
-  return Value::load(address(*this, index), element_);
+  return Value::load(address(*this, index), stored_);
 }
 
-void Tensor::set(const Index& index, const Value& value, Habits habits) {
-  value.store(address(*this, index), element_, habits);
+void Tensor::set(const Index& index, const Value& value, TorchCastRules cast_rules) {
+  value.store(address(*this, index), stored_, cast_rules);
 }
 
-void Tensor::assign(const Formula& formula, Habits habits) {
-  for_each_index(sizes_, [&](const Index& index) { set(index, formula(index), habits); });
+void Tensor::assign(const Formula& formula, TorchCastRules cast_rules) {
+  for_each_index(sizes_, [&](const Index& index) { set(index, formula(index), cast_rules); });
 }
 
-bool Tensor::expect(const std::string& what, const Formula& formula, Habits habits) const {
-  Tensor wanted(element_, sizes_, strides_, skew_);
+bool Tensor::expect(const std::string& what, const Formula& formula,
+                    TorchCastRules cast_rules) const {
+  Tensor wanted(stored_, sizes_, strides_, skew_);
   const Array got = *this, want = wanted;
   bool agrees = true;
   for_each_index(sizes_, [&](const Index& index) {
     char *const is = address(got, index), *const should_be = want.data + (is - got.data);
-    formula(index).store(should_be, element_, habits);
-    if (!agrees || std::memcmp(is, should_be, element_.width()) == 0) return;
+    formula(index).store(should_be, stored_, cast_rules);
+    if (!agrees || std::memcmp(is, should_be, stored_.width()) == 0) return;
     if (differ_only_in_nan((*this)[index], wanted[index])) {
-      std::memcpy(should_be, is, element_.width());
+      std::memcpy(should_be, is, stored_.width());
     } else {
       agrees = fail("%s: %s(%s) has %La at (%s), not %La", what.c_str(), scalar().name,
                     spelled(sizes_).c_str(), (*this)[index].exact(), spelled(index.along).c_str(),

@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .. import _forks
-from .store import digest
+from ... import _forks
+from ..store import digest
 
 
 class BuildError(RuntimeError):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import ninja
 
-from ..codegen.write.output import write_if_changed
+from ...codegen.write.output import write_if_changed
 from . import programs
 from .programs import BuildError as BuildError
 
@@ -35,7 +35,7 @@ class Object:
 
 
 @dataclass(frozen=True)
-class Library:
+class Artifact:
     name: str
     objects: Sequence[Object]
     command: str  # of the shell, with $in and $out
@@ -52,7 +52,7 @@ def _path(path: str | Path) -> str:
     return re.sub(r"\$(?! )", "$$", str(path)).replace("|", "${bar}")
 
 
-def _build_file(library: Library, toolchain: str) -> bytes:
+def _build_file(library: Artifact, toolchain: str) -> bytes:
     text = io.StringIO()
     writer = ninja.Writer(text, width=sys.maxsize)  # type: ignore[arg-type]  # its stub says str
     writer.variable("bar", "|")
@@ -76,7 +76,7 @@ def _jobs() -> str:
     return jobs
 
 
-def run(library: Library, folder: Path, progress: Progress, toolchain: str = "") -> Path:
+def run(library: Artifact, folder: Path, progress: Progress, toolchain: str = "") -> Path:
     """Builds in `folder`, which remembers what is up to date for the toolchain of that identity."""
     command = [shutil.which("ninja", path=ninja.BIN_DIR) or "ninja", "-j", _jobs()]
     folder.mkdir(parents=True, exist_ok=True)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+
+from typedcopy._build import recipes
 from typedcopy.codegen.read import load
 from typedcopy.codegen.read.document import DeclarationError
 from typedcopy.codegen.write import emit, output
 
-from typedcopy._build import recipes
-
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import torch
 from oracle import assert_same, hard_values
 from torch.overrides import BaseTorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
-from typedcopy.codegen.model import Floating
-from typedcopy.codegen.read.load import load
 
 import typedcopy
+from typedcopy.codegen.model import Floating
+from typedcopy.codegen.read.load import load
 
 E4M3, E5M2, f32 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float32
 OWN = """\

@@ -14,7 +14,7 @@ class TestRuntime final : public Runtime {
   const cpu::Machine& machine() const override { return machine_; }
   const Device* device() const override { return nullptr; }
   const ScalarInfo& find_scalar(Kind kind, int width, bool is_signed) const override;
-  Habits habits(const ScalarInfo& dst) const override { return habits_[dst.id]; }
+  TorchCastRules cast_rules(const ScalarInfo& dst) const override { return cast_rules_[dst.id]; }
   bool trusts(const ScalarInfo& dst, const ScalarInfo& src) const override;
   void copy_elsewhere(const Array& dst, const Array& src) const override;
   Memory allocate(int64_t bytes) const override;
@@ -28,7 +28,7 @@ class TestRuntime final : public Runtime {
   cpu::Machine machine_;  // now and then without a cache, so that every result is streamed
   const ScalarInfo* const distrusted_;
   const int threads_ = 1 + below(2);
-  std::vector<Habits> habits_;
+  std::vector<TorchCastRules> cast_rules_;
   mutable bool has_copied_elsewhere_ = false;
 };
 

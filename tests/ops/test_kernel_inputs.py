@@ -5,12 +5,12 @@ import pytest
 import torch
 from kernel_checks import OWN, Host, check_own_types_and_numbers, leaves
 from torch.autograd import gradcheck
-from typedcopy.codegen.read import load
-from typedcopy.codegen.read.document import DeclarationError
-from typedcopy.codegen.write.formulas import formula
 
 import typedcopy
 from typedcopy import kernels
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
+from typedcopy.codegen.write.formulas import formula
 
 X, MASK = torch.ones(2, 3), torch.ones(2, 3, dtype=torch.bool)
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from oracle import assert_same, delegated, hard_values, natively
 from processes import run_python
-from typedcopy.codegen.model import Scalar
-from typedcopy.codegen.read import scalars
 
 import typedcopy
 from typedcopy import _binding
+from typedcopy.codegen.model import Scalar
+from typedcopy.codegen.read import scalars
 
 # torch's e5m2 overflows to infinity, and its e4m3fnuz has the bias 8. These stand for shipped types
 # that a newer torch has changed.

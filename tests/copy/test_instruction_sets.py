@@ -20,10 +20,9 @@ def test_a_narrower_set(isa):
     if SETS.index(isa) >= SETS.index(typedcopy.explain(torch.ones(1), torch.ones(1)).isa):
         pytest.skip("the other tests run on this set, or the processor lacks it")
     assert f"instruction set  {isa}\n" in run("-m", "typedcopy", "info", TYPEDCOPY_ISA=isa).stdout
-    files = (
-        TESTS / f"test_{part}.py"
-        for part in ("values", "layouts", "kernels", "fused_casts", "block_formats", "flushing")
-    )
+    names = ["copy/test_values", "copy/test_layouts", "formats/test_block_formats"]
+    names += ["ops/test_kernels", "ops/test_fused_casts", "ops/test_flushing"]
+    files = [TESTS / f"{name}.py" for name in names]
     wanted = "not ((random or eager) and 1-threads or compile or no_temporary_grows)"
     run_pytest(*files, "-k", wanted, TYPEDCOPY_ISA=isa)
 

@@ -6,9 +6,9 @@ import re
 import shutil
 from functools import cache
 
+from ..store import digest
 from . import flags, programs
 from .programs import BuildError
-from .store import digest
 
 # After the user's flags, so that those change neither a value nor what other libraries expect.
 FIXED = (

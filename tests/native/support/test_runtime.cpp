@@ -10,8 +10,8 @@ namespace typedcopy::checks {
 TestRuntime::TestRuntime(const cpu::Machine& machine, bool trusts_all)
     : machine_(machine),
       distrusted_(trusts_all ? nullptr : &random_scalar()),
-      habits_(scalars().size()) {
-  std::ranges::generate(habits_, random_habits);
+      cast_rules_(scalars().size()) {
+  std::ranges::generate(cast_rules_, random_cast_rules);
   if (one_in(3)) machine_.cache_bytes = 0;
 }
 
@@ -26,8 +26,8 @@ bool TestRuntime::trusts(const ScalarInfo& dst, const ScalarInfo& src) const {
 void TestRuntime::copy_elsewhere(const Array& dst, const Array& src) const {
   has_copied_elsewhere_ = true;
   for_each_index(dst.sizes, [&](const Index& index) {
-    Value::load(address(src, index), src.element)
-        .store(address(dst, index), dst.element, habits(dst.scalar()));
+    Value::load(address(src, index), src.stored)
+        .store(address(dst, index), dst.stored, cast_rules(dst.scalar()));
   });
 }
 

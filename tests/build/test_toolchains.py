@@ -9,13 +9,13 @@ import torch
 from small_builds import cache as cache
 from small_builds import complaint, script, small_library
 from small_builds import sources as sources
-from typedcopy.codegen.read.load import SHIPPED
 
 from typedcopy import _cli
 from typedcopy._build import cache as cache_module
 from typedcopy._build import cuda, recipes
-from typedcopy._build.ninja import Library, Object
 from typedcopy._build.project import Project
+from typedcopy._build.toolchain.ninja import Artifact, Object
+from typedcopy.codegen.read.load import SHIPPED
 
 
 def build(sources):
@@ -129,7 +129,7 @@ def test_a_run_never_uses_another_target(sources, monkeypatch):
 def test_a_build_replaces_a_binding_that_holds_older_archives(sources, monkeypatch):
     def binding(generated, archives, torch):
         link = recipes.link_shared("-Wl,--undefined=_Z1bv")
-        return Library(
+        return Artifact(
             "binding.so", [Object(sources / "a.cpp", recipes.compile(generated))], link, archives
         )
 
@@ -146,7 +146,7 @@ def test_a_build_replaces_a_binding_that_holds_older_archives(sources, monkeypat
 def test_a_build_follows_nvcc(sources, monkeypatch):
     def device(generated, toolchain):
         command = recipes.compile(generated)
-        return Library("device.so", [Object(sources / "a.cpp", command)], recipes.link_shared())
+        return Artifact("device.so", [Object(sources / "a.cpp", command)], recipes.link_shared())
 
     monkeypatch.setattr(recipes, "device", device)
     monkeypatch.setattr(cache_module, "PREBUILT", sources)

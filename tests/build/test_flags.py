@@ -10,7 +10,8 @@ from small_builds import cache as cache
 from small_builds import script, shared_library
 from small_builds import sources as sources
 
-from typedcopy._build import cuda, flags, recipes
+from typedcopy._build import cuda, recipes
+from typedcopy._build.toolchain import flags
 
 HOSTILE = """
 -Ofast -ffast-math -funsafe-math-optimizations -ffinite-math-only -ffp-contract=fast

@@ -21,7 +21,7 @@ using Formula = std::function<Value(const Index&)>;
 class Tensor {
  public:
   // It starts `skew` bytes into its memory, and holds no particular values.
-  Tensor(Element element, Shape sizes, Shape strides, int skew = 0);
+  Tensor(StoredType stored, Shape sizes, Shape strides, int skew = 0);
 
   // In a random layout. The results of folds are like this, since callers allocate those
   // themselves.
@@ -38,19 +38,20 @@ class Tensor {
   static Tensor hard_for(const ScalarInfo& to, const ScalarInfo& scalar);
 
   operator Array() const;
-  const ScalarInfo& scalar() const { return *element_.scalar; }
+  const ScalarInfo& scalar() const { return *stored_.scalar; }
   const Shape& sizes() const { return sizes_; }
 
   Value operator[](const Index& index) const;
-  void set(const Index& index, const Value& value, Habits habits = {});
-  void assign(const Formula& formula, Habits habits = {});
+  void set(const Index& index, const Value& value, TorchCastRules cast_rules = {});
+  void assign(const Formula& formula, TorchCastRules cast_rules = {});
 
   // Whether each element has the bits that the formula's value is cast to, and the gaps between
   // them are untouched. Any NaN will do for another. If not, it reports a failure of `what`.
-  bool expect(const std::string& what, const Formula& formula, Habits habits = {}) const;
+  bool expect(const std::string& what, const Formula& formula,
+              TorchCastRules cast_rules = {}) const;
 
  private:
-  Element element_;
+  StoredType stored_;
   Shape sizes_, strides_;
   int skew_;
   mutable Bytes memory_;  // an Array does not tell reading from writing

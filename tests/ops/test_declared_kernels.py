@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from kernel_checks import EXAMPLES, Host, check_examples, laplacian, leaves, numbers, parameters_of
 from oracle import assert_same
 from torch.autograd import gradcheck
-from typedcopy.codegen.read import load
-from typedcopy.codegen.read.document import DeclarationError
 
 import typedcopy
-from typedcopy._build.ninja import BuildError
+from typedcopy._build.toolchain.ninja import BuildError
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
 
 OWN = r"""
 kernels:

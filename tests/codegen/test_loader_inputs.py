@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 
 import pytest
+
 from typedcopy.codegen.read import load
 from typedcopy.codegen.read.document import DeclarationError
 from typedcopy.codegen.write import emit, output
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 KERNEL = "kernels:\n  f:\n    inputs: x\n    types: Float\n"
 
 

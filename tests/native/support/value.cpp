@@ -14,7 +14,7 @@ void cast_element(char* dst, const char* src, const Cast& cast) {
   Storage<From> x;
   std::memcpy(&x, src, sizeof x);
   x = with_signs<From>(x, cast.src.negated, cast.src.conjugated);
-  auto y = cast_one<To, From>(x, cast.habits);
+  auto y = cast_one<To, From>(x, cast.cast_rules);
   y = with_signs<To>(y, cast.dst.negated, cast.dst.conjugated);
   std::memcpy(dst, &y, sizeof y);
 }
@@ -64,19 +64,19 @@ Reference reference_for(const ScalarInfo& dst, const ScalarInfo& src) {
   return kReferences[dst.id][src.id];
 }
 
-Value Value::load(const char* data, Element element) {
-  Value value{element.scalar};
-  reference_for(*value.scalar, *value.scalar)(value.bits.bytes, data, {{value.scalar}, element});
+Value Value::load(const char* data, StoredType stored) {
+  Value value{stored.scalar};
+  reference_for(*value.scalar, *value.scalar)(value.bits.bytes, data, {{value.scalar}, stored});
   return value;
 }
 
-void Value::store(char* data, Element element, Habits habits) const {
-  reference_for(*element.scalar, *scalar)(data, bits.bytes, {element, {scalar}, habits});
+void Value::store(char* data, StoredType stored, TorchCastRules cast_rules) const {
+  reference_for(*stored.scalar, *scalar)(data, bits.bytes, {stored, {scalar}, cast_rules});
 }
 
-Value Value::to(const ScalarInfo& dst, Habits habits) const {
+Value Value::to(const ScalarInfo& dst, TorchCastRules cast_rules) const {
   Value result{&dst};
-  store(result.bits.bytes, {&dst}, habits);
+  store(result.bits.bytes, {&dst}, cast_rules);
   return result;
 }
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
-from typedcopy.codegen.read import load
-from typedcopy.codegen.read.document import DeclarationError
 
 from typedcopy._cli import main
+from typedcopy.codegen.read import load
+from typedcopy.codegen.read.document import DeclarationError
 
 CLEAN = """\
 backends:
@@ -179,7 +179,7 @@ def test_the_command_gives_one_line_and_keeps_its_earlier_output(tmp_path, capsy
 
 def test_version_1_files_load_whole():
     """Never edit the fixture: users' files do not change when the format does."""
-    declared = load.load(Path(__file__).parent / "fixtures" / "version_1")
+    declared = load.load(Path(__file__).parents[1] / "fixtures" / "version_1")
     assert [backend.name for backend in declared.backends] == ["CPU", "CUDA"]
     assert declared.backends[1].header.name == "backend.cuh"
     assert [density.layout for density in declared.densities] == ["strided", "sparse_coo"]

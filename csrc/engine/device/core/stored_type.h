@@ -8,17 +8,17 @@
 
 namespace typedcopy::device {
 
-struct AnyElement {
+struct AnyStoredType {
   int id;
   int plain_id;  // the same, or -1 if the bits cannot be taken as they are
   bool negated, conjugated;
 
-  AnyElement() = default;
-  explicit AnyElement(const Element& element)
-      : id(element.scalar->id),
-        plain_id(element.has_signs() ? -1 : id),
-        negated(element.negated),
-        conjugated(element.conjugated) {}
+  AnyStoredType() = default;
+  explicit AnyStoredType(const StoredType& stored)
+      : id(stored.scalar->id),
+        plain_id(stored.has_signs() ? -1 : id),
+        negated(stored.negated),
+        conjugated(stored.conjugated) {}
 
   // The value of what is stored, and the reverse.
   template <class F>

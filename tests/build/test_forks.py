@@ -51,7 +51,7 @@ def test_the_child_holds_no_lock_of_the_build(sources):
     run_python(
         f"""{PRELUDE}
 from small_builds import *
-from typedcopy._build import ninja
+from typedcopy._build.toolchain import ninja
 thread, child = meanwhile(ninja, "run", lambda: small_library({str(sources)!r}))
 if not child:
     shared_library({str(sources)!r})

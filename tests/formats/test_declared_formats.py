@@ -19,11 +19,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_checks import Host
 from oracle import assert_same
+
+import typedcopy
 from typedcopy.codegen.read import load
 from typedcopy.codegen.read.document import DeclarationError
 from typedcopy.codegen.write import emit
-
-import typedcopy
 
 
 @pytest.fixture(scope="module")

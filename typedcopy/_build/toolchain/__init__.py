@@ -1,0 +1,1 @@
+"""Runs the compilers: which ones, with which of the user's flags, and through ninja."""
