@@ -115,7 +115,7 @@ def test_the_cases_reach_every_shipped_operator():
     reached = {operator.name() for case in cases().values() for operator, _ in calls_of(case)}
     defined = {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
     # Those of the C++ headers only call others. test_cpp_interface.py has them.
-    aliases = "to _copy _element _transpose _stride _inflate _reduce"
+    aliases = "to _copy _opaque_copy _element _transpose _stride _inflate _reduce"
     missed = {name for name in defined - reached if name.startswith("typedcopy::")}
     assert missed == {f"typedcopy::{name}" for name in aliases.split()}
 

@@ -98,6 +98,7 @@ py::object foreach_copy(PyObject* const* args) {
   bool on_host = true;
   for (size_t i = 0; i < dsts.size(); ++i) {
     PyObject *dst = PyTuple_GET_ITEM(dsts.ptr(), i), *src = PyTuple_GET_ITEM(srcs.ptr(), i);
+    if (imitates_tensor(dst) || imitates_tensor(src)) continue;
     try {
       const bool is_ours = !why_delegated(dst, src);
       const Tensor &to = THPVariable_Unpack(dst), &from = THPVariable_Unpack(src);

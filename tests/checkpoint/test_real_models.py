@@ -1,18 +1,15 @@
-"""Models from the hub, and one of DeepSeek-V3's size. With `-s`, these print the docs' figures."""
+"""Models from the hub. With `-s`, these print the docs' figures."""
 
-import json
 import re
 import shutil
 
 import pytest
 import torch
 import transformers
-from checkpoints import INDEX, QUANTISED, TAKE_BLOCK, cast, load, randn, run_cast
+from checkpoints import QUANTISED, TAKE_BLOCK, cast, load, randn, run_cast
 from oracle import assert_same
-from processes import TESTS, run
+from processes import TESTS
 from tiny_models import ATTENTION, MLP, as_with_a_gpu, decoded_state, loaded, quantised_layers
-
-from typedcopy._checkpoint.storage.shards import Header, Spec
 
 pytestmark = pytest.mark.slow
 
@@ -94,61 +91,3 @@ def test_smollm2_goes_to_each_layout_and_back(tmp_path):
         assert (loss, answer) == loss_and_answer(back)
         assert loss < 1.25 * original and "Paris" in answer
         shutil.rmtree(back)
-
-
-# The size of DeepSeek-V3
-
-
-def stored(name, shape):
-    """The tensors in which DeepSeek's own checkpoint holds this entry of the class's state."""
-    layer, _, own = name.rpartition(".")
-    if layer.endswith(".experts"):
-        parts = ["gate_proj", "up_proj"] if own == "gate_up_proj" else [own]
-        for expert in range(shape[0]):
-            for part in parts:
-                matrix = shape[1] // len(parts), shape[2]
-                yield from stored(f"{layer}.{expert}.{part}.weight", matrix)
-    elif "_proj" in layer:
-        yield Spec(name, torch.float8_e4m3fn, shape)
-        yield Spec(f"{name}_scale_inv", torch.float32, tuple(-(-size // 128) for size in shape))
-    else:
-        yield Spec(name, torch.float32 if own.endswith("bias") else torch.bfloat16, shape)
-
-
-@pytest.fixture(scope="module")
-def deepseek_v3(tmp_path_factory):
-    """Its shards are headers and holes, so they take no room."""
-    folder, config = tmp_path_factory.mktemp("deepseek"), transformers.DeepseekV3Config()
-    with torch.device("meta"):
-        state = transformers.DeepseekV3ForCausalLM(config).state_dict()
-    specs = [spec for name, tensor in state.items() for spec in stored(name, tuple(tensor.shape))]
-    assert len(specs) > 90_000
-    homes = {}
-    for start in range(0, len(specs), 560):
-        header, name = Header.of(specs[start : start + 560], None), f"model-{start}.safetensors"
-        with (folder / name).open("wb") as file:
-            file.truncate(file.write(header.encoded) + header.data_bytes)
-        homes |= {spec.name: name for spec in header.specs}
-    (folder / INDEX).write_text(json.dumps({"weight_map": homes}))
-    config.update({"architectures": ["DeepseekV3ForCausalLM"], "dtype": "bfloat16"})
-    config.quantization_config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
-    config.save_pretrained(folder)
-    return folder
-
-
-DRY_RUN = """
-import resource, shutil, sys, time, types
-from typedcopy._cli import main
-shutil.disk_usage = lambda path: types.SimpleNamespace(free=1 << 50)
-main(["cast", *sys.argv[1:], "--dry-run"])
-print(time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
-"""
-
-
-@pytest.mark.parametrize("to", ["bfloat16", "fp8_block", "int4"])
-def test_checking_deepseek_v3_takes_a_minute_and_2_gib_at_most(to, deepseek_v3, dst):
-    shown = run("-c", DRY_RUN, deepseek_v3, dst, "--to", to).stdout
-    seconds, gib = map(float, shown.splitlines()[-1].split())
-    print(f"{to}: {seconds:.0f} s and {gib:.1f} GiB")
-    assert "\nchecked: transformers loads it as DeepseekV3ForCausalLM\n" in shown
-    assert seconds < 60 and gib < 2

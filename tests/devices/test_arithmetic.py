@@ -148,8 +148,9 @@ def test_inputs_of_their_own_types_and_numbers(rig, tmp_path):
 def test_a_wrong_index_is_caught(emulated, tmp_path):
     """A GPU traps instead, which would end its use in this process."""
     own, table = emulated.load(OWN, tmp_path), emulated.put(torch.ones(12)).view(3, 4)
+    own.take(table, emulated.put(torch.tensor([0, -1])))
     with pytest.raises((IndexError, RuntimeError), match="index -1 is out of bounds"):
-        emulated.get(own.take(table, emulated.put(torch.tensor([0, -1])))[0])
+        torch.accelerator.current_stream().synchronize()
 
 
 def test_a_wrong_device_names_the_argument(rig):
