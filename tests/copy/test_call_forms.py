@@ -162,9 +162,8 @@ def test_each_passes_for_a_plain_function(function):
     class Holder:
         held = function
 
-    first = next(iter(inspect.signature(function).parameters))
-    assert f"{function.__name__}({first}" in pydoc.render_doc(function, renderer=pydoc.plaintext)
-    assert function.__doc__.startswith("Returns")
+    assert next(iter(inspect.signature(function).parameters)) in ("src", "x")
+    assert "    Returns " in pydoc.render_doc(function, renderer=pydoc.plaintext)
     for same in Holder().held, pickle.loads(pickle.dumps(function)), copy.deepcopy(function):
         assert_same(same(X), X)
 

@@ -13,7 +13,8 @@ class Shortcut(partial[Any]):
     """Stands in for a method, whose own frame would cost as much as a tiny call of torch's does.
 
     A partial is called in C, through a pointer that can be changed. All that looks into one,
-    torch.compile included, reads `func` instead, and there it finds the method.
+    torch.compile included, reads `func` instead, and there it finds the method. It must not define
+    `__get__`, or torch 2.11 breaks the graph wherever an object holds it.
     """
 
     __wrapped__: MethodType
@@ -35,10 +36,6 @@ class Shortcut(partial[Any]):
     @property
     def func(self) -> MethodType:
         return self.__wrapped__
-
-    def __get__(self, instance: object, owner: type | None = None) -> "Shortcut":
-        """It is bound already. Having this also makes `help` show it as a function."""
-        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.func.__self__, self.func.__name__)
