@@ -1,13 +1,13 @@
 // What a device kernel is. Kernels are plain C++, which any backend can launch.
 // Backends include this header, and primitives.h.
 //
-// A kernel is a value that holds its arguments. It runs in `blocks()` blocks of kThreads threads.
-// The threads of a block share one `Shared`, and all finish `load` before any starts `store`.
+// A kernel is a value that holds its arguments. It runs in `blocks()` thread blocks of kThreads.
+// The threads of each share one `Shared`, and all finish `load` before any starts `store`.
 #pragma once
 
 #include "scalar/format.h"
 
-// nvcc unrolls any loop unless it is told otherwise, which for most only costs compile time.
+// nvcc unrolls any loop unless it is told otherwise. For most loops that only costs compile time.
 #ifdef __CUDA_ARCH__
 #define TYPEDCOPY_DEVICE_UNROLL _Pragma("unroll")
 #define TYPEDCOPY_DEVICE_LOOP _Pragma("unroll 1")
@@ -31,7 +31,7 @@ struct Thread {
   int index;
 };
 
-// For a kernel that does all its work in `store`.
+// A base for a kernel that shares nothing between threads, and does all its work in `store`.
 struct Unshared {
   struct Shared {};
   TYPEDCOPY_INLINE void load(Thread, Shared&) const {}
@@ -57,13 +57,13 @@ struct Turns {
   static constexpr int64_t blocks(int64_t units) { return (units - 1) / (Count * kThreads) + 1; }
 };
 
-// By value, since nvcc 13.0 crashes on a cast of what a reference leads to.
+// This takes x by value, since nvcc 13.0 crashes on a bit cast through a reference.
 template <class To, class From>
 TYPEDCOPY_INLINE To bits_as(From x) {
   return __builtin_bit_cast(To, x);
 }
 
-// A backend whose processor converts a narrow float specialises this, with either or both of
+// A backend whose processor converts a narrow float specialises Hardware, with either or both of
 //
 //   static uint64_t widen(Word<2 * F::bytes>);
 //   static Word<2 * F::bytes> narrow(uint64_t);  // to nearest even

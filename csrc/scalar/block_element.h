@@ -1,8 +1,8 @@
 // The elements of block formats: the value of a code, and the code of a value.
 //
 // E is a narrow float, a signed byte, a Nibble or a Listed. As in narrow_float.h, `Bits` is
-// uint32_t or a vector of them, and holds a code or a float32. `Floats` is float or a vector of
-// them.
+// uint32_t or a vector of them, and holds a code or a float32. `Floats` is a float or a
+// vector of floats.
 #pragma once
 
 #include "scalar/fused.h"
@@ -16,7 +16,7 @@ struct Nibble : Signed<4> {
   static constexpr uint32_t offset = Offset;
 };
 
-// Sixteen float32s in any order, by their bits. A value's code is its place in the list.
+// A list of sixteen float32s in any order, given as bits. A value's code is its place in the list.
 template <uint32_t... Values>
 struct Listed : Opaque<4> {
   TYPEDCOPY_INLINE static constexpr uint32_t at(uint32_t code) {
@@ -45,7 +45,7 @@ TYPEDCOPY_INLINE constexpr auto bits_of(Floats x) {
 template <class Bits>
 using FloatsLike = typename lanes::Of<float, Bits>::type;
 
-// A NaN becomes `low`.
+// Clamps x, and turns a NaN into `low`.
 template <class Floats>
 TYPEDCOPY_INLINE constexpr Floats within(Floats x, float low, float high) {
   x = x > low ? x : low;
@@ -55,7 +55,7 @@ TYPEDCOPY_INLINE constexpr Floats within(Floats x, float low, float high) {
 // Adding this to a float below 2^22 leaves the nearest integer in the low bits of the sum.
 inline constexpr float kRounder = 0x1.8p23f;
 
-// Of any float type, from and to float32.
+// `widened` and `narrowed` convert between float32 and the bits of any float of up to 32 bits.
 template <IsFloat F, class Bits>
 TYPEDCOPY_INLINE constexpr auto widened(Bits code) {
   if constexpr (IsNarrow<F>) code = decode<F>(code);
@@ -92,13 +92,13 @@ TYPEDCOPY_INLINE constexpr FloatsLike<Bits> value_of(Bits code) {
   }
 }
 
-// The greatest value times `sign`.
+// The maximum of `sign * value` over E's values, where `sign` is 1 or -1.
 template <class E>
 constexpr float furthest(float sign) {
   if constexpr (IsFloat<E>) {
     return value_of<E>(E::nonfinite - 1);
   } else if constexpr (IsInteger<E>) {
-    return float(kAllBits<E> / 2 + (sign < 0));
+    return float(kAllBits<E> / 2 + (sign < 0 ? 1 : 0));
   } else {
     float found = -INFINITY;
     for (uint32_t code = 0; code < 16; ++code) {
@@ -109,8 +109,8 @@ constexpr float furthest(float sign) {
   }
 }
 
-// How far the values reach above and below 0. A list may have none on one side. Then no scale can
-// bring an element on that side into range, and an infinite reach keeps it from having a say.
+// How far E's values reach above and below 0. A list may have none on one side. No scale can then
+// bring an element on that side into range, so an infinite reach keeps it from affecting the scale.
 template <class E>
 inline constexpr float kReachAbove = furthest<E>(1) > 0 ? furthest<E>(1) : INFINITY;
 template <class E>
@@ -125,7 +125,7 @@ template <class E>
 inline constexpr float kLargest = furthest<E>(1) > furthest<E>(-1) ? furthest<E>(1)
                                                                    : furthest<E>(-1);
 
-// One of a list's values, among them all in ascending order.
+// A rung is one of a list's values, when they are sorted in ascending order.
 struct Rung {
   uint32_t code;
   float value;
@@ -151,7 +151,7 @@ constexpr Rung rung_of(int rank) {
   return {code_at(rank), value, lanes::view<float>(floor)};
 }
 
-// Calls visit(rung) for each but the lowest, from the bottom up.
+// Calls visit(rung) for every rung but the lowest, from the bottom up.
 template <IsListed E, int Rank = 1, class Visit>
 TYPEDCOPY_INLINE constexpr void climb(Visit visit) {
   constexpr Rung kRung = rung_of<E>(Rank);
@@ -167,7 +167,7 @@ TYPEDCOPY_INLINE constexpr auto code_of(Floats x) {
   if constexpr (IsFloat<E>) {
     return encode<E>(bits_of(x), {});  // the generator has made it saturate
   } else if constexpr (IsInteger<E>) {
-    // Read as an integer, even a sum that is far out of range lies on the right side.
+    // Read as an integer, even a sum that is far out of range is clamped to the correct end.
     constexpr float kZero = kRounder + kOffset<E>;
     const Bits sum = lanes::at_least(bits_of(x + kZero), bits_of(kZero - kReachBelow<E>));
     return Bits(lanes::at_most(sum, bits_of(kZero + kReachAbove<E>)) & kAllBits<E>);
@@ -204,13 +204,15 @@ TYPEDCOPY_INLINE Interval values_within(float bound) {
   }
 }
 
-// One of the two values of E around x, so that the mean is x. The noise is that of `convert`.
+// Picks one of the two values of E around x, so that the mean is x. The random numbers are those
+// that `convert` uses.
 template <class E>
 TYPEDCOPY_INLINE float at_random(float x, uint64_t seed, uint64_t position) {
   if constexpr (IsListed<E>) {
     constexpr Rung kLowest = rung_of<E>(0);
     const float uniform = fused::uniform<float>(seed, position);
-    float below = kLowest.value, chosen = below;
+    float below = kLowest.value;
+    float chosen = below;
     climb<E>([&](Rung rung) {
       chosen = x - below > uniform * (rung.value - below) ? rung.value : chosen;
       below = rung.value;
@@ -223,7 +225,9 @@ TYPEDCOPY_INLINE float at_random(float x, uint64_t seed, uint64_t position) {
       grid.epsilon = 1.0 / (E::mantissa + 1);
       grid.least_normal = lanes::view<float>(InFloat32<E>::min_normal);
     } else {
-      grid.epsilon = 0x1p-22, grid.least_normal = 0x1p22;  // a spacing of 1
+      // These two give the grid a spacing of 1.
+      grid.epsilon = 0x1p-22;
+      grid.least_normal = 0x1p22;
     }
     return fused::rounded<fused::Round::AtRandom>(x, grid, position);
   }

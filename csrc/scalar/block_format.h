@@ -1,7 +1,7 @@
 // Block formats, one block at a time, for the CPU and devices alike: how elements are encoded with
 // a scale, and decoded. block_scale.h chooses the scale.
 //
-// The generator emits a struct for each declared format. B stands for one:
+// The generator emits a struct for each declared block format. B stands for one:
 //
 //   using Element = ...;  // see block_element.h
 //   using Scale = ...;    // a float, or LikeSource
@@ -13,7 +13,7 @@
 namespace typedcopy {
 namespace format {
 
-// A scale of the type that is quantised.
+// Marks a scale that is stored in the type of the tensor being quantised.
 struct LikeSource : Base<Kind::Opaque, 32> {};
 
 }  // namespace format
@@ -25,7 +25,7 @@ struct BlockTraits {
   bool high_nibble_first;
 };
 
-// The types that formats are made from and decoded to.
+// The types that block formats are encoded from and decoded to.
 enum class ValueType : uint8_t { Half, BFloat16, Float32 };
 inline constexpr int kValueTypes = 3;
 
@@ -44,7 +44,7 @@ struct GlobalScale {
 
 namespace blocks {
 
-// Calls visit(format) with the type that B's scales are stored in.
+// Calls `visit` with the scalar format that B's scales are stored in.
 template <class B, class Visit>
 TYPEDCOPY_INLINE auto visit_scale(ValueType source, Visit visit) {
   if constexpr (std::is_same_v<typename B::Scale, format::LikeSource>) {
@@ -54,12 +54,13 @@ TYPEDCOPY_INLINE auto visit_scale(ValueType source, Visit visit) {
   }
 }
 
-// Whether the elements above 0 and those below it have separate says in a block's scale.
+// Whether the codes reach further on one side of 0 than on the other. If so, a block's positive and
+// negative extremes bound its scale separately.
 template <class B, class E = typename B::Element>
 inline constexpr bool kHasTwoSides = kReachAbove<E> != kReachBelow<E>;
 
-// The magnitudes of a block's extremes. As integers they keep their order, and NaN lies above
-// infinity. Unless the format has two sides, only the larger counts, and it is `above`.
+// The magnitudes of a block's extremes, as float32 bits. As integers they keep their order, and NaN
+// lies above infinity. Without kHasTwoSides, only the amax counts, and `above` holds it.
 template <class Bits>
 struct Extremes {
   Bits above, below;  // 0 if no element is on that side of 0
@@ -67,7 +68,7 @@ struct Extremes {
   TYPEDCOPY_INLINE Bits amax() const { return lanes::larger(above, below); }
 };
 
-// `x` is a float32. One on the other side of 0 is a negative integer here, and changes nothing.
+// `x` holds float32 bits. Each extreme ignores an x of the other sign, which compares as negative.
 template <class B>
 TYPEDCOPY_INLINE void include(Extremes<uint32_t>& extremes, uint32_t x) {
   extremes.above = lanes::larger(extremes.above, kHasTwoSides<B> ? x : x & ~kSign32);
@@ -77,16 +78,16 @@ TYPEDCOPY_INLINE void include(Extremes<uint32_t>& extremes, uint32_t x) {
 template <class B>
 concept HasPowerScale = IsPowerOfTwo<typename B::Scale>;
 
-// What `code_of` or `at_random` is given for an element.
+// Scales an element, ready for `code_of` or `at_random`. `by` comes from `by_of`.
 template <class B, class Floats>
 TYPEDCOPY_INLINE Floats scaled(Floats x, Floats by, Floats zero_point) {
-  if constexpr (HasPowerScale<B>) return x * by;  // the reciprocal is exact
+  if constexpr (HasPowerScale<B>) return x * by;  // `by` is the scale's exact reciprocal
   return B::traits.has_zero_points ? x / by + zero_point : x / by;
 }
 
-// A division takes longer than all else. With the rounded reciprocal of the divisor, a product and
-// one correction give the same quotient (Brisebarre, Muller and Raina, 2004), as long as nothing
-// overflows. What underflows is far too small to have another code than that of 0.
+// A division takes longer than the rest of encoding. With the divisor's rounded reciprocal, a
+// product and one correction give the same quotient (Brisebarre, Muller and Raina, 2004), as long
+// as nothing overflows. A quotient that underflows is so small that it gets the code of 0 anyway.
 template <class B, class E = typename B::Element>
 inline constexpr bool kCanAvoidDivision =
     !HasPowerScale<B> && !IsListed<E> && (IsInteger<E> || value_of<E>(uint32_t{1}) > 0x1p-30f);
@@ -96,7 +97,7 @@ TYPEDCOPY_INLINE auto needs_division(Bits amax, FloatsLike<Bits> by) {
   return !((by > 0x1p-60f) & (by < 0x1p60f) & (lanes::view<float>(amax) < 0x1p60f));
 }
 
-// `scaled`, for a block that needs no division. In this form, a zero keeps its sign.
+// Equals `scaled` for a block that needs no division. The negations let a zero keep its sign.
 template <class B, class Floats, class MultiplyAdd>
 TYPEDCOPY_INLINE Floats scaled_by_reciprocal(Floats x, Floats by, Floats reciprocal,
                                              Floats zero_point, MultiplyAdd multiply_add) {
@@ -105,7 +106,7 @@ TYPEDCOPY_INLINE Floats scaled_by_reciprocal(Floats x, Floats by, Floats recipro
   return B::traits.has_zero_points ? quotient + zero_point : quotient;
 }
 
-// What a block's values are multiplied by.
+// The factor that a block's values are multiplied by when they are decoded.
 template <class B, class S, class Bits>
 TYPEDCOPY_INLINE FloatsLike<Bits> factor_of(Bits scale, GlobalScale global) {
   const auto factor = widened<S>(scale);
@@ -113,7 +114,7 @@ TYPEDCOPY_INLINE FloatsLike<Bits> factor_of(Bits scale, GlobalScale global) {
   return global.divides ? factor / global.value : factor * global.value;
 }
 
-// What `scaled` takes for a stored scale. A block whose factor is 0 gets the codes of 0.
+// The `by` of `scaled`, from a stored scale. A block whose factor is 0 gets the codes of 0.
 template <class B, class S, class Bits>
 TYPEDCOPY_INLINE FloatsLike<Bits> by_of(Bits scale, float global_scale) {
   if constexpr (HasPowerScale<B>) return widened<S>(2 * S::bias - scale);
@@ -126,12 +127,12 @@ TYPEDCOPY_INLINE Floats restored(Floats value, Floats factor, Floats zero_point)
   return (B::traits.has_zero_points ? value - zero_point : value) * factor;
 }
 
-// The layout of codes
+// How codes are packed
 
 template <class B>
 inline constexpr int kPerByte = 8 / B::Element::bits;
 
-// Where the code of an element lies in a word of codes.
+// The bit at which an element's code starts in a word of codes.
 template <class B>
 TYPEDCOPY_INLINE constexpr int shift_of(int element) {
   return B::Element::bits * (element ^ B::traits.high_nibble_first);

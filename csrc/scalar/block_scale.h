@@ -10,7 +10,7 @@
 
 namespace typedcopy {
 
-// How a scale that is a power of two follows from a block's largest magnitude.
+// How a scale that is a power of two follows from a block's amax.
 enum class ScaleRounding : uint8_t { Floor, Ceil, Even, Rceil };
 
 struct ScaleRule {
@@ -42,11 +42,11 @@ TYPEDCOPY_INLINE FloatsLike<Bits> exact_scale(Extremes<Bits> extremes, Reach<Flo
   return below > above ? below : above;
 }
 
-// A scale is kept within the range of its type. One of a single byte is never 0.
+// Rounds a scale to S, and keeps it within S's range. A one-byte scale is never 0.
 template <class S, class Floats>
 TYPEDCOPY_INLINE auto nearest_scale(Floats exact) {
   if constexpr (S::bytes == 1) {
-    // Within its range it has no sign and is no NaN, which spares half of the work.
+    // A clamped scale is positive and not NaN, so encoding it with no sign or NaN halves the work.
     using Plain = format::Float<S::exponent_bits, S::mantissa_bits, S::bias, format::Nan::None,
                                 format::Overflow::Saturate, format::Sign::None>;
     constexpr float kLeast = value_of<S>(uint32_t{1});
@@ -56,7 +56,7 @@ TYPEDCOPY_INLINE auto nearest_scale(Floats exact) {
   }
 }
 
-// For a scale that is either the least under which no element saturates, or the one below that.
+// Returns the least scale under which no element saturates. `scale` must be that or the one below.
 template <class B, class S, class Bits, class Floats>
 TYPEDCOPY_INLINE Bits without_saturation(Bits scale, Extremes<Bits> extremes, Reach<Floats> reach,
                                          float global_scale) {
@@ -66,7 +66,7 @@ TYPEDCOPY_INLINE Bits without_saturation(Bits scale, Extremes<Bits> extremes, Re
   return lanes::at_most(Bits(saturates ? scale + 1 : scale), S::nonfinite - 1);
 }
 
-// The mantissa that ScaleRounding::Even rounds to: a float's, or else that of the reach.
+// The mantissa bits that ScaleRounding::Even rounds to: E's if it is a float, or else the reach's.
 template <class E>
 constexpr int mantissa_bits_for(uint32_t reach) {
   if constexpr (IsFloat<E>) {
@@ -114,17 +114,19 @@ TYPEDCOPY_INLINE Floats nearest_integer(Floats x) {
 template <class B, class S, class Bits>
 TYPEDCOPY_INLINE Choice<Bits> affine_choice(Extremes<Bits> extremes, bool avoids_saturation) {
   using Floats = FloatsLike<Bits>;
-  constexpr float kLeast = -kReachBelow<typename B::Element>, kSteps = -2 * kLeast - 1;
+  constexpr float kLeast = -kReachBelow<typename B::Element>;
+  constexpr float kSteps = -2 * kLeast - 1;
   const Floats above = lanes::view<float>(extremes.above);
   const Floats below = lanes::view<float>(extremes.below);
-  const Floats part = above > 1 ? Floats{} + 0.5f : Floats{} + 1;  // or the sum could overflow
+  // Large extremes are halved, so that their sum cannot overflow.
+  const Floats part = above > 1 ? Floats{} + 0.5f : Floats{} + 1;
   const Floats span = above * part + below * part;
   if (!avoids_saturation) {
     const auto zero_point_for = [&](Bits scale) {
       return nearest_integer(within(kLeast + below / widened<S>(scale), kLeast, -kLeast - 1));
     };
     // A scale that was rounded up can leave the greatest code unused. The decoded values would then
-    // span a step less, and shrink again each time that they are encoded. In float32 it takes
+    // span one code less, and shrink again each time that they are encoded. In float32 it takes
     // several codes to outweigh the rounding of the quotients.
     constexpr uint32_t kStepDown = S::bytes == 4 ? 4 : 1;
     const Bits nearest = nearest_scale<S>(span / (kSteps * part));
@@ -135,7 +137,8 @@ TYPEDCOPY_INLINE Choice<Bits> affine_choice(Extremes<Bits> extremes, bool avoids
     return {scale, zero_point_for(scale)};
   }
 
-  // The zero point is whole, so the best share is one of the two around the exact one.
+  // The zero point is an integer, so the best share of codes below 0 is the exact one, rounded
+  // either up or down.
   const auto scale_for = [&](Floats steps_below) {
     const Floats for_above = above == 0 ? above : above / (kSteps - steps_below);
     const Floats for_below = below == 0 ? below : below / steps_below;
@@ -149,7 +152,8 @@ TYPEDCOPY_INLINE Choice<Bits> affine_choice(Extremes<Bits> extremes, bool avoids
           kLeast + steps_below};
 }
 
-// S is the type that the scale is stored in. This is the last word for an ordinary block.
+// S is the type that the scale is stored in. The choice is final for an ordinary block,
+// which greatest_ordinary_amax defines.
 template <class B, class S, class Bits, class E = typename B::Element>
 TYPEDCOPY_INLINE Choice<Bits> choose_scale(Extremes<Bits> extremes, ScaleRule rule,
                                            float global_scale) {
@@ -200,7 +204,7 @@ TYPEDCOPY_INLINE Scaling lost_scaling() {
   return {{kNan}, INFINITY, /*has_nan_scale=*/true};
 }
 
-// With any scale, whoever chose it.
+// The Scaling for a scale that is already known, whether it was chosen here or given by the caller.
 template <class B, class S>
 TYPEDCOPY_INLINE Scaling scaling_with(Choice<uint32_t> choice, uint32_t amax, float limit,
                                       float global_scale) {
@@ -245,8 +249,8 @@ TYPEDCOPY_INLINE Scaling chosen_scaling(Extremes<uint32_t> extremes, ScaleRule r
   if (!lanes::above(amax, greatest_ordinary_amax<B, S>(rule, global_scale))) [[likely]]
     return {choice, by_of<B, S>(choice.scale, global_scale)};
 
-  // An infinity comes back as one from a power of two, if the elements reach 2. Under a global
-  // scale it saturates, since that scale was given: one that was found for it is NaN.
+  // With a power-of-two scale, an infinity decodes to infinity again if the elements reach 2. With
+  // a global scale it saturates. That scale was given, since one found from an infinity is NaN.
   const bool takes_infinity = HasPowerScale<B> ? kShorterReach<E> >= 2 : B::traits.has_global_scale;
   if (amax == kInfinity32 && !takes_infinity) return lost_scaling<S>();
   if (global_scale == 0 && lanes::view<float>(amax) != 0) return lost_scaling<S>();
@@ -275,8 +279,8 @@ struct GlobalRule {
   bool is_power_of_two = false;
 };
 
-// With two sides, the amax may land on either reach. The global scale of decoded values would then
-// differ each time, and move the grid of the scales. A power of two leaves that grid where it is.
+// With kHasTwoSides, the amax may land on either reach. The global scale would then change each
+// time that decoded values are encoded, and move the grid of block scales. A power of two does not.
 template <class B, class E = typename B::Element, class S = typename B::Scale>
 constexpr GlobalRule global_rule() {
   if constexpr (B::traits.has_global_scale) {

@@ -1,5 +1,5 @@
-// The value contract, one element at a time. Devices run this; the CPU's vector kernels build
-// their tables from it and are tested against it.
+// The definition of every cast, one element at a time. Devices run this code. The CPU's vector
+// kernels build their tables from it and are tested against it.
 #pragma once
 
 #include "scalar/narrow_float.h"
@@ -59,7 +59,7 @@ TYPEDCOPY_INLINE constexpr Storage<F> negative(Storage<F> x) {
   }
 }
 
-// The value of what a lazy view stores, and the reverse.
+// Applies torch's lazy sign bits, which turns stored bits into their value, or the reverse.
 template <class F>
 TYPEDCOPY_INLINE constexpr Storage<F> with_signs(Storage<F> x, [[maybe_unused]] bool negated,
                                                  [[maybe_unused]] bool conjugated) {
@@ -72,7 +72,7 @@ TYPEDCOPY_INLINE constexpr Storage<F> with_signs(Storage<F> x, [[maybe_unused]] 
   return x;
 }
 
-// float32 or float64 to an integer. In bits, since C++ leaves the cases out of range undefined.
+// Casts float32 or float64 to an integer. It works on bits, since C++ leaves overflow undefined.
 template <IsInteger To, IsFloat From>
 TYPEDCOPY_INLINE constexpr Storage<To> truncate(Storage<From> x) {
   const Storage<From> magnitude = x & From::magnitude;
@@ -92,7 +92,7 @@ TYPEDCOPY_INLINE constexpr Storage<To> truncate(Storage<From> x) {
   return Storage<To>(is_negative ? 0 - value : value);
 }
 
-// Between float32 and float64. A NaN is spelled out, since processors differ on it.
+// Casts between float32 and float64. A NaN is built bit by bit, since processors differ on it.
 template <IsFloat To, IsFloat From>
 TYPEDCOPY_INLINE constexpr Storage<To> change_precision(Storage<From> x) {
   if ((x & From::magnitude) <= From::nonfinite) {

@@ -1,4 +1,4 @@
-// What the bits of an element mean. The generated scalars.h gives each declared type a format.
+// Scalar formats: what an element's bits mean. The generated scalars.h gives one to each type.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ enum class Kind : uint8_t { Bool, Integer, Float, Complex, Opaque };
 struct alignas(4) TorchCastRules {
   bool saturates = false;          // settles Overflow::AskTorch
   bool rounds_once = false;        // a double is not rounded to float32 first
-  bool lowest_to_nearest = false;  // between the two lowest powers of two; or else it goes up
+  bool lowest_to_nearest = false;  // between the two lowest powers of two; if false, round up
 };
 
 namespace format {
@@ -112,8 +112,8 @@ using Real = std::conditional_t<IsComplex<F>, typename F::Component, F>;
 template <class F>
 concept IsSigned = F::has_sign_bit || (IsInteger<F> && F::is_signed);
 
-// Whether converting leaves the bits as they are. A bool does not even to itself: any byte
-// other than 0 becomes 1.
+// Whether converting leaves the bits as they are. Even a cast from bool to bool does not, since any
+// byte other than 0 becomes 1.
 template <class To, class From>
 concept IsBitwise = (std::is_same_v<To, From> && !IsBool<To>) ||
                     (IsInteger<To> && IsInteger<From> && To::bits == From::bits);
@@ -126,7 +126,7 @@ concept Casts = std::is_same_v<To, From> ||
 template <class F>
 concept IsSaturating = IsInteger<F> && F::is_signed && F::bits >= 32;
 
-// To these it wraps only from within int32, and gives 0 from beyond, as x86 does.
+// A float wraps to these integers only within int32's range, and gives 0 beyond it, as on x86.
 template <class F>
 concept WrapsThroughInt32 = IsInteger<F> && (F::bits == 16 || (F::bits == 8 && F::is_signed));
 
@@ -148,7 +148,7 @@ struct List {};
 // Which values a type holds, or each part of a complex one.
 struct Range {
   bool is_signed;
-  // Of a float.
+  // The other fields apply only to floats.
   bool has_infinity = false;
   int mantissa_bits = 0;
   int bias = 0;
@@ -192,7 +192,7 @@ inline int alignment_of(const ScalarInfo& scalar) {
   return scalar.kind == Kind::Complex ? scalar.width / 2 : scalar.width;
 }
 
-// Real or complex.
+// A complex type counts too, if its parts are narrow floats.
 inline bool is_narrow_float(const ScalarInfo& scalar) {
   return (scalar.kind == Kind::Float || scalar.kind == Kind::Complex) && alignment_of(scalar) < 4;
 }

@@ -1,15 +1,15 @@
 // The fused casts, one element at a time, for the CPU and devices alike.
 //
-// Each function scales, rounds and clamps in a wide type, to a value that the plain cast then
-// turns into the right code. So none needs to know the destination's format, only a Rule.
+// Each function scales, rounds and clamps in a wide type, to a value that the plain cast then turns
+// into the right code. So a function needs only a Rule, not the destination's scalar format.
 #pragma once
 
 #include "scalar/number.h"
 
 namespace typedcopy::fused {
 
-// The operands of a function, in the order that it takes them. It may lack the last ones, and may
-// take an element's row-major position after those that it has.
+// The operands of a function, in the order that it takes them. A function may lack the last ones,
+// and may take the element's row-major position as a final operand.
 enum OperandName { kDst, kSrc, kScale, kBias };
 
 enum class Round {
@@ -19,21 +19,22 @@ enum class Round {
   AtRandom,
 };
 
-// Where a definition that says float32 is worked out in float64, it rounds at these steps.
+// Which values to round to float32, when arithmetic that is defined in float32 runs in float64.
 struct Narrowing {
   bool src, product, sum;
 };
 
 struct Rule {
   double low, high;
-  int64_t least;  // the same two, for integers
+  int64_t least;  // `least` and `most` are `low` and `high` for integers
   uint64_t most;
-  // The grid: its spacing at 1, and the value below which that stops shrinking.
+  // The grid that values are rounded to: its spacing at 1, and the value below which the
+  // spacing stops shrinking.
   double epsilon, least_normal;
   uint64_t seed;
   Narrowing narrows;
   bool holds_nan, holds_infinity;
-  bool is_power_of_two;  // of a global scale
+  bool is_power_of_two;  // a global scale must be a power of two
 };
 
 // The power of two at or below a magnitude.
@@ -43,14 +44,14 @@ TYPEDCOPY_INLINE T binade(T magnitude) {
   return __builtin_bit_cast(T, __builtin_bit_cast(typename F::Code, magnitude) & F::nonfinite);
 }
 
-// A NaN stays.
+// A NaN passes through unchanged.
 template <class T>
 TYPEDCOPY_INLINE T clamp(T x, T low, T high) {
   x = low > x ? low : x;
   return high < x ? high : x;
 }
 
-// From this on, T holds only integers. Adding it therefore rounds a smaller magnitude to one.
+// From this value up, T holds only integers. So adding it rounds a smaller magnitude to an integer.
 template <class T>
 inline constexpr T kIntegral = T(uint64_t{1} << FormatOf<T>::mantissa_bits);
 
@@ -66,7 +67,7 @@ TYPEDCOPY_INLINE uint32_t random_bits(uint64_t seed, uint64_t position) {
   return x;
 }
 
-// Between 0 and 1, and neither.
+// A random number strictly between 0 and 1.
 template <class T>
 TYPEDCOPY_INLINE T uniform(uint64_t seed, uint64_t position) {
   return T(int32_t(random_bits(seed, position) >> 8 | 1)) * T(0x1p-24);
@@ -83,7 +84,7 @@ TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] uint64_t posi
     // The spacing, base * epsilon, is never formed: it may be a subnormal, which a CPU can flush.
     const T base =
         binade(magnitude) > T(rule.least_normal) ? binade(magnitude) : T(rule.least_normal);
-    const T units = magnitude / base * T(1 / rule.epsilon);  // exact, as all below is
+    const T units = magnitude / base * T(1 / rule.epsilon);  // exact, as is all that follows
     T whole = units + kIntegral<T> - kIntegral<T>;
     if constexpr (R == Round::AtRandom) {
       whole -= whole > units ? 1 : 0;
@@ -99,7 +100,7 @@ TYPEDCOPY_INLINE T settle(T x, const Rule& rule, uint64_t position = 0) {
   return clamp(rounded<R>(x, rule, position), T(rule.low), T(rule.high));
 }
 
-// By a mask, since compilers do not vectorise a conversion under a condition.
+// This selects with a mask, since compilers do not vectorise a conversion under a condition.
 TYPEDCOPY_INLINE double to_float_if(bool is_due, double x) {
   const double narrow = float(x);
   const uint64_t mask = 0 - uint64_t(is_due);
@@ -132,7 +133,7 @@ struct Scale<T, Round::AtRandom> : Rule {
   }
 };
 
-// No double holds the largest uint64, so no clamp can stand in for this.
+// No double holds the largest uint64, so a clamp in double cannot saturate to that type.
 template <Round R>
 struct SaturateToUInt64 : Rule {
   TYPEDCOPY_INLINE uint64_t operator()(double x, double scale, double bias) const {
@@ -141,7 +142,7 @@ struct SaturateToUInt64 : Rule {
   }
 };
 
-// A scale of 0 belongs to a block of zeros.
+// A scale of 0 belongs to a block of zeros. Dividing by infinity instead avoids 0 / 0.
 template <class T, Round R>
 struct Divide : Rule {
   TYPEDCOPY_INLINE T operator()(T x, T scale) const {
@@ -156,8 +157,8 @@ struct Divide<T, Round::AtRandom> : Rule {
   }
 };
 
-// A block's scale, from its largest magnitude and the largest code. The rule's bound is the last
-// scale whose product with that code is a finite float32.
+// A block's scale, from its amax and the largest code. The rule's `high` is the greatest scale
+// whose product with that code is a finite float32.
 template <class T>
 struct ScaleOfAmax : Rule {
   TYPEDCOPY_INLINE T operator()(T amax, T largest) const {
@@ -166,8 +167,7 @@ struct ScaleOfAmax : Rule {
   }
 };
 
-// A scale that was given, or NaN if it would hide a NaN or turn a block that is not zero into
-// zeros.
+// Returns a given scale, or NaN if that scale would hide a NaN or turn a nonzero block into zeros.
 template <class T>
 struct CheckedScale : Rule {
   TYPEDCOPY_INLINE T operator()(T amax, T scale) const {
@@ -175,8 +175,8 @@ struct CheckedScale : Rule {
   }
 };
 
-// The global scale of a block format, with which a tensor's amax takes the largest scale and the
-// largest code. Their product is `reach`.
+// The global scale of a block format. It is chosen so that a tensor's amax gets the largest block
+// scale and the largest code, whose product is `reach`.
 struct GlobalScaleOfAmax : Rule {
   TYPEDCOPY_INLINE float operator()(float amax, float reach) const {
     const float scale = clamp(amax / reach * (is_power_of_two ? 2 : 1), float(low), float(high));
@@ -204,7 +204,8 @@ struct GradientOfScale : Rule {
   }
 };
 
-// An integer as a double that rounds as the integer would: the bits beyond 53 fold into one.
+// Converts an integer to a double that later rounds as the integer would. Where it has more than 53
+// bits, the lowest fold into one sticky bit.
 template <class I>
 TYPEDCOPY_INLINE double to_odd(I x) {
   const uint64_t magnitude = x > 0 ? uint64_t(x) : 0 - uint64_t(x);
@@ -225,13 +226,13 @@ struct ClampInteger : Rule {
   TYPEDCOPY_INLINE I operator()(I x) const { return clamp(x, I(least), I(most)); }
 };
 
-// For these two, the rule's bounds are those of the values that round into range.
+// For Overflows and IntegerOverflows, the rule's bounds enclose the values that round into range.
 
 template <class T>
 struct Overflows : Rule {
   TYPEDCOPY_INLINE uint8_t operator()(T x, T scale, T bias) const {
     const T value = affine(x, scale, bias, narrows);
-    // What is not finite may only be handed on, not made.
+    // An infinity or a NaN is no overflow if an input was already not finite, and dst can hold it.
     const bool was_finite = math::max(fabs(x), math::max(fabs(scale), fabs(bias))) < T(INFINITY);
     const bool is_held = value != value ? holds_nan : holds_infinity;
     const bool fits = (value >= T(low)) & (value <= T(high));
@@ -248,7 +249,7 @@ struct Same : Rule {
   TYPEDCOPY_INLINE float operator()(float x) const { return x; }
 };
 
-// Every backend has a table of these, in this order.
+// Every backend has a table of these functions, in this order.
 using Functions =
     List<Same,  //
          Scale<float, Round::Later>, Scale<float, Round::ToInteger>, Scale<float, Round::AtRandom>,
@@ -271,8 +272,9 @@ using Functions =
 template <class Function, class... All>
 constexpr int index_in(List<All...>) {
   static_assert((std::is_same_v<Function, All> || ...));
+  constexpr bool matches[] = {std::is_same_v<Function, All>...};
   int index = 0;
-  static_cast<void>(((std::is_same_v<Function, All> || (++index, false)) || ...));
+  while (!matches[index]) ++index;
   return index;
 }
 

@@ -10,14 +10,15 @@ namespace {
 
 using Words = std::vector<uint64_t>;
 
-// Fields of `bits` bits: the ends, and what lies on or beside a tie when rounded to each float.
+// Hard mantissas of `bits` bits: the extremes, and those on or beside a tie when they are rounded
+// to each float in `others`.
 std::set<uint64_t> fractions(int bits, std::span<const ScalarInfo> others) {
   const uint64_t all = (uint64_t{1} << bits) - 1;
   std::set<uint64_t> found{0, 1 & all, all};
   for (const ScalarInfo& other : others) {
     if (other.kind != Kind::Float || other.range.mantissa_bits >= bits) continue;
     const uint64_t half = uint64_t{1} << (bits - other.range.mantissa_bits - 1);
-    // Ties after an even and an odd digit, and the last two, between which overflow may begin.
+    // The ties after an even and an odd digit, and the last two ties, where overflow may begin.
     for (const uint64_t tie : {half, 3 * half, 0 - 3 * half, 0 - half}) {
       for (const uint64_t value : {tie - 1, tie, tie + 1}) found.insert(value & all);
     }
@@ -32,7 +33,8 @@ std::set<int> exponents(std::span<const ScalarInfo> others) {
     if (other.kind == Kind::Integer) found.insert(value_bits(other) - 1);
     if (other.kind != Kind::Float) continue;
     const Range& range = other.range;
-    const int top = largest_exponent(range), least = 1 - range.bias - range.mantissa_bits;
+    const int top = largest_exponent(range);
+    const int least = 1 - range.bias - range.mantissa_bits;
     found.insert({least - 2, least - 1, least, -range.bias, top, top + 1});
   }
   return found;
@@ -83,7 +85,7 @@ std::vector<char> hard_values(const ScalarInfo& scalar, std::span<const ScalarIn
   } else {
     words = hard_integers(width, others);
   }
-  // Little-endian. A complex value takes its imaginary part from the other end.
+  // The copies assume little-endian words. Imaginary parts are the same words in reverse order.
   std::vector<char> bytes(words.size() * scalar.width);
   for (size_t i = 0; i < words.size(); ++i) {
     char* const element = &bytes[i * scalar.width];

@@ -8,8 +8,8 @@
 
 namespace typedcopy {
 
-// The bits of a few thousand elements at most: ties and their neighbours, at the ends of the range
-// of each of `others`.
+// Returns the bits of at most a few thousand elements of `scalar`. They are ties and their
+// neighbours, at the ends of the range of each type in `others`.
 std::vector<char> hard_values(const ScalarInfo& scalar, std::span<const ScalarInfo> others);
 
 }  // namespace typedcopy

@@ -1,4 +1,4 @@
-// Every float narrower than 32 bits, to and from float32: one algorithm, driven by the format.
+// One algorithm converts every float narrower than 32 bits to and from float32.
 //
 // `Bits` is uint32_t or a vector of them, so devices, vector kernels and compile-time tables all
 // share this code. A NaN keeps its sign and, where there is room, the start of its payload.
@@ -9,7 +9,7 @@
 namespace typedcopy {
 namespace lanes {
 
-// `Like`, a 32-bit scalar or a vector of them, with lanes of T.
+// The type that has lanes of T and the shape of `Like`, a 32-bit scalar or a vector of them.
 template <class T, class Like>
 struct Of {
   typedef T type __attribute__((vector_size(sizeof(Like))));
@@ -24,7 +24,7 @@ TYPEDCOPY_INLINE constexpr auto view(Bits bits) {
   return __builtin_bit_cast(typename Of<T, Bits>::type, bits);
 }
 
-// For lanes below 2^31. Before AVX-512, x86 compares signed lanes only.
+// The comparisons here need lanes below 2^31, since x86 compares only signed lanes before AVX-512.
 template <class Bits>
 TYPEDCOPY_INLINE constexpr auto above(Bits a, uint32_t b) {
   return view<int32_t>(a) > static_cast<int32_t>(b);
@@ -59,7 +59,7 @@ struct InFloat32 {
   static constexpr uint32_t rebias = static_cast<uint32_t>(127 - F::bias) << 23;
   static constexpr uint32_t min_normal = rebias + (1 << 23);
 
-  // What overflow gives, without its sign.
+  // The code that overflow gives, without its sign.
   TYPEDCOPY_INLINE static constexpr uint32_t limit_code(TorchCastRules cast_rules) {
     const bool finite = F::overflow == format::Overflow::AskTorch
                             ? cast_rules.saturates
@@ -73,13 +73,13 @@ struct InFloat32 {
   }
 };
 
-// The float32 bits of a code. Exact.
+// The float32 bits of a code, whose value float32 always holds exactly.
 template <IsNarrow F, class Bits>
 TYPEDCOPY_INLINE constexpr Bits decode(Bits code) {
   using namespace lanes;
   using In = InFloat32<F>;
   if constexpr (F::mantissa_bits == 0) {
-    // One bit makes 2^-127 of the lowest code and NaN of the highest.
+    // Setting the top mantissa bit turns the lowest code into 2^-127, and the highest into NaN.
     return (code << 23) | (above((code + 1) & 0xfe, 0) ? Bits{} : Bits{} + kQuiet32);
   } else if constexpr (F::exponent_bits == 8) {
     return code << In::shift;
@@ -103,7 +103,7 @@ TYPEDCOPY_INLINE constexpr Bits decode(Bits code) {
 }
 
 // The exponent field of the power of two nearest to a magnitude. Ties go up. The lowest, 2^-127, is
-// a subnormal, so the step from it to the next has a threshold of its own.
+// a subnormal, so the threshold between it and the next is a special case.
 template <class Bits>
 TYPEDCOPY_INLINE constexpr Bits nearest_power_of_two(Bits magnitude, TorchCastRules cast_rules) {
   constexpr uint32_t kHalfway = 1 << 22;
@@ -111,15 +111,16 @@ TYPEDCOPY_INLINE constexpr Bits nearest_power_of_two(Bits magnitude, TorchCastRu
   return lanes::above(magnitude, last_of_lowest) ? (magnitude + kHalfway) >> 23 : Bits{};
 }
 
-// Cuts the bits of a double to two more than F has, and sets the last if any were lost. That passes
-// through float32 unchanged, even among its subnormals, and then rounds to F as the double would.
+// Cuts a double's mantissa to two bits more than F has, and sets the last if any were
+// lost. The result passes through float32 unchanged, even as a subnormal, and rounds to F
+// as the double would.
 template <IsNarrow F, class Bits>
 TYPEDCOPY_INLINE constexpr Bits round_to_odd(Bits bits) {
   constexpr uint64_t kLost = format::Float64::mantissa >> (F::mantissa_bits + 2);
   return (bits | ((bits & kLost) + kLost)) & ~kLost;
 }
 
-// The code nearest to a float32, ties to even. Where there is no NaN, one gives the largest code.
+// The code nearest to a float32, ties to even. If F has no NaN, a NaN gives the largest code.
 template <IsNarrow F, class Bits>
 TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, TorchCastRules cast_rules) {
   using namespace lanes;

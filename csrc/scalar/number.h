@@ -14,7 +14,7 @@ namespace math {
 template <class T>
 concept Arithmetic = std::is_arithmetic_v<T>;
 
-// Not std::complex, which devices lack, and whose product is a library call.
+// This stands in for std::complex, which devices lack, and whose product is a library call.
 template <class T>
 struct Complex {
   T re, im;
@@ -35,7 +35,8 @@ struct Complex {
   TYPEDCOPY_INLINE friend C operator/(C a, C b) {
     const bool wide = fabs(b.re) >= fabs(b.im);
     const T major = wide ? b.re : b.im, minor = wide ? b.im : b.re;
-    const T ratio = major == 0 ? 0 : minor / major, length = major + minor * ratio;
+    const T ratio = major == 0 ? 0 : minor / major;
+    const T length = major + minor * ratio;
     const T u = wide ? a.re : a.im, v = wide ? a.im : a.re;
     return {(u + v * ratio) / length, (wide ? v - u * ratio : u * ratio - v) / length};
   }
@@ -68,7 +69,7 @@ TYPEDCOPY_INLINE T conj(T a) {
   return a;
 }
 
-// As torch.maximum and torch.minimum, these pass a NaN on.
+// Like torch.maximum and torch.minimum, max and min pass a NaN on.
 template <Arithmetic A, Arithmetic B, class T = std::common_type_t<A, B>>
 TYPEDCOPY_INLINE T max(A a, B b) {
   return ((T(a) > T(b)) | (a != a)) ? T(a) : T(b);
@@ -90,7 +91,7 @@ template <IsComplex F>
 struct ComputedOf<F> {
   using type = math::Complex<typename ComputedOf<Real<F>>::type>;
 };
-// What elements of a format are computed in.
+// The type that elements of a scalar format are computed in.
 template <class F>
 using Computed = typename ComputedOf<F>::type;
 

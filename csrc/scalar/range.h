@@ -20,7 +20,7 @@ inline double top_spacing(const Range& range) {
   return std::ldexp(1, largest_exponent(range) - range.mantissa_bits);
 }
 
-// The largest finite value. For a 64-bit integer, the power of two above it.
+// The largest finite value. For a 64-bit integer, it rounds up to a power of two.
 inline double largest_value(const ScalarInfo& scalar) {
   if (scalar.kind == Kind::Integer) return std::ldexp(1, value_bits(scalar)) - 1;
   const uint64_t hidden_bit = uint64_t{1} << scalar.range.mantissa_bits;

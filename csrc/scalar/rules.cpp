@@ -6,7 +6,7 @@
 namespace typedcopy {
 namespace {
 
-// The last value that rounds to the largest, and not beyond it.
+// The greatest T that rounds to dst's largest value, and not beyond it.
 template <class T>
 T float_limit(const ScalarInfo& dst, TorchCastRules cast_rules, Rounding rounding) {
   const double largest = largest_value(dst);
@@ -27,15 +27,18 @@ T float_limit(const ScalarInfo& dst, TorchCastRules cast_rules, Rounding roundin
 fused::Rule rounding_rule(const ScalarInfo& dst, bool saturates) {
   const Range& range = dst.range;
   fused::Rule rule{};
-  rule.low = -INFINITY, rule.high = INFINITY;
+  rule.low = -INFINITY;
+  rule.high = INFINITY;
   if (dst.kind == Kind::Bool) return rule;
   if (dst.kind == Kind::Integer) {
     rule.most = ~uint64_t{0} >> (64 - value_bits(dst));
     rule.least = range.is_signed ? ~rule.most : 0;
-    rule.epsilon = 0x1p-22, rule.least_normal = 0x1p22;  // a spacing of 1, for Round::AtRandom
+    // These two give the grid a spacing of 1, for Round::AtRandom.
+    rule.epsilon = 0x1p-22;
+    rule.least_normal = 0x1p22;
   } else {
     rule.epsilon = std::ldexp(1, -range.mantissa_bits);
-    rule.least_normal = std::ldexp(1, (range.mantissa_bits > 0) - range.bias);
+    rule.least_normal = std::ldexp(1, (range.mantissa_bits > 0 ? 1 : 0) - range.bias);
   }
   if (saturates) {
     rule.high = largest_value(dst);
@@ -45,7 +48,8 @@ fused::Rule rounding_rule(const ScalarInfo& dst, bool saturates) {
 }
 
 fused::Rule scale_rule(const ScalarInfo& codes) {
-  const float largest = largest_value(codes), most = std::numeric_limits<float>::max() / largest;
+  const float largest = largest_value(codes);
+  const float most = std::numeric_limits<float>::max() / largest;
   fused::Rule rule{};
   rule.high = std::isfinite(most * largest) ? most : std::nextafter(most, 0.f);
   return rule;

@@ -19,10 +19,10 @@ float last_finite(const ScalarInfo& scalar) {
   return scalar.width == 4 ? FLT_MAX : std::nextafter(float(tie), 0.f);
 }
 
-// One of a format's kernels, with all that is the same in each tile.
+// One of a block format's kernels, with the arguments that are the same for every tile.
 struct Pass {
   const Runtime& runtime;
-  const ScalarInfo* seen;  // the values, by the kernel
+  const ScalarInfo* seen;  // the type that the kernel sees the values as
   Kernel kernel;
   Run common;
 
@@ -30,7 +30,7 @@ struct Pass {
        const ScalarInfo& scale, const std::optional<Array>& global_scale)
       : runtime(runtime), common{{}, {}, {}, {}, 0, how.length, value_type(scale)} {
     const bool is_general = how.seed || how.length % kPiece != 0;
-    // The kernels have their own casts, which are those of torch's dtypes.
+    // The kernels have the casts of torch's dtypes built in, so a redefined type goes via float32.
     const bool is_widened = is_general || values.scalar().is_redefined;
     seen = is_widened ? &runtime.scalar<float>() : &values.scalar();
     kernel = is_general ? kernels.general : kernels.by_type[int(value_type(*seen))];
@@ -70,7 +70,8 @@ bool can_hold_scales(const ScalarInfo& scalar) {
 
 ScaleRule scale_rule(const Codec& codec, const Encoding& how, const ScalarInfo& src) {
   const ScaleRounding rounding = how.scale_rounding.value_or(ScaleRounding::Floor);
-  // Whoever asks for these wants another library's bits, even if those round up to infinity.
+  // A caller who gives the scales, or picks a rounding other than Floor, wants another library's
+  // bits, even where those decode to infinity.
   const bool follows_another =
       codec.has_power_scale && (how.given_scales || rounding != ScaleRounding::Floor);
   return {rounding, how.seed && !how.scale_rounding, follows_another ? INFINITY : last_finite(src)};

@@ -15,20 +15,23 @@ struct Restoring {
   float factor, zero_point;
 };
 
-// Blocks that follow one another in each operand. There are some, and at most kMaxRun elements.
-// Elements are aligned; on a device, so is an operand's share of a block, up to a packet.
+// A run is one or more blocks that follow one another in each operand, with at most kMaxRun
+// elements. Elements are aligned. On a device, each operand is also aligned to the largest power of
+// two that divides its bytes per block, up to the size of a packet.
 struct Run {
   char *values, *codes, *scales, *zero_points;
   int64_t blocks, length;
-  ValueType scale_type;  // where the format leaves it open
+  ValueType scale_type;  // used if the scale is format::LikeSource
   const char* global_scale = nullptr;
   bool global_scale_divides = false;
   ScaleRule rule = {};
-  // If there are these, encoding chooses no scales. It writes them again, or NaN for a lost block.
+  // If these are set, encoding chooses no scales. It copies them out, but writes NaN for a block
+  // that its scale cannot encode: see given_scaling.
   const char *given_scales = nullptr, *given_zero_points = nullptr;
   bool is_random = false;
-  uint64_t seed = 0, position = 0;  // that of the first element, in row-major order
-  bool streams = false;             // on the CPU, decoded values are written past the cache
+  uint64_t seed = 0;
+  uint64_t position = 0;  // of the first element, in row-major order
+  bool streams = false;   // on the CPU, decoded values are written past the cache
 
   TYPEDCOPY_INLINE int64_t elements() const { return blocks * length; }
 
@@ -38,7 +41,7 @@ struct Run {
     return {*reinterpret_cast<const float*>(global_scale), global_scale_divides};
   }
 
-  // The rest is for kernels that take a block at a time.
+  // The remaining functions serve kernels that take a block at a time.
 
   // Of the threads that share a block, only one `writes` its scale and zero point.
   template <class B>
@@ -62,7 +65,8 @@ struct Run {
             float(B::traits.has_zero_points ? int8_t(given_zero_points[block]) : 0)};
   }
 
-  // For several blocks at once, so that a device can start all the loads before it waits for one.
+  // Loads the factors and zero points of several blocks at once, so that a device can start all the
+  // loads before it waits for one.
   template <class B, int Count>
   TYPEDCOPY_INLINE void restore(const uint32_t (&which)[Count], Restoring (&found)[Count]) const {
     const GlobalScale own_global = global<B>();
@@ -90,17 +94,17 @@ concept MayHaveOddBlocks = B::traits.length == 0 || !MayHavePieces<B>;
 using Kernel = void (*)(const Run&, const device::Queue*);
 
 struct Kernels {
-  Kernel by_type[kValueTypes];  // of the values; for whole pieces, and rounding to nearest
+  Kernel by_type[kValueTypes];  // by ValueType; for whole pieces that round to nearest
   Kernel general;               // for any run of float32 values
 };
 
 struct Codec {
   const char* name;
   const char* code_dtype;
-  const char* scale_dtype;  // null for that of the source
+  const char* scale_dtype;  // null if scales have the source's dtype
   BlockTraits traits;
   int default_length;  // of a block
-  int per_byte;        // codes
+  int per_byte;        // codes in a byte
   bool has_power_scale;
   GlobalRule global_rule;
   Kernels encode, decode;
@@ -113,7 +117,7 @@ constexpr Codec codec_of(const char* name, const char* code_dtype, const char* s
           kPerByte<B>, HasPowerScale<B>, global_rule<B>(), encode,    decode};
 }
 
-// A function that returns the codecs, in the order of their declarations.
+// The name of the function that returns the codecs, in the order of their declarations.
 inline constexpr char kEntryPoint[] = "typedcopy_codecs";
 
 }  // namespace blocks

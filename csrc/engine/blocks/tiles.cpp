@@ -11,11 +11,11 @@ namespace {
 
 constexpr int kPosition = kOperands;
 
-// The elements of a tile, whose buffers should stay in the second-level cache.
+// The number of elements in a tile, whose buffers should stay in the second-level cache.
 constexpr int64_t kHostTile = 1 << 16, kDeviceTile = 1 << 23;
 // On the CPU, a row of this many elements is worth a call of its own.
 constexpr int64_t kLongRow = 2048;
-// The elements of a tile's rows, where the values run across them.
+// The length of a tile's rows when the values are transposed, and so adjacent across rows.
 constexpr int64_t kTransposedRow = 256;
 
 constexpr int kPacketBytes = 16;
@@ -29,12 +29,15 @@ class Tiles::Worker {
       : tiles_(tiles), map_(tiles.map_), whole_(whole), streams_(streams) {}
 
   void run(int64_t index, const std::function<void(const Tile&)>& kernel) {
-    int64_t offsets[kOperands + 1] = {}, grains = 1;
+    int64_t offsets[kOperands + 1] = {};
+    int64_t grains = 1;
     for (int i = 0; i < map_.rank(); ++i) {
       const MapDim& dim = map_.dims[i];
-      const int64_t count = ceil_div(dim.size, whole_[i]), start = index % count * whole_[i];
+      const int64_t count = ceil_div(dim.size, whole_[i]);
+      const int64_t start = index % count * whole_[i];
       index /= count;
-      grains *= box_[i] = std::min(whole_[i], dim.size - start);
+      box_[i] = std::min(whole_[i], dim.size - start);
+      grains *= box_[i];
       for (int k = 0; k <= kPosition; ++k) offsets[k] += start * dim.strides[k];
     }
 
@@ -50,7 +53,11 @@ class Tiles::Worker {
       tile.operands[k] = buffer(k);
       if (!data) continue;
       staged[k] = data + offsets[k];
-      tiles_.sides_[k].is_written ? void(tile.streams = false) : move(k, staged[k]);
+      if (tiles_.sides_[k].is_written) {
+        tile.streams = false;
+      } else {
+        move(k, staged[k]);
+      }
     }
     kernel(tile);
     for (int k = 0; k < kOperands; ++k) {
@@ -67,11 +74,12 @@ class Tiles::Worker {
     return buffers_[k].get();
   }
 
-  // Between the operand's buffer and its box, which begins at `start`.
+  // Copies the operand's box, which begins at `start`, into its buffer, or back if it is written.
   void move(int k, char* start) const {
     const Side& side = tiles_.sides_[k];
     const Runtime& runtime = tiles_.runtime_;
-    const StoredType stored = map_.operands[k].stored, seen{map_.operands[k].seen};
+    const StoredType stored = map_.operands[k].stored;
+    const StoredType seen{map_.operands[k].seen};
     Transfer transfer;
     transfer.dst = side.is_written ? start : buffers_[k].get();
     transfer.src = side.is_written ? buffers_[k].get() : start;
@@ -95,7 +103,7 @@ class Tiles::Worker {
   const Map& map_;
   const Box& whole_;
   const bool streams_;
-  Box box_;  // less than whole at an edge
+  Box box_;  // the current tile, which is smaller than whole_ at an edge
   Memory buffers_[kOperands];
 };
 
@@ -137,8 +145,11 @@ bool Tiles::is_run(int k, const char* start, const Box& box) const {
       runtime_.device() ? std::gcd(side.bytes, kPacketBytes) : operand.seen->width;
   bool is_dense = operand.stored == StoredType{operand.seen} && uintptr_t(start) % alignment == 0 &&
                   (side.elements == 1 || side.stride == operand.seen->width);
-  for (int64_t i = 0, bytes = side.bytes; i < map_.rank(); bytes *= box[i++])
+  int64_t bytes = side.bytes;
+  for (int i = 0; i < map_.rank(); ++i) {
     is_dense &= box[i] == 1 || map_.dims[i].strides[k] == bytes;
+    bytes *= box[i];
+  }
   return is_dense;
 }
 
@@ -156,10 +167,15 @@ Tiles::Box Tiles::choose_box(bool in_order) const {
   // Rows that need no copy are cut as seldom as can be, since a kernel takes a while to get going,
   // and to finish its streamed stores.
   box[0] = row.size;
-  bool are_runs = true, has_buffers = false;
+  bool are_runs = true;
+  bool has_buffers = false;
   for (int k = 0; k < kOperands; ++k) {
     const char* const data = map_.operands[k].data;
-    data ? are_runs &= is_run(k, data, box) : has_buffers |= sides_[k].bytes > 0;
+    if (data) {
+      are_runs &= is_run(k, data, box);
+    } else {
+      has_buffers |= sides_[k].bytes > 0;
+    }
   }
   const bool is_long = row.size * grain_ >= (runtime_.device() ? kDeviceTile : kLongRow);
   if (are_runs && (is_long || map_.rank() == 1)) {
@@ -170,7 +186,7 @@ Tiles::Box Tiles::choose_box(bool in_order) const {
     return box;
   }
 
-  // Or else a box that is long wherever the values are adjacent.
+  // Otherwise, the box is made long in the dimensions along which the values are adjacent.
   std::vector<int> outer(map_.rank() - 1);
   std::iota(outer.begin(), outer.end(), 1);
   const auto stride = [&](int i) { return uint64_t(map_.dims[i].strides[kValues] - 1); };

@@ -14,18 +14,18 @@
 namespace typedcopy::blocks {
 
 enum OperandName {
-  kValues,  // the widest
+  kValues,  // the widest operand
   kCodes,
   kScales,
   kZeroPoints,
   kGivenScales,
   kGivenZeroPoints,
-  kRestored,  // of fake_quantize
+  kRestored,  // the result of fake_quantize
   kOperands
 };
 
 struct Tile {
-  char* operands[kOperands];  // null for one that there is not
+  char* operands[kOperands];  // null for an absent operand
   int64_t blocks;
   uint64_t position;  // of its first element, in row-major order
   bool streams;       // a kernel should write its values past the cache
@@ -33,14 +33,14 @@ struct Tile {
 
 class Tiles {
  public:
-  // `sizes` are those of the values, and there are some. No tile cuts a `grain` of elements of the
-  // last dimension, which is whole blocks, and whole elements of each operand.
+  // `sizes` are those of the values, which must not be empty. No tile splits a grain: `grain`
+  // elements of the last dimension, which make up whole blocks and whole elements of each operand.
   Tiles(const Runtime& runtime, Sizes sizes, int64_t length, int64_t grain);
 
-  // The kernel sees the elements as `seen`, or else as they are stored.
+  // The kernel sees the elements as `seen` or, if that is null, as they are stored.
   void read(OperandName name, const Array& array, const ScalarInfo* seen = nullptr);
   void write(OperandName name, const Array& array, const ScalarInfo* seen = nullptr);
-  // An operand that is only ever in a buffer.
+  // Adds an operand that has no array, and lives only in a buffer.
   void hold(OperandName name, int64_t bytes_per_block);
 
   // If `in_order`, each tile is a stretch of the elements in row-major order.
@@ -61,7 +61,7 @@ class Tiles {
 
   const Runtime& runtime_;
   const int64_t length_, grain_;
-  Map map_;  // of grains; after the operands comes the position
+  Map map_;  // counts grains, and has the position as its last operand
   Side sides_[kOperands];
 };
 

@@ -48,9 +48,11 @@ Temporary::Temporary(const Runtime& runtime, Sizes wanted, const ScalarInfo& sca
       geometry_(2 * wanted.size()),
       memory_(runtime.allocate(numel(wanted) * scalar.width)) {
   const int rank = wanted.size();
-  for (int64_t i = rank - 1, stride = 1; i >= 0; stride *= wanted[i--]) {
+  int64_t stride = 1;
+  for (int i = rank - 1; i >= 0; --i) {
     geometry_[i] = wanted[i];
     geometry_[rank + i] = stride;
+    stride *= wanted[i];
   }
   data = memory_.get();
   stored = {&scalar};

@@ -1,4 +1,4 @@
-// Copies within one place, and the temporaries that they go to.
+// Copies within the host or within one device, and temporary arrays.
 #pragma once
 
 #include <vector>
@@ -10,10 +10,10 @@ namespace typedcopy {
 // The two sides must not overlap. For `fresh`, see cpu::PlanOptions.
 void run_transfer(const Runtime& runtime, const Transfer& transfer, bool fresh = false);
 
-// The same for a src that broadcasts to dst, which may be empty.
+// Copies a src that broadcasts to dst and does not overlap it. dst may be empty.
 void copy(const Runtime& runtime, const Array& dst, const Array& src, bool fresh = false);
 
-// The same for an array or a number. A number is rounded to float32 on the way.
+// Copies an array or a number into dst. A number is rounded to float32 on the way.
 void fill(const Runtime& runtime, const Array& dst, const Term& src);
 
 // Sets every bit to 0.

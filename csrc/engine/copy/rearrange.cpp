@@ -5,8 +5,8 @@
 namespace typedcopy {
 namespace {
 
-// Makes `whole` a view with the sizes of `picked`. It lives as long as the strides that are
-// returned.
+// Makes `whole` a view that takes every steps[i]-th element, and has the sizes of `picked`. The
+// view points into the returned strides, so the caller must keep them.
 [[nodiscard]] std::vector<int64_t> step_through(Array& whole, const Array& picked, Sizes steps) {
   std::vector<int64_t> strides(steps.size());
   for (size_t i = 0; i < steps.size(); ++i) {

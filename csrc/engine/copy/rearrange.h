@@ -9,10 +9,10 @@ namespace typedcopy {
 void transpose(const Runtime& runtime, Array dst, const Array& src, Sizes places, bool conjugate,
                bool fresh);
 
-// Every steps[i]-th element of src along each dimension i.
+// Copies every steps[i]-th element of src along each dimension i.
 void stride(const Runtime& runtime, const Array& dst, Array src, Sizes steps, bool fresh);
 
-// The adjoint: the elements that far apart, and zeros elsewhere.
+// The adjoint of `stride`: copies src to every steps[i]-th element of dst, and zeroes the rest.
 void inflate(const Runtime& runtime, Array dst, const Array& src, Sizes steps);
 
 }  // namespace typedcopy

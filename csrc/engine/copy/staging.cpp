@@ -16,7 +16,8 @@ void cut(const Piece& piece, int64_t Dim::* buffer, int64_t max_bytes,
          const std::function<void(const Piece&)>& visit) {
   if (piece.bytes <= max_bytes) return visit(piece);
   const Dim& outer = *std::ranges::max_element(piece.layout, {}, buffer);
-  const int64_t stride = outer.*buffer, other = buffer == &Dim::dst ? outer.src : outer.dst;
+  const int64_t stride = outer.*buffer;
+  const int64_t other = buffer == &Dim::dst ? outer.src : outer.dst;
   const int64_t step = std::max<int64_t>(1, max_bytes / stride);
   for (int64_t at = 0; at < outer.size; at += step) {
     const int64_t size = std::min(step, outer.size - at);
@@ -53,7 +54,8 @@ Staging stage(const Transfer& transfer, int64_t Dim::* order, StoredType held) {
     if (layout[i].src != 0) staging.pack.layout.push({layout[i].size, strides[i], layout[i].src});
     staging.unpack.layout.push({layout[i].size, layout[i].dst, strides[i]});
   }
-  // A bool changes even to itself, but once is enough: the simple half leaves it to the other.
+  // Even a copy from bool to bool turns nonzero bytes into 1. Once is enough, so the half whose
+  // side is in the buffer's order leaves that to the other half.
   staging.packs = !is_plain(staging.pack, order == &Dim::src);
   staging.unpacks = !is_plain(staging.unpack, order == &Dim::dst);
   return staging;

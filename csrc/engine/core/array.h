@@ -18,7 +18,7 @@ inline int64_t numel(Sizes sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
-// It owns neither its elements nor its sizes.
+// An Array is a view: it owns neither its elements nor its sizes and strides.
 struct Array {
   char* data;
   StoredType stored;
@@ -28,14 +28,14 @@ struct Array {
   const ScalarInfo& scalar() const { return *stored.scalar; }
   bool is_empty() const { return numel(sizes) == 0; }
 
-  // In bytes, along the dimension that is `back` before the last. 0 where it would be broadcast.
+  // The stride in bytes of the dimension `back` places before the last, or 0 if that broadcasts.
   int64_t stride_from_end(size_t back) const {
     if (back >= sizes.size() || sizes.rbegin()[back] == 1) return 0;
     return strides.rbegin()[back] * stored.width();
   }
 };
 
-// The copy of src, which broadcasts, into a dst that is not empty.
+// Describes a copy from src, which broadcasts, into dst, which must not be empty.
 inline Transfer transfer_between(const Array& dst, const Array& src,
                                  TorchCastRules cast_rules = {}) {
   Transfer transfer;  // braces would clear every dimension

@@ -58,7 +58,7 @@ class Layout {
     return count;
   }
 
-  // From the first byte of one side to past its last.
+  // The number of bytes from the start of one side's first element to the end of its last.
   int64_t extent(int64_t Dim::* side, int width) const {
     int64_t bytes = width;
     for (const Dim& dim : *this) bytes += (dim.size - 1) * dim.*side;
@@ -75,13 +75,16 @@ class Layout {
   Dim dims_[kMaxRank];
 };
 
-// Where one side keeps `count` elements, from the one numbered `first`.
+// Lists the byte offsets of `count` elements on one side, from the element numbered `first`.
 inline void list_offsets(const Layout& layout, int64_t Dim::* side, int64_t first, int64_t count,
                          int64_t* offsets) {
-  int64_t at[kMaxRank], offset = 0;
-  for (int64_t i = 0, rest = first; i < layout.rank(); rest /= layout[i++].size) {
+  int64_t at[kMaxRank];
+  int64_t offset = 0;
+  int64_t rest = first;
+  for (int i = 0; i < layout.rank(); ++i) {
     at[i] = rest % layout[i].size;
     offset += at[i] * layout[i].*side;
+    rest /= layout[i].size;
   }
   const Dim inner = layout.rank() > 0 ? layout[0] : Dim{1, 0, 0};
   const int64_t size = inner.size, stride = inner.*side;

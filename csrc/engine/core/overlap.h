@@ -11,7 +11,7 @@ enum class Overlap {
   Possible,
 };
 
-// From the first byte of one side or array, which is not empty, to past its last.
+// The addresses from the first byte of a side or an array to past its last. It must not be empty.
 struct Extent {
   uintptr_t begin, end;
 
@@ -21,8 +21,9 @@ struct Extent {
   bool meets(const Extent& other) const { return begin < other.end && other.begin < end; }
 };
 
-// Never None for sides that share a byte. Views that interleave without touching, such as two
-// column ranges of one matrix, are told apart; an exact answer would be integer programming.
+// The answer is never None if the sides share a byte. Views that interleave without
+// touching, such as two column ranges of one matrix, are told apart. An exact answer would
+// take integer programming.
 Overlap overlap(const Transfer& transfer);
 
 // Whether a map can write dst while it reads this input, which need not broadcast to it.

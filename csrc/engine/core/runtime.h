@@ -10,15 +10,15 @@
 
 namespace typedcopy {
 
-// Waking a thread takes about as long as moving this much.
+// Waking a thread takes about as long as moving this many bytes.
 inline constexpr int64_t kBytesPerThread = 128 << 10;
-// torch does this many elements alone. A process that has started no threads can fork safely, so we
-// must not start them sooner.
+// torch handles up to this many elements on one thread. A process that has started no threads can
+// fork safely, so we must not start them sooner than torch would.
 inline constexpr int64_t kSerialElements = 1 << 15;
 
 struct Work {
   int64_t elements;
-  int64_t width;  // the bytes that each moves
+  int64_t width;  // the bytes moved for each element
 
   int64_t shares() const {
     return elements > kSerialElements ? elements * width / kBytesPerThread : 1;
@@ -28,7 +28,7 @@ struct Work {
 using Tasks = std::function<void(int64_t first, int64_t last)>;
 using Memory = std::shared_ptr<char>;
 
-// It stands for one place: the host, or one device. All arrays of a call are in that place.
+// A Runtime stands for one place: the host, or one device. All arrays of a call are in that place.
 class Runtime {
  public:
   struct Device {
@@ -47,16 +47,16 @@ class Runtime {
   virtual bool trusts(const ScalarInfo& dst, const ScalarInfo& src) const = 0;
   virtual void copy_elsewhere(const Array& dst, const Array& src) const = 0;
 
-  // On a device, it may be freed as soon as the work that uses it is queued.
+  // On a device, the memory may be freed as soon as the work that uses it is queued.
   virtual Memory allocate(int64_t bytes) const = 0;
-  // From the device, once the queued work is done.
+  // Copies from the device to the host, once the queued work is done.
   virtual void download(void* dst, const char* src, int64_t bytes) const = 0;
 
   virtual int threads() const = 0;
   // Calls run(first, last) for ranges of at least `least` tasks. Calls may nest.
   virtual void in_parallel(int64_t tasks, int64_t least, const Tasks& run) const = 0;
 
-  // The same for like tasks, on as many threads as their work is worth.
+  // Runs tasks of similar cost as in_parallel does, on as many threads as their work is worth.
   template <class Run>
   void share(int64_t tasks, Work work, const Run& run) const {
     if (work.shares() < 2) return run(0, tasks);

@@ -24,9 +24,9 @@ inline bool is_aligned(const char* data, const ScalarInfo& scalar) {
 struct Cast {
   StoredType dst;
   StoredType src;
-  TorchCastRules cast_rules = {};  // dst's
+  TorchCastRules cast_rules = {};  // those of dst
 
-  // IsBitwise, at run time and with the sign bits.
+  // The run-time form of IsBitwise, which also compares the lazy sign bits.
   bool keeps_bits() const {
     const bool alike = dst.scalar->kind == Kind::Integer
                            ? src.scalar->kind == Kind::Integer && dst.width() == src.width()

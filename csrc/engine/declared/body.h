@@ -8,7 +8,7 @@
 
 namespace typedcopy {
 
-// Sized so that a Body fits the 4 KiB of arguments that a device kernel may have.
+// These limits let a Body fit the 4 KiB of arguments that a device kernel may have.
 inline constexpr int kMaxBodyRank = 8;
 inline constexpr int kMaxBodyTensors = 12;
 
@@ -24,7 +24,8 @@ struct Body {
   Parameters parameters;
 };
 
-// All that a size or an extent may depend on: it is worked out on the host, ahead of the run.
+// The formula for a size or an extent sees only a tensor's sizes, since it is worked out on the
+// host, ahead of the run.
 struct BodyShape {
   const int64_t* size;
 

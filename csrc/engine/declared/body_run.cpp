@@ -5,7 +5,7 @@
 namespace typedcopy {
 namespace {
 
-// A point of a body is taken to cost as much as moving this much.
+// One point of a body's loops is assumed to cost as much as moving this many bytes.
 constexpr int64_t kBytesPerPoint = 16;
 
 bool is_ready(const Array& array, const ScalarInfo& seen) {

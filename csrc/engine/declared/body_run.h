@@ -6,20 +6,21 @@
 
 namespace typedcopy {
 
-// The code takes raw pointers. So an array that does not hold plain, aligned values of the type
-// that it computes in passes through a temporary. Indices are those of Body::tensors.
+// A body takes raw pointers. So an array passes through a temporary unless it holds plain, aligned
+// values of the type that the body computes in. Indices are those of Body::tensors.
 class BodyRun {
  public:
   BodyRun(const Runtime& runtime, const Parameters& parameters);
 
   void read(int index, const Array& array, const ScalarInfo& seen);
   void read_zeros(int index, Sizes sizes, const ScalarInfo& seen);
-  // For a tensor that the code does not mention.
+  // Passes only the sizes of a tensor that the body does not mention.
   void read_sizes(int index, Sizes sizes);
-  // It starts as zeros.
+  // Adds an output, which starts as zeros.
   void write(int index, const Array& array, const ScalarInfo& seen);
 
-  // Throws std::length_error if the loops have 2^63 points or more, and as checked.h does.
+  // Throws std::length_error if the loops have 2^63 points or more. The checks in checked.h may
+  // throw their own errors.
   void run(const declared::Function& function, int loops);
 
  private:

@@ -22,7 +22,7 @@ TYPEDCOPY_INLINE void fail_division() { __trap(); }
                           std::to_string(size));
 }
 
-// The first word is all of torch's message.
+// torch's whole message is "ZeroDivisionError", so this one starts with that word.
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_division() {
   throw std::domain_error("ZeroDivisionError: a kernel divides an integer by 0");
 }
@@ -34,7 +34,7 @@ namespace math {
 template <class A, class B>
 concept AreIntegers = std::is_integral_v<A> && std::is_integral_v<B>;
 
-// Processors fault on a divisor of 0, and on the least integer over -1, which torch wraps.
+// Processors fault on a divisor of 0, and on the least integer divided by -1, where torch wraps.
 template <class T>
 TYPEDCOPY_INLINE constexpr T checked_quotient(T a, T b) {
   if (b == 0) fail_division();

@@ -31,20 +31,21 @@ struct Code {
   const Function* by_type = nullptr;  // null for a gradient that is not declared
   std::span<const int> reads = {};    // the tensors that it mentions, among inputs and outputs
   int loops = 0;
-  bool divides = false;  // of an expression
+  bool divides = false;  // whether an expression has a `/` or a `%`
 };
 
-// One step of a formula for a size, in postfix order.
+// One instruction of a formula for a size, in postfix order.
 struct Instruction {
   enum Action { Size, Literal, Add, Subtract, Multiply, Divide, Remainder, Min, Max } action;
-  int64_t value = 0;  // of a literal; or the dimension of a size
-  int input = 0;      // of a size
+  int64_t value = 0;  // a Literal's value, or the dimension that Size reads
+  int input = 0;      // the input that Size reads
 };
 
 struct Dimension {
-  const char* name;  // dimensions of one name have one size; or null
-  int64_t size;      // or -1
-  // Of an output, if its C++ is plain arithmetic on sizes. This also serves sizes that are symbols.
+  const char* name;  // null if unnamed; dimensions of one name have one size
+  int64_t size;      // -1 unless it is fixed
+  // An output's size has a formula if its C++ is plain arithmetic on sizes. Unlike the C++, the
+  // formula also works on symbolic sizes.
   std::span<const Instruction> formula = {};
 };
 
@@ -66,7 +67,7 @@ struct Description {
   std::span<const Code> backward;  // one for each input; or one body, or none
 };
 
-// A function that returns the descriptions, in the order of their declarations.
+// The name of the function that returns the descriptions, in the order of their declarations.
 inline constexpr char kEntryPoint[] = "typedcopy_kernels";
 
 }  // namespace declared

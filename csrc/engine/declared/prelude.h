@@ -1,10 +1,10 @@
-// What stands ahead of a user's expressions and bodies.
+// The generated source includes this header ahead of a user's expressions and bodies.
 #pragma once
 
 #include "engine/declared/description.h"
 #include "scalar/number.h"
 
-// The code need not use all that it is given.
+// A user's code need not use every name that it is given.
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"

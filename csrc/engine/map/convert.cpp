@@ -76,7 +76,7 @@ Pass scale_in(Round round) {
   return pass<Scale<T, Round::Later>>;
 }
 
-// The first case that fits is the one. Null for a plain cast.
+// Returns null for a plain cast. The order of the cases matters, since several may apply.
 Pass choose_pass(const Conversion& how) {
   const bool is_from_uint64 = is_unsigned(how.from, 8);
   if (is_between_integers(how)) {
@@ -100,7 +100,8 @@ Pass choose_pass(const Conversion& how) {
   return how.is_wide() ? scale_in<double>(round) : scale_in<float>(round);
 }
 
-// As a float32, such a term would pass for an infinity that was there all along.
+// Whether a scale or a bias may be too large for float32. Once narrowed, it would look like an
+// infinity that the caller gave, and hide the overflow.
 bool may_exceed_float(const Term& term) {
   if (term.array)
     return term.array->scalar().kind == Kind::Float && term.array->scalar().width == 8;
@@ -121,10 +122,11 @@ void flag_overflow(const Runtime& runtime, const Conversion& how, const Array& f
   rule.narrows = narrowing(how);
   const bool sees_doubles =
       how.is_wide() || may_exceed_float(inputs.scale) || may_exceed_float(inputs.bias);
-  (sees_doubles ? pass<Overflows<double>> : pass<Overflows<float>>)(runtime, flags, inputs, rule);
+  const Pass check = sees_doubles ? pass<Overflows<double>> : pass<Overflows<float>>;
+  check(runtime, flags, inputs, rule);
 }
 
-// So that in the usual case, four bytes cross the bus.
+// Folds the flags on the device, so that only four bytes cross the bus when none is set.
 bool any_on_device(const Runtime& runtime, const Array& flags) {
   const Temporary amax(runtime, {}, runtime.scalar<float>());
   Mapping map(runtime, flags.sizes, amax, amax.scalar());

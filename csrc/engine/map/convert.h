@@ -6,11 +6,11 @@
 
 namespace typedcopy {
 
-// What decides the way that a value takes. It names no data.
+// The types and options that decide how values are converted. A Conversion refers to no data.
 struct Conversion {
   const ScalarInfo &to, &from;
   bool is_affine = false;  // there is a scale or a bias
-  // Whether each is a double that torch would promote a float32 to.
+  // Whether the scale, or the bias, is a double with which torch would promote a float32 to double.
   bool scale_widens = false, bias_widens = false;
   Overflow overflow = Overflow::Torch;
   Rounding rounding = Rounding::Torch;
@@ -30,8 +30,8 @@ struct ConvertInputs {
 void convert(const Runtime& runtime, const Conversion& how, const Array& dst,
              const ConvertInputs& inputs);
 
-// The row-major index of the first element that does not fit, in a result of these sizes.
-// Waits for a device.
+// The row-major index of the first element that does not fit, in a result of these sizes. On a
+// device, this waits for the queued work.
 std::optional<int64_t> find_overflow(const Runtime& runtime, const Conversion& how, Sizes sizes,
                                      const ConvertInputs& inputs);
 

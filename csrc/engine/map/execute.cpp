@@ -15,7 +15,7 @@ Work work_of(const Map& map) {
   return work;
 }
 
-// What repeats counts once.
+// The bytes of memory that operand k touches. A broadcast element counts once.
 int64_t bytes_touched(const Map& map, int k) {
   int64_t bytes = map.operands[k].source == Source::Memory ? map.operands[k].stored.width() : 0;
   for (const MapDim& dim : map.dims) bytes *= dim.strides[k] == 0 ? 1 : dim.size;
@@ -30,8 +30,8 @@ void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
                 [&](int64_t first, int64_t last) { plan.run(first, last); });
 }
 
-// Each pass leaves several parts for an element of dst, which the next one folds, until one is
-// left.
+// Each pass leaves several partial results for each element of dst. The next pass folds those,
+// until only one is left.
 void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::FoldLaunch launch) {
   const auto& [primitives, queue] = *runtime.device();
   std::optional<Transfer> pass(map.transfer(kDst, kSrc));
@@ -42,14 +42,15 @@ void fold_on_device(const Runtime& runtime, Fold fold, const Map& map, device::F
     const StoredType held = pass->cast.dst;
     const Memory parts =
         runtime.allocate(pass->layout.extent(&Dim::dst, held.width()) * plan.parts);
-    Transfer next{pass->dst, plan.dst = parts.get(), {}, {held, held}};
+    plan.dst = parts.get();
+    Transfer next{pass->dst, parts.get(), {}, {held, held}};
     next.layout.push({plan.parts, 0, held.width()});
     for (const Dim& dim : pass->layout) {
       if (dim.dst != 0) next.layout.push({dim.size, dim.dst, dim.dst * plan.parts});
     }
     primitives.fold(plan, queue);
     pass.emplace(next);
-    read = parts;
+    read = parts;  // keeps them alive until the next pass is queued
   }
 }
 
@@ -94,7 +95,8 @@ void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule
 
 void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch) {
   map.simplify(kSrc);
-  runtime.device() ? fold_on_device(runtime, fold, map, launch) : fold_on_host(runtime, fold, map);
+  if (runtime.device()) return fold_on_device(runtime, fold, map, launch);
+  fold_on_host(runtime, fold, map);
 }
 
 }  // namespace typedcopy

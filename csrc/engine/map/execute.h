@@ -9,15 +9,15 @@
 
 namespace typedcopy {
 
-// The functions below decide on streaming by this. A caller that runs a large map in small parts
-// decides for the whole, and sets Map::streams in each part.
+// The functions below use a map's traffic to decide whether to stream. A caller that runs a large
+// map in small parts decides for the whole, and sets Map::streams in each part.
 cpu::Traffic traffic_of(const Runtime& runtime, const Map& map);
 
 // `declared` is the type that the function was made for.
 void run_expression(const Runtime& runtime, const declared::Function& function,
                     const ScalarInfo& declared, Map& map);
 
-// With the function at that index of fused::Functions.
+// Runs the function at that index of fused::Functions.
 void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule);
 
 template <class Function>
@@ -25,8 +25,8 @@ void run_fused(const Runtime& runtime, Map& map, const fused::Rule& rule) {
   run_fused(runtime, fused::kIndexOf<Function>, map, rule);
 }
 
-// dst must be stored as it is seen, which for a src of floats must be the type that they compute
-// in.
+// dst must be stored in the type that the fold sees it as. For a src of floats, that must be the
+// type that they are computed in.
 void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch = {});
 
 }  // namespace typedcopy

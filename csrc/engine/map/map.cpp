@@ -19,7 +19,7 @@ int64_t Map::numel() const {
 }
 
 void Map::simplify(int leader) {
-  // As unsigned, one less than a stride of 0 comes last.
+  // Subtracting 1 as unsigned makes a stride of 0 sort last.
   std::sort(dims.begin(), dims.end(), [=](const MapDim& a, const MapDim& b) {
     return uint64_t(a.strides[leader] - 1) < uint64_t(b.strides[leader] - 1);
   });

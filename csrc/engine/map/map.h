@@ -1,4 +1,4 @@
-// dst = function(inputs), element by element, as plain data. A Transfer with more sides.
+// A map is dst = function(inputs), element by element, as plain data: a Transfer with more sides.
 #pragma once
 
 #include <vector>
@@ -42,19 +42,19 @@ enum class Source : uint8_t {
 enum class Taken : uint8_t {
   InRuns,    // with adjacent columns
   ByRow,     // one value for each row, at any stride
-  AsItLies,  // so never from a buffer
+  AsItLies,  // in its own memory, never through a buffer
 };
 
 struct Operand {
   Source source;
   char* data;
-  StoredType stored;       // as it is stored
-  const ScalarInfo* seen;  // as the function takes or gives it
+  StoredType stored;
+  const ScalarInfo* seen;  // the type that the function takes or gives it as
   Constant constant;
-  bool is_per_block = false;  // it has one element for each block: see Blocks
+  bool is_per_block = false;  // it has one element for each block: see ScaleGrid
   Taken taken = Taken::InRuns;
 
-  // Makes it start that far along its strides.
+  // Moves the operand's start by `offset`, in the unit of its strides.
   void advance(int64_t offset) {
     if (source == Source::Memory) data += offset;
     if (source == Source::Position) constant.set(constant.get<int64_t>() + offset);
@@ -74,7 +74,7 @@ struct Map {
   int count = 0;
   Operand operands[kMaxOperands];  // dst comes first
   std::vector<MapDim> dims;        // none is empty
-  TorchCastRules cast_rules = {};  // dst's
+  TorchCastRules cast_rules = {};  // those of dst
   bool streams = false;            // on the CPU, dst is written past the cache
   Parameters parameters;           // the function object
 
@@ -91,7 +91,7 @@ struct Map {
   // Makes the innermost dimension count packets of that many elements, which must divide it.
   void in_packets(int length);
 
-  // As if one operand were copied into another.
+  // Describes a copy from operand `src` to operand `dst`.
   Transfer transfer(int dst, int src) const;
 };
 

@@ -44,7 +44,9 @@ void Mapping::start(const Array& dst, const ScalarInfo& seen, bool is_staged) {
 Operand& Mapping::add_in_place(const Array& array, const ScalarInfo& seen) {
   auto dim = dims.rbegin();
   for (size_t back = 0; back < sizes_.size(); ++back) {
-    if (sizes_.rbegin()[back] != 1) dim++->strides[count] = array.stride_from_end(back);
+    if (sizes_.rbegin()[back] == 1) continue;
+    dim->strides[count] = array.stride_from_end(back);
+    ++dim;
   }
   return *new (operands + count++) Operand{Source::Memory, array.data, array.stored, &seen, {}};
 }
@@ -56,8 +58,8 @@ Operand& Mapping::add(const Array& input, const ScalarInfo& seen) {
 }
 
 Operand& Mapping::add(const Number& constant, const ScalarInfo& seen) {
-  return operands[count++] = {
-             Source::Constant, nullptr, {&seen}, &seen, constant_of(constant, seen)};
+  operands[count] = {Source::Constant, nullptr, {&seen}, &seen, constant_of(constant, seen)};
+  return operands[count++];
 }
 
 Operand& Mapping::add(const Term& term, const ScalarInfo& seen, double fallback) {
@@ -66,8 +68,10 @@ Operand& Mapping::add(const Term& term, const ScalarInfo& seen, double fallback)
 }
 
 void Mapping::add_position() {
-  for (int64_t i = rank() - 1, stride = 1; i >= 0; stride *= dims[i--].size) {
+  int64_t stride = 1;
+  for (int i = rank() - 1; i >= 0; --i) {
     dims[i].strides[count] = stride;
+    stride *= dims[i].size;
   }
   operands[count++] = {Source::Position, nullptr, {&kPosition}, &kPosition, {}};
 }
@@ -76,17 +80,20 @@ void Mapping::finish() const {
   if (staged_dst_) copy(runtime_, *staged_dst_, staged_.front());
 }
 
-// Little-endian, so a narrower integer is its first bytes, as a real float is of a complex one.
+// A reader of a narrower type takes the constant's first bytes. Those are the low bytes of a
+// little-endian integer, and the real part of a complex number.
 Constant constant_of(const Number& number, const ScalarInfo& scalar) {
   Constant constant{};
   if (scalar.kind == Kind::Bool) {
     constant.set(real_part<bool>(number));
+  } else if (scalar.kind == Kind::Integer && scalar.range.is_signed) {
+    constant.set(real_part<int64_t>(number));
   } else if (scalar.kind == Kind::Integer) {
-    scalar.range.is_signed ? constant.set(real_part<int64_t>(number))
-                           : constant.set(real_part<uint64_t>(number));
+    constant.set(real_part<uint64_t>(number));
+  } else if (alignment_of(scalar) == 4) {
+    constant.set(both_parts<float>(number));
   } else {
-    alignment_of(scalar) == 4 ? constant.set(both_parts<float>(number))
-                              : constant.set(both_parts<double>(number));
+    constant.set(both_parts<double>(number));
   }
   return constant;
 }

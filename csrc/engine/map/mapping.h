@@ -1,4 +1,4 @@
-// From arrays and numbers to a Map.
+// Builds a Map from arrays and numbers.
 #pragma once
 
 #include "engine/copy/copy.h"
@@ -7,23 +7,23 @@
 namespace typedcopy {
 
 // A map over a shape with at least one element. Each operand comes with the type that the function
-// sees it as, and is repeated along the dimensions in which it has size 1, or none.
+// sees it as, and is broadcast along the dimensions that it lacks or in which it has size 1.
 class Mapping : public Map {
  public:
-  // Over dst's shape.
+  // Starts a map over dst's shape.
   Mapping(const Runtime& runtime, const Array& dst, const ScalarInfo& seen);
-  // For a fold, in which dst repeats. It is stored as it is seen until `finish`.
+  // Starts a fold over `sizes`, to which dst broadcasts. Until `finish`, dst is held as `seen`.
   Mapping(const Runtime& runtime, Sizes sizes, const Array& dst, const ScalarInfo& seen);
 
   Operand& add(const Array& input, const ScalarInfo& seen);
   Operand& add(const Number& constant, const ScalarInfo& seen);
   Operand& add(const Term& term, const ScalarInfo& seen, double fallback);
-  // For an array that a pass over the map writes, so that no copy could stand in for it.
+  // Adds an array and never stages it. Use this for one that a pass over the map writes.
   Operand& add_in_place(const Array& array, const ScalarInfo& seen);
-  // Each element's index in row-major order.
+  // Adds an operand whose value is each element's index in row-major order.
   void add_position();
 
-  // Once the map has run.
+  // Call this once the map has run. If dst was staged, it copies the temporary to dst.
   void finish() const;
 
  private:
@@ -31,12 +31,12 @@ class Mapping : public Map {
 
   const Runtime& runtime_;
   const Sizes sizes_;  // the map has no dimensions for those of size 1
-  // Operands whose cast is not part of the map. dst's temporary is the first.
+  // Temporaries for the operands that are cast outside the map. dst's, if it has one, comes first.
   std::vector<Temporary> staged_;
   std::optional<Array> staged_dst_;
 };
 
-// A number as a value of a type that is not a narrow float.
+// Converts a number to a value of `scalar`, which must not be a narrow float.
 Constant constant_of(const Number& number, const ScalarInfo& scalar);
 
 }  // namespace typedcopy

@@ -31,7 +31,7 @@ Map pick_operands(const Map& map, std::initializer_list<int> picked) {
   return result;
 }
 
-// For a map whose dst has an element for each block.
+// Shrinks a map whose dst has one element for each block, so that it visits each block once.
 Map once_for_each_block(Map map) {
   for (MapDim& dim : map.dims) {
     if (dim.strides[fused::kDst] == 0) dim.size = 1;
@@ -168,9 +168,13 @@ void map_gradient(const Runtime& runtime, const FakeQuantization& fake, const Ar
 
 void quantize(const Runtime& runtime, const Quantization& how, const Array& codes,
               const Array& scales, const Array& src) {
-  if (src.is_empty()) return how.finds_scales ? clear(runtime, scales) : void();
-  (src.scalar().width == 8 ? quantize_in<double> : quantize_in<float>)(runtime, how, codes, scales,
-                                                                       src);
+  if (src.is_empty()) {
+    if (how.finds_scales) clear(runtime, scales);
+  } else if (src.scalar().width == 8) {
+    quantize_in<double>(runtime, how, codes, scales, src);
+  } else {
+    quantize_in<float>(runtime, how, codes, scales, src);
+  }
 }
 
 void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const Array& codes,

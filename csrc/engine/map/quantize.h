@@ -17,7 +17,7 @@ struct Quantization {
 void quantize(const Runtime& runtime, const Quantization& how, const Array& codes,
               const Array& scales, const Array& src);
 
-// The product is in double if the scales `widen`: see Conversion. An integer dst saturates.
+// If `widen`, the product is in double: see Conversion::scale_widens. An integer dst saturates.
 void dequantize(const Runtime& runtime, Sizes lengths, const Array& dst, const Array& codes,
                 const Term& scales, bool widen);
 

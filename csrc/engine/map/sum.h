@@ -6,11 +6,11 @@
 
 namespace typedcopy {
 
-// Over the dimensions along which dst would broadcast to src.
+// Sums over the dimensions along which dst would broadcast to src.
 void sum(const Runtime& runtime, const Array& dst, const Array& src,
          device::FoldLaunch launch = {});
 
-// Over each block. dst has an element for each.
+// Sums each block of src into one element of dst.
 void sum_blocks(const Runtime& runtime, Sizes lengths, const Array& dst, const Array& src);
 
 }  // namespace typedcopy
