@@ -1,4 +1,4 @@
-// The CUDA backend. It links its own copy of the runtime, which shares torch's context and streams.
+// The CUDA backend. It links its own CUDA runtime, which shares torch's context and streams.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -21,8 +21,9 @@ inline void require(cudaError_t status, const char* what) {
   throw std::runtime_error(std::string(what) + " failed: " + cudaGetErrorString(status));
 }
 
-// Two runtimes do not share a current device until a context exists. Setting the one that is
-// current already would replace a context of the user's, such as a green one, with the primary.
+// Our CUDA runtime and torch's do not share a current device until a context exists. The device is
+// set only if it differs, since setting it would replace a context of the user's, such as a green
+// context, with the primary one.
 inline cudaStream_t enter(device::Queue queue) {
   int current;
   require(cudaGetDevice(&current), "cudaGetDevice");
@@ -31,7 +32,8 @@ inline cudaStream_t enter(device::Queue queue) {
 }
 
 // As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
-// Asking for four blocks at a time allows 64 registers; left to guess, ptxas spills to save some.
+// Asking for four resident thread blocks allows 64 registers; left to guess, ptxas spills to save
+// a few of them.
 template <class Kernel>
 __global__ void __launch_bounds__(device::kThreads, 4)
     run(const __grid_constant__ Kernel kernel, int64_t first_block) {
@@ -42,7 +44,7 @@ __global__ void __launch_bounds__(device::kThreads, 4)
   kernel.store(thread, shared);
 }
 
-// Combines each `width` neighbouring lanes of a warp in all of them.
+// Combines the values of each `width` neighbouring lanes of a warp. All of them get the result.
 template <class Kernel, class Value>
 __device__ __forceinline__ Value combine_lanes(Value value, int width) {
   struct Words {
@@ -57,14 +59,17 @@ __device__ __forceinline__ Value combine_lanes(Value value, int width) {
   return value;
 }
 
-// The same for each `group` neighbouring threads of a block. Every thread must get here.
+// Combines the values of each `group` neighbouring threads, which may span several warps. Every
+// thread of the thread block must call this.
 template <class Kernel, class Value>
 __device__ __forceinline__ Value combine_group(Value value, int group) {
   using device::kWarp;
   __shared__ Value by_warp[device::kMaxBlockSize / kWarp];
   value = combine_lanes<Kernel>(value, min(group, kWarp));
   if (group <= kWarp) return value;
-  const int warps = group / kWarp, warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  const int warps = group / kWarp;
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
   if (lane == 0) by_warp[warp] = value;
   __syncthreads();
   return combine_lanes<Kernel>(by_warp[(warp & -warps) + (lane & (warps - 1))], warps);
@@ -87,7 +92,7 @@ __global__ void __launch_bounds__(device::kMaxBlockSize, 1)
   kernel.finish(thread, held, total);
 }
 
-// Only x of a grid goes beyond 65,535, and it too has a limit.
+// Only a grid's x dimension can exceed 65,535. Beyond its own limit, there are several launches.
 template <class Kernel>
 void launch(void (*entry)(Kernel, int64_t), const Kernel& kernel, int threads,
             device::Queue queue) {
@@ -105,7 +110,7 @@ void launch(void (*entry)(Kernel, int64_t), const Kernel& kernel, int threads,
 struct Backend {
   using Queue = typedcopy::device::Queue;
 
-  // Fails for a driver that is older than this runtime, and for a GPU that was not compiled for.
+  // Fails if the driver is older than our CUDA runtime, or the kernels were not built for this GPU.
   static void check() {
     using namespace typedcopy;
     using Kernel = device::Contiguous<device::Raw<1>, device::Raw<1>>;
@@ -130,7 +135,7 @@ struct Backend {
     return status != cudaStreamCaptureStatusNone;
   }
 
-  // The transport has had torch enable peer access, if the two GPUs have it.
+  // The transport has already made torch enable peer access, if the two GPUs support it.
   static void send(void* dst, int dst_device, const void* src, int64_t bytes, Queue queue) {
     using namespace typedcopy::cuda;
     const cudaStream_t stream = enter(queue);

@@ -1,5 +1,5 @@
 // The conversions that a GPU has instructions for: see device::Hardware. NVIDIA's headers define
-// them for the host as well, where tools/check_cuda_build holds them to cast_one.
+// them for the host as well, where tools/check_cuda_build compares them with cast_one.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -25,7 +25,7 @@ struct Hardware<format::Half> {
   }
 };
 
-// Widening a bfloat16 is only a shift.
+// bfloat16 has no `widen`, since widening it is only a shift.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 template <>
 struct Hardware<format::BFloat16> {

@@ -1,5 +1,5 @@
 // The checks of tensors and dtypes, for copies and operators alike. Each error names the argument.
-// Those of sizes also take symbols, as torch.compile has them.
+// The checks of sizes also accept the symbolic sizes of torch.compile.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,19 +13,19 @@ namespace typedcopy {
 
 using SymSizes = c10::SymDimVector;
 
-// Such as "torch.float32".
+// The dtype's name in Python, such as "torch.float32".
 std::string dtype_name(c10::ScalarType dtype);
 
 [[noreturn]] void throw_not_numeric(c10::ScalarType dtype, const char* prefix, const char* name);
 
-// Throws unless the dtype is declared; and for the second, unless it has numeric values.
+// Throws unless the dtype is declared.
 const ScalarInfo& declared_scalar(c10::ScalarType dtype, const char* name);
+// Both overloads throw unless the dtype is declared and has numeric values.
 inline const ScalarInfo& numeric_scalar(c10::ScalarType dtype, const char* name) {
   const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
   if (!scalar || scalar->kind == Kind::Opaque) throw_not_numeric(dtype, "", name);
   return *scalar;
 }
-// The same for a tensor's dtype.
 inline const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name) {
   const ScalarInfo* const scalar = scalars_by_dtype[int(tensor.scalar_type())];
   if (!scalar || scalar->kind == Kind::Opaque)
@@ -33,10 +33,10 @@ inline const ScalarInfo& numeric_scalar(const Tensor& tensor, const char* name) 
   return *scalar;
 }
 
-// For complex values that are to be stored as `dtype`.
+// Warns, as torch does, if storing complex values as `dtype` discards their imaginary parts.
 void warn_if_real(c10::ScalarType dtype);
 
-// False where it cannot be known.
+// Symbolic sizes count as different if their equality cannot be decided.
 inline bool is_equal(const c10::SymInt& a, const c10::SymInt& b) {
   if (!a.is_heap_allocated() && !b.is_heap_allocated())
     return a.as_int_unchecked() == b.as_int_unchecked();
@@ -49,13 +49,13 @@ inline bool are_same(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
   return std::ranges::equal(a, b, is_equal);
 }
 
-// True where it cannot be known, and then the compiled program will assert it.
+// Symbolic sizes count as equal if that cannot be decided, and the compiled program asserts it.
 inline bool can_be_equal(const c10::SymInt& a, const c10::SymInt& b) {
   return is_equal(a, b) || a.sym_eq(b).expect_true(__FILE__, __LINE__);
 }
 
 bool broadcasts(const Tensor& dst, const Tensor& src);
-// Throws unless it does.
+// Throws unless src broadcasts to the shape of dst.
 void check_shapes(const Tensor& dst, const Tensor& src);
 
 // The shape that several tensors broadcast to.
@@ -74,7 +74,7 @@ class Broadcast {
   }
 
   c10::SymIntArrayRef sizes() const { return sizes_; }
-  // The first of the tensors that has that shape, or else the first.
+  // The first tensor that has the broadcast shape, or the first of all if none has it.
   const Tensor& model() const {
     for (const auto& [tensor, name] : added_) {
       if (are_same(tensor->sym_sizes(), sizes_)) return *tensor;
@@ -95,19 +95,21 @@ class Broadcast {
   SymSizes widened_;
 };
 
-// Of a tensor that is not empty. Throws if it reaches past its storage.
+// Throws if the tensor, which must not be empty, reaches past its storage.
 void check_storage(const Tensor& tensor, int width, const char* name);
-// Whether a tensor without gaps or repeats holds its values as they are, within its storage.
+// Whether a tensor has no lazy sign bits and lies within its storage. It must be known to have no
+// gaps or repeats.
 bool is_plainly_stored(const c10::TensorImpl& tensor, int width);
-// The same for any tensor, which must also be contiguous.
+// Whether a tensor is both contiguous and plainly stored.
 bool is_plain_run(const c10::TensorImpl& tensor, int width);
 
 // Throws for a tensor that is expanded, and so cannot be written.
 void check_not_expanded(const Tensor& dst, const char* name);
-// An inference tensor has no counter. Outside inference mode this throws, ahead of the write.
+// Throws for an inference tensor outside inference mode, as torch does, but ahead of the write.
 void check_version_counter(const Tensor& dst);
 
-// Inside an operator's kernel, torch has already done the layers that it then excludes.
+// Whether the work of a dispatch key is still ours to do. Inside an operator's implementation,
+// torch has excluded the keys that it has already handled.
 inline bool layer_is_due(c10::DispatchKey key) {
   return !c10::impl::tls_is_dispatch_key_excluded(key);
 }

@@ -34,7 +34,7 @@ namespace typedcopy {
 
 Transfer prepare(View dst, View src) {
   Transfer transfer = inspect(dst, src);
-  // dst first: this may move the storage that src shares.
+  // dst comes first, since making it writable may move a copy-on-write storage that src also views.
   transfer.dst = static_cast<char*>(dst.tensor.mutable_data_ptr());
   transfer.src = static_cast<const char*>(src.tensor.const_data_ptr());
   return transfer;

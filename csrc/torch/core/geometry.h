@@ -1,4 +1,4 @@
-// From tensors to the plain data that the engine is given.
+// Turns tensors into the plain data that the engine is given.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,10 +15,10 @@ Array array_of(View view, const char* name);
 
 inline Sizes sizes_of(at::IntArrayRef sizes) { return {sizes.data(), sizes.size()}; }
 
-// The copy into a dst that is not empty. Throws for an expanded dst, and as array_of does.
+// Describes a copy into a dst that is not empty. Throws for an expanded dst, and as array_of does.
 Transfer inspect(View dst, View src);
 
-// The same, for a copy that will run.
+// Like `inspect`, but for a copy that will run: a copy-on-write dst gets memory of its own.
 Transfer prepare(View dst, View src);
 
 }  // namespace typedcopy

@@ -12,8 +12,8 @@ namespace {
 
 using c10::DispatchKey, c10::DispatchKeySet;
 
-// Keys whose part in a copy we play ourselves, or that play none. Any other is torch's, so a key
-// that a later release adds is safe.
+// The dispatch keys whose work in a copy we do ourselves, or that have none. Any other key leaves
+// the copy to torch, so a key that a later release adds is safe.
 constexpr DispatchKeySet kUnderstood =
     DispatchKeySet({DispatchKey::Dense, DispatchKey::Sparse, DispatchKey::SparseCsr,
                     DispatchKey::BackendSelect, DispatchKey::Conjugate, DispatchKey::Negative,
@@ -26,7 +26,7 @@ bool understood(DispatchKeySet keys) {
 }
 
 // Whether the tensor, or the one that it is a view of, ever had a tangent of forward AD. Asking
-// torch for the tangent takes a lock on each, which is a tenth of a small copy.
+// torch for the tangent takes a lock on each, which costs a tenth of a small copy's time.
 bool may_be_dual(const Tensor& tensor) {
   using torch::autograd::AutogradMeta, torch::autograd::DifferentiableViewMeta;
   const auto* meta = static_cast<AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
@@ -36,7 +36,7 @@ bool may_be_dual(const Tensor& tensor) {
   return view && view->has_fw_view() && may_be_dual(view->get_forward_view().base_);
 }
 
-// Nearly every tensor, told by a few bits.
+// A quick test of a few bits, which nearly every CPU tensor passes.
 bool is_ordinary(const Tensor& tensor) {
   return understood(tensor.key_set()) && is_dense(tensor) && tensor.is_cpu() &&
          !may_be_dual(tensor) && type_id(tensor) != kUndeclared;

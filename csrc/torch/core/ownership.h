@@ -9,20 +9,21 @@
 
 namespace typedcopy {
 
-// Whether torch has nothing to add to a tensor's type and memory, but for autograd.
+// Whether a tensor is only its type and its memory, apart from autograd: torch does not wrap it or
+// dispatch it specially.
 bool is_plain(const Tensor& tensor);
 
-// Each gives the reason to leave something to torch, or null.
+// Each of these functions returns a reason to leave the work to torch, or null if it finds none.
 
-// A mode or a transform is active.
+// Finds a reason if a dispatch mode, a tracer or a functorch transform is active in this thread.
 const char* why_foreign_thread();
-// The tensor is more than its type and its memory.
+// Finds a reason if the tensor is undefined, not plain, dual or on the meta device.
 const char* why_foreign(const Tensor& tensor);
-// No kernels serve the type. Loads the device's, the first time.
+// Finds a reason if no kernels serve the type. The first call for a backend loads its kernels.
 const char* why_foreign(c10::Device device, c10::Layout layout, c10::ScalarType dtype);
-// The audit found that our values are not torch's.
+// Finds a reason if the audit showed that our cast differs from torch's.
 const char* why_foreign(c10::ScalarType dst, c10::ScalarType src);
-// All of the above.
+// Makes all of the checks above for a copy. A copy between sparse tensors is also left to torch.
 const char* why_delegated(const Tensor& dst, const Tensor& src);
 
 struct Stats {

@@ -26,12 +26,13 @@ struct Port {
     return *primitives;
   }
 
-  // Freeing this while work is queued is safe: the allocator reuses it only behind that work.
+  // The buffer may be freed while work is queued: the allocator reuses it only after that work.
   Tensor allocate(int64_t bytes) const {
     return at::empty({bytes}, c10::TensorOptions(c10::kByte).device(device));
   }
 
-  // False for memory that torch's allocator does not know, such as a registered buffer.
+  // Keeps pinned memory from being reused until the stream has done its queued work. Returns false
+  // for memory that torch's allocator does not know, such as a registered buffer.
   bool keep_alive(const c10::DataPtr& pinned) const {
     return at::getHostAllocator(device.type())
         ->record_event(pinned.get(), pinned.get_context(), stream);

@@ -5,7 +5,7 @@
 
 namespace typedcopy {
 
-// An event for as long as it lives. While nothing observes, it costs one look-up.
+// Records a profiler event that spans its own lifetime. Without an observer, it costs one look-up.
 class Profiled {
  public:
   // `inputs` gives the arguments as IValues, if the observer wants their shapes.
@@ -15,7 +15,11 @@ class Profiled {
     if (!observers) [[likely]]
       return;
     event_ = std::make_unique<at::RecordFunction>(std::move(*observers));
-    event_->needsInputs() ? event_->before(name, as_span(inputs())) : event_->before(name);
+    if (event_->needsInputs()) {
+      event_->before(name, as_span(inputs()));
+    } else {
+      event_->before(name);
+    }
   }
 
  private:

@@ -98,8 +98,8 @@ void TorchRuntime::download(void* dst, const char* src, int64_t bytes) const {
   port_->stream.synchronize();
 }
 
-// OpenMP keeps workers for each thread that has used any. A fork leaves those behind, and the
-// thread that forked, now the main one, would wait for them for ever.
+// OpenMP keeps workers for each thread that has used any. A forked child has none of them, so the
+// thread that forked, which is the child's main thread, would wait for them for ever.
 int TorchRuntime::threads() const {
   return is_forked && gettid() == getpid() ? 1 : at::get_num_threads();
 }

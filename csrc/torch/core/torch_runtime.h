@@ -8,7 +8,8 @@
 
 namespace typedcopy {
 
-// The host, or a device with its current stream. That device is the current one meanwhile.
+// Runs work on the host, or on a tensor's device and its current stream. That device is the current
+// one for as long as the runtime lives.
 class TorchRuntime final : public Runtime {
  public:
   TorchRuntime() = default;

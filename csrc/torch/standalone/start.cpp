@@ -25,7 +25,7 @@ std::string locate(const char* backend, const char* problem) {
 
 }  // namespace
 
-// The header calls this ahead of its first look-up of an operator.
+// typedcopy/typedcopy.h calls this before it first looks up an operator.
 [[gnu::visibility("default")]] void start() {
   static c10::once_flag once;
   c10::call_once(once, [] {

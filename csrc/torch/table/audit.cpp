@@ -11,7 +11,7 @@
 namespace typedcopy {
 namespace {
 
-// What torch takes some bits for. A real value has the imaginary part 0.
+// The values that torch reads from these bits of a dtype. A real value has the imaginary part 0.
 std::vector<c10::complex<double>> meaning(c10::ScalarType dtype, const Bytes& bits) {
   std::vector<c10::complex<double>> values(bits.size() / c10::elementSize(dtype));
   if (const auto wide = cast_by_torch(c10::kComplexDouble, dtype, bits)) {
@@ -20,7 +20,7 @@ std::vector<c10::complex<double>> meaning(c10::ScalarType dtype, const Bytes& bi
   return values;
 }
 
-// Hard values of one type.
+// Compares our casts with torch's, on the hard values of one source type.
 class Trial {
  public:
   Trial(const ScalarInfo& src, c10::ScalarType dtype)
@@ -29,7 +29,7 @@ class Trial {
         bits_(hard_values(src, kTable.scalars)),
         values_(meaning(dtype, bits_)) {}
 
-  // Wherever torch defines the result. A pair that it cannot cast has nothing to disagree with.
+  // Only results that torch defines are compared, so a pair that torch cannot cast agrees.
   bool agrees(const ScalarInfo& dst, c10::ScalarType dtype) const {
     const auto theirs = cast_by_torch(dtype, dtype_, bits_);
     if (!theirs) return true;
@@ -49,7 +49,8 @@ class Trial {
   }
 
   bool agree_in_range(const ScalarInfo& dst, const Bytes& ours, const Bytes& theirs) const {
-    const double end = std::ldexp(1, value_bits(dst)), start = dst.range.is_signed ? -end : 0;
+    const double end = std::ldexp(1, value_bits(dst));
+    const double start = dst.range.is_signed ? -end : 0;
     for (size_t i = 0; i < values_.size(); ++i) {
       const double value = values_[i].real();
       if (value >= start && value < end && differ(ours, theirs, i, dst.width)) return false;

@@ -10,7 +10,7 @@ namespace typedcopy {
 
 void initialize_devices(Locator locate);
 
-// Null if the backend's kernels cannot be had.
+// Returns null if the backend has no library of kernels, or one that cannot run.
 const device::Primitives* find_primitives(Backend backend, c10::Device device);
 
 }  // namespace typedcopy

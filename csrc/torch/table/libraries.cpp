@@ -16,7 +16,7 @@ Backend host_backend() {
   return host;
 }
 
-// No lock, which would have to be held while waiting for the GIL: loading twice does no harm.
+// This takes no lock, since it would be held while waiting for the GIL. Loading twice does no harm.
 const void* Libraries::find(Backend backend, c10::function_ref<void(const void*)> check) {
   Slot& slot = slots_[int(backend)];
   if (!slot.is_known) {

@@ -16,17 +16,18 @@ namespace typedcopy {
 // called again, with the problem, for a library that would not run. It may throw.
 using Locator = std::function<std::string(const char* backend, const char* problem)>;
 
-// Its library of declared code describes that code for all backends.
+// The CPU's backend. Its library of declared code also describes that code for the other backends.
 Backend host_backend();
 
-// What it loads stays for the life of the process.
+// A library that has been loaded is never unloaded.
 class Libraries {
  public:
   // The entry point is a function without arguments that returns a pointer.
   Libraries(Locator locate, const char* entry_point)
       : locate_(std::move(locate)), entry_point_(entry_point) {}
 
-  // That pointer, or null if there is no library or `check` throws at its first use.
+  // Returns what the entry point returns, or null if the library is missing, does not load, or
+  // makes `check` throw. Only the first call for a backend runs `check`.
   const void* find(Backend backend, c10::function_ref<void(const void*)> check = {});
 
  private:

@@ -15,7 +15,7 @@ struct Silence : c10::WarningHandler {
   void process(const c10::Warning&) override {}
 
   c10::WarningUtils::WarningHandlerGuard handler{this};
-  c10::WarningUtils::WarnAlways always;  // so that what torch says only once is not used up
+  c10::WarningUtils::WarnAlways always;  // or a warning that torch gives only once would be used up
 };
 
 // Whether torch casts two values to the same bits.
@@ -50,7 +50,7 @@ TorchCastRules ask_for_cast_rules(const ScalarInfo& scalar, c10::ScalarType dtyp
   const auto settle = [](Fact fact, auto ask) {
     return fact == Fact::AskTorch ? ask() : fact == Fact::Yes;
   };
-  // Just below a tie that goes up, by less than a float32 can tell.
+  // `almost_tie` lies just below a tie that rounds up, so close that a float32 holds it as the tie.
   const double step = std::ldexp(1, -scalar.range.mantissa_bits);
   const double below = scalar.range.mantissa_bits > 0 ? 1 + step : 1;
   const double almost_tie = below + step / 2 - 0x1p-40;

@@ -13,11 +13,11 @@ namespace typedcopy {
 
 using Bytes = std::vector<char>;
 
-// Empty if torch has no such cast. No mode sees it, and it gives no warning.
+// Returns nothing if torch has no such cast. No dispatch mode sees the cast, and it never warns.
 std::optional<Bytes> cast_by_torch(c10::ScalarType to, c10::ScalarType from,
                                    std::span<const char> values);
 
-// As declared; or, where that is `ask_torch`, as torch casts to this dtype.
+// The declared rules for casts to this type. A rule declared as `ask_torch` is found by trial.
 TorchCastRules ask_for_cast_rules(const ScalarInfo& scalar, c10::ScalarType dtype);
 
 }  // namespace typedcopy

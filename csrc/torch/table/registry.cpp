@@ -80,7 +80,7 @@ void initialize_registry() {
 }
 
 c10::DeviceType torch_device(Backend backend) {
-  // This one goes by whatever name its owner has given it.
+  // PrivateUse1 is not looked up by name, since the extension that owns it may have renamed it.
   const std::string name = kTable.backends[int(backend)].device;
   return name == "privateuse1" ? c10::kPrivateUse1 : c10::Device(name).type();
 }

@@ -11,34 +11,34 @@
 
 namespace typedcopy {
 
-// Once, before anything else. Throws if torch lacks a dtype that is not optional, or if the
-// declared width is not torch's.
+// Must be called once, before anything else. Throws if torch lacks a dtype that is not optional, or
+// if the declared width is not torch's.
 void initialize_registry();
 
 const cpu::Machine& machine();
 
 c10::DeviceType torch_device(Backend backend);
 
-// For a tensor that is not quantized; much quicker than asking for its layout.
+// The tensor must not be quantized. This is much quicker than calling Tensor::layout().
 inline bool is_dense(const Tensor& tensor) { return tensor.key_set().has(c10::DispatchKey::Dense); }
 
 View view_of(const Tensor& tensor);
 
 TypeID type_id(c10::DeviceType device, c10::Layout layout, c10::ScalarType dtype);
 
-// The declared name, or else torch's words for device, layout and dtype.
+// The declared name of the tensor's type, or else torch's names for its layout, dtype and device.
 std::string type_name(const Tensor& tensor);
 
 // Throws unless the tensor has exactly this type.
 void check_type(const Tensor& tensor, const Type& type, const char* name, int position);
 
-// Empty for an optional type that this torch lacks.
+// Returns nothing for an optional type that this torch lacks.
 std::optional<c10::ScalarType> torch_dtype(const ScalarInfo& scalar);
 
-// The reverse: null for a dtype that is not declared. Every check of an operator's starts here.
+// The declared type of each dtype, or null. The dtype checks of the operators read it inline.
 inline const ScalarInfo* scalars_by_dtype[int(c10::ScalarType::NumOptions)];
 
-// With the installed torch's answers for what is declared as `ask_torch`.
+// The rules for casts to this type. Those declared as `ask_torch` follow the installed torch.
 TorchCastRules cast_rules_of(const ScalarInfo& scalar);
 
 }  // namespace typedcopy

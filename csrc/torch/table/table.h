@@ -41,12 +41,14 @@ constexpr Type entry(const char* name, const char* layout) {
   return {name, B, layout, S::id, Functions::s_copy_, Functions::_s_copy_from};
 }
 
-// Each in the order of its ids.
+// The backends, scalar types and types are each listed in the order of their ids.
 struct Table {
   std::span<const BackendInfo> backends;
   std::span<const ScalarInfo> scalars;
   std::span<const Type> types;
-  const char* const* arms;  // [dst][src] is 'x' where the switches copy, to be known beforehand
+  // [dst][src] is 'x' if the generated switches have an arm that copies the pair. So has_arm can
+  // tell without running them.
+  const char* const* arms;
 };
 extern const Table kTable;
 
@@ -77,7 +79,7 @@ TypedView<B, S> checked_tensor_unwrap(const Tensor& tensor, const char* name, in
   return {tensor};
 }
 
-// What the arms call.
+// The arms of the generated switches call these functions.
 void copy_cpu(View dst, View src);
 void copy_blocking(View dst, View src);
 void upload_async(View dst, View src);

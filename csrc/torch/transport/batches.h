@@ -1,4 +1,4 @@
-// Many copies within devices, in few launches.
+// Gathers many copies, each within one device, into few launches.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,7 +13,8 @@ namespace typedcopy {
 // The copies must have passed check_copy, and be independent of one another.
 class Batches {
  public:
-  // False for a copy that is not one run within one device. dst must last until the launch.
+  // Returns false, and adds nothing, for a copy that cannot be batched, such as one that is not a
+  // single run within one device. dst must last until the launch.
   bool add(const Tensor& dst, const Tensor& src);
   void launch() const;
 

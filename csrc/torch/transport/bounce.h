@@ -39,8 +39,9 @@ class Bounce {
 // They outlive the ring for as long as the stream needs them.
 class BounceRing {
  public:
-  // Has `wanted` buffers if the bound allows, and otherwise at most two. To make room it may wait
-  // for the port's stream, but never for another, which may itself be waiting for this thread.
+  // The ring gets `wanted` buffers if the bound on pinned memory allows, and otherwise at most two.
+  // To make room it may wait for the port's stream, but never for another stream, which may itself
+  // be waiting for this thread.
   BounceRing(const Port& port, int64_t bytes_each, int64_t wanted);
   BounceRing(const BounceRing&) = delete;
   ~BounceRing();

@@ -17,11 +17,11 @@
 namespace typedcopy {
 namespace {
 
-// Below this, a driver moves pageable memory faster than buffers and events could be set up.
+// Up to this size, a driver moves pageable memory faster than buffers and events could be set up.
 constexpr int64_t kDirectBytes = 256 << 10;
 
-// With a buffer for each piece, an upload need not wait for the stream. If it waits anyway, two
-// stay in cache.
+// With a buffer for each piece, an upload need not wait for the stream. One that waits anyway uses
+// only two buffers, which stay in the cache.
 void upload_in_pieces(const Port& port, const Staging& staging, char* to, bool waits) {
   const Transfer& pack = staging.pack;
   const auto for_each = std::bind_front(for_each_piece, std::cref(pack.layout), &Dim::dst,
@@ -41,7 +41,7 @@ void upload_in_pieces(const Port& port, const Staging& staging, char* to, bool w
 
 void download_in_pieces(const Port& port, const Staging& staging, const char* from) {
   const Transfer& unpack = staging.unpack;
-  // Pieces come in the buffer's order, which is not the order of the writes.
+  // Pieces come in the buffer's order, so a copy whose writes must keep their order is one piece.
   const bool ordered = may_write_twice(unpack.layout.in_dst_order(), unpack.cast.dst.width());
   const int64_t piece_bytes = ordered ? staging.bytes : kPieceBytes;
   BounceRing buffers(port, std::min(staging.bytes, piece_bytes),
@@ -69,7 +69,7 @@ void check_capture(const Port& port, bool host_takes_part) {
               "memory that torch has pinned");
 }
 
-// In each of these, everything is allocated before dst is first written.
+// Each of the copies below allocates all that it needs before it first writes to dst.
 
 void upload(View dst, View src, bool non_blocking) {
   const c10::DeviceGuard guard(dst.tensor.device());
@@ -103,7 +103,8 @@ void download(View dst, View src, bool non_blocking) {
   const Tensor buffer = staging.packs ? port.allocate(staging.bytes) : Tensor();
   const char* from = staging.pack.src;
   if (staging.packs) {
-    from = staging.pack.dst = bytes_of(buffer);
+    staging.pack.dst = bytes_of(buffer);
+    from = staging.pack.dst;
     port.backend.copy(staging.pack, port.queue);
   }
 
@@ -131,7 +132,8 @@ void copy_within_device(View dst, View src) {
     case Overlap::Possible:
       Staging staging = stage_overlap(transfer);
       const Tensor buffer = port.allocate(staging.bytes);
-      staging.unpack.src = staging.pack.dst = bytes_of(buffer);
+      staging.pack.dst = bytes_of(buffer);
+      staging.unpack.src = staging.pack.dst;
       port.backend.copy(staging.pack, port.queue);
       port.backend.copy(staging.unpack, port.queue);
   }
@@ -160,7 +162,7 @@ void enable_peer_access(const Port& to, char* target, const Port& from, const ch
 void copy_between_devices(View dst, View src) {
   const Port to(dst), from(src);
   Staging staging = stage_send(prepare(dst, src));
-  // A graph keeps the temporaries of one device only. The other's would be reused under it.
+  // A graph keeps the temporaries of one device only. The other's could be reused before a replay.
   TORCH_CHECK(!(staging.packs || staging.unpacks) || !from.is_capturing(),
               "while a graph is captured, a copy between devices must keep the dtype and the "
               "strides, and have no gaps");
@@ -171,7 +173,8 @@ void copy_between_devices(View dst, View src) {
 
   c10::DeviceGuard guard(from.device);
   if (staging.packs) {
-    source = staging.pack.dst = bytes_of(packed);
+    staging.pack.dst = bytes_of(packed);
+    source = staging.pack.dst;
     from.backend.copy(staging.pack, from.queue);
   }
   if (from.device.is_cuda()) enable_peer_access(to, target, from, source);
@@ -189,15 +192,16 @@ void copy_between_devices(View dst, View src) {
 // The buffer is in the host's order, so that the device does any transposing.
 Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_blocking) {
   const bool uploads = src.tensor.is_cpu();
-  const View host = uploads ? src : dst, other = uploads ? dst : src;
+  const View host = uploads ? src : dst;
+  const View other = uploads ? dst : src;
   const auto order = uploads ? &Dim::src : &Dim::dst;
   const StoredType on_host = uploads ? transfer.cast.src : transfer.cast.dst;
   const auto has_host_half = [&](const Staging& s) { return uploads ? s.packs : s.unpacks; };
   const bool pinned =
       at::globalContext().isPinnedPtr(host.tensor.storage().data(), other.tensor.device().type());
 
-  // The host can only work on its memory by waiting for the stream. So it does nothing, not even
-  // to make the transfer narrower.
+  // The CPU could work on pinned memory only after waiting for the stream. So in a non-blocking
+  // copy it does nothing, not even a cast that would make the transfer narrower.
   if (non_blocking && pinned) {
     const Staging staging = stage(transfer, order, on_host);
     if (!has_host_half(staging)) return {staging, HostHalf::Direct, pinned, false, nullptr};
@@ -221,8 +225,8 @@ Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_bl
 void copy_blocking(View dst, View src) {
   if (src.tensor.is_cpu()) return upload(dst, src, /*non_blocking=*/false);
   if (dst.tensor.is_cpu()) return download(dst, src, /*non_blocking=*/false);
-  (dst.tensor.device() == src.tensor.device() ? copy_within_device : copy_between_devices)(dst,
-                                                                                           src);
+  if (dst.tensor.device() == src.tensor.device()) return copy_within_device(dst, src);
+  copy_between_devices(dst, src);
 }
 
 void upload_async(View dst, View src) { upload(dst, src, /*non_blocking=*/true); }

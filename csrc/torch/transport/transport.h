@@ -8,7 +8,7 @@
 
 namespace typedcopy {
 
-// Of each pinned buffer: long enough to run the bus at full speed, short enough to stay in cache.
+// A pinned buffer of this size runs the bus at full speed, and is small enough to stay in cache.
 inline constexpr int64_t kPieceBytes = 4 << 20;
 
 // Who serves the half of a staged copy that lies in host memory.
@@ -23,13 +23,13 @@ struct Crossing {
   Staging staging;
   HostHalf host;
   bool pinned;
-  bool waits;    // it has finished when the call returns
+  bool waits;    // the copy has finished when the call returns
   char* mapped;  // HostHalf::Mapped: where the device sees the host's side
 };
 
 Crossing plan_crossing(const Transfer& transfer, View dst, View src, bool non_blocking);
 
-// Between two devices. The source packs in its own order, and the destination transposes.
+// Stages a copy between devices. The source packs in its own order, and the destination transposes.
 inline Staging stage_send(const Transfer& transfer) {
   return stage(transfer, &Dim::src, narrower(transfer.cast, transfer.cast.src));
 }

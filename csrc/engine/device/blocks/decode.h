@@ -22,7 +22,8 @@ struct DecodingBlocks {
       : run(run), units(run.elements() / Count), units_in_block(run.length / Count) {}
   int64_t blocks() const { return Turns<kInFlight>::blocks(units); }
 
-  // There are no more codes than threads, and a look-up is shorter than any arithmetic.
+  // A look-up is shorter than any arithmetic. There are no more codes than threads, so each thread
+  // fills at most one entry of the table.
   struct Shared {
     float values[1 << Element::bits];
   };
@@ -57,7 +58,7 @@ struct DecodingBlocks {
   }
 
  private:
-  // Any NaN will do, so the processor's own conversion needs no second way.
+  // Any NaN will do here, so the result is kept even where try_cast returns false.
   template <class F>
   TYPEDCOPY_INLINE static Packet<F, Count> cast_to(const Packet<format::Float32, Count>& x) {
     Packet<F, Count> y;

@@ -10,8 +10,8 @@
 namespace typedcopy::device {
 
 // A thread's unit is `Count` adjacent elements. If that is a whole block, the thread is on its own.
-// Or else a group of threads shares a block: each leaves its extremes and its first unit in shared
-// memory, and reads only further units a second time.
+// Otherwise a group of threads shares a block. Each leaves its extremes and its first unit in
+// shared memory, so that only its further units have to be read a second time.
 template <class B, class From, int Count, bool MayBeRandom = false>
 struct EncodingBlocks {
   static constexpr bool kIsAlone = B::traits.length == Count;
@@ -28,7 +28,7 @@ struct EncodingBlocks {
 
   blocks::Run run;
   uint32_t units, group;  // for each block
-  uint32_t groups;        // in a block of threads
+  uint32_t groups;        // in a thread block
   Divisor<uint32_t> by_group;
 
   explicit EncodingBlocks(const blocks::Run& run)
@@ -67,7 +67,8 @@ struct EncodingBlocks {
     Unit unit;
     Extremes extremes{};
     if constexpr (kIsAlone) {
-      extremes = extremes_of(unit = unit_at(place.block), extremes);
+      unit = unit_at(place.block);
+      extremes = extremes_of(unit, extremes);
     } else {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kPackets; ++i) {
         unit.at[i] = shared.first[i][thread.index];
@@ -85,7 +86,8 @@ struct EncodingBlocks {
       const Codes codes =
           codes_of(scaled(widened(unit), index, extremes, scaling), scaling.has_nan_scale);
       write(run.codes + index * sizeof(Codes), codes);
-      if (kIsAlone || (i += group) >= units) return;
+      i += group;
+      if (kIsAlone || i >= units) return;
       unit = unit_at(place.block * units + i);
     }
   }
@@ -107,7 +109,7 @@ struct EncodingBlocks {
     return read<Unit>(run.values + index * sizeof(Unit));
   }
 
-  // As float32s. Any NaN will do, so the processor's own conversion needs no second way.
+  // Any NaN will do here, so the result is kept even where try_cast returns false.
   TYPEDCOPY_INLINE static Floats widened(const Unit& unit) {
     Floats x;
     try_cast(join(unit), x, {});
@@ -120,7 +122,7 @@ struct EncodingBlocks {
     return so_far;
   }
 
-  // The values whose nearest codes are wanted. `index` is that of their unit.
+  // Scales the unit with that `index`, so that all that remains is to take the nearest codes.
   TYPEDCOPY_INLINE Floats scaled(Floats x, uint32_t index, Extremes extremes,
                                  const blocks::Scaling& scaling) const {
     const auto apply = [&](auto f) {
@@ -156,7 +158,8 @@ struct EncodingBlocks {
     Words words{};
     if constexpr (IsFloat<Element> && Element::bits == 8) {
       Packet<Element, Count> codes;
-      try_cast(x, codes, {});  // which saturates, and so fails only for the NaN of a lost block
+      // The cast saturates, so it fails only for NaN. A block with a NaN scale is zeroed below.
+      try_cast(x, codes, {});
       words = bits_as<Words>(codes);
     } else {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) {

@@ -15,14 +15,14 @@ void launch_run(const blocks::Run& run, const Queue* queue) {
   ::Backend::launch(Kernel(run), *queue);
 }
 
-// A thread has the registers for two pieces.
+// A thread has enough registers for two pieces, so it encodes a block of that length on its own.
 template <class B, class From>
 using Encoder = EncodingBlocks<B, From, B::traits.length == 2 * kPiece ? 2 * kPiece : kPiece>;
 
 template <class B, class To>
 using Decoder = DecodingBlocks<B, To, kPacketBytes / To::bytes>;
 
-// Stochastic rounding, and blocks that are not whole pieces.
+// The general encoder serves stochastic rounding, and blocks that are not made of whole pieces.
 template <class B>
 void encode_any(const blocks::Run& run, const Queue* queue) {
   using format::Float32;

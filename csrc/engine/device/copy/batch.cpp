@@ -6,7 +6,7 @@ namespace typedcopy::device {
 
 void launch_batch(std::span<const Run> runs, const Cast& cast, Queue queue) {
   const bool in_bytes = cast.keeps_bits();
-  visit_cast(cast, in_bytes, [&]<class C>(const C& sized) {
+  visit_cast(cast, /*word=*/in_bytes ? 1 : 0, [&]<class C>(const C& sized) {
     if constexpr (!std::is_same_v<C, NoCast<C::kWidest>> || C::kWidest == 1) {
       for (auto run = runs.begin(); run != runs.end();) {
         Batch<C> batch(sized);

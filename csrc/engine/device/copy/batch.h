@@ -17,7 +17,7 @@ TYPEDCOPY_INLINE P straddle(const P& low, const P& high, uint32_t skew) {
   } else {
     const Pair<P> both{low, high};
     auto words = bits_as<Packet<Raw<4>, 2 * kWords>>(both);
-    // Registers cannot be indexed, so they move by each bit of the distance.
+    // Registers cannot be indexed, so the words shift down once for each set bit of the distance.
     TYPEDCOPY_DEVICE_UNROLL for (int by = kWords / 2; by > 0; by /= 2) {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kWords + by; ++i) {
         words.at[i] = skew & 4 * by ? words.at[i + by] : words.at[i];
@@ -31,8 +31,8 @@ TYPEDCOPY_INLINE P straddle(const P& low, const P& high, uint32_t skew) {
   }
 }
 
-// The body of a run is the aligned packets of dst. Where src is skewed against them, it is read in
-// aligned packets too, two for each. The few elements on either side of the body go singly.
+// The body of a run is the aligned packets of dst. If src is aligned differently, each packet is
+// cut from two aligned ones of src. The few elements on either side of the body move singly.
 template <class Cast>
 struct Batch : Unshared {
   using To = typename Cast::To;

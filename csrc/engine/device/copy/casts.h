@@ -19,7 +19,7 @@ constexpr Launcher cast_kernel() {
   return launch_contiguous<SharedDestination<typename Dst::Format, From>, From>;
 }
 
-// Generated: [dst][src].
+// The generated table of launchers, indexed by the ids of the scalar types as [dst][src].
 extern const Launcher* const kCastsByDst[];
 
 }  // namespace typedcopy::device

@@ -10,8 +10,8 @@ template <class To, class From>
 struct Contiguous {
   static constexpr int kPacket = run_packet(std::max(To::bytes, From::bytes));
   static constexpr int kInFlight = 4;
-  // Converting a float8 costs more than memory allows, but it has only as many values as a block
-  // has threads.
+  // Converting a float8 is too slow to keep up with memory, so its values are looked up. There are
+  // 256 of them, and each thread of a thread block computes one.
   static constexpr bool kLooksUp = IsNarrow<From> && From::bytes == 1 && To::bytes <= 4;
   static_assert(kThreads == 256);
 

@@ -15,15 +15,18 @@ constexpr int64_t kMinPixels = 256;
 // The kernel for unaligned runs has many arguments, and so is slow to launch.
 constexpr int64_t kMinUnaligned = 1 << 14;
 
-// The low bits that are set in the address of any run along one dimension.
+// ORs the address with the stride of every dimension but `run`. The lowest bit that is set gives
+// the alignment that all runs along that dimension share.
 uint64_t starts(const char* data, const Layout& layout, int64_t Dim::* side, int run) {
   uint64_t bits = uintptr_t(data);
-  for (int i = 0; i < layout.rank(); ++i) bits |= i == run ? 0 : layout[i].*side;
+  for (int i = 0; i < layout.rank(); ++i) {
+    if (i != run) bits |= layout[i].*side;
+  }
   return bits;
 }
 
-// Runs that are aligned alike on both sides move as fewer, wider words. So do the halves of a
-// complex element, which need not be aligned to the whole, as narrower ones.
+// Runs that are aligned alike on both sides move as fewer, wider words. A complex element that is
+// aligned only to its parts moves as words that are narrower than itself.
 Layout in_words(const Transfer& transfer, const Layout& layout, int& word) {
   Layout bytes;
   bytes.push({transfer.cast.dst.width(), 1, 1});
@@ -39,7 +42,7 @@ Layout in_words(const Transfer& transfer, const Layout& layout, int& word) {
   return words;
 }
 
-// Each `as_` makes the plan one of its pattern, if the copy is one.
+// Each `as_` function returns whether the copy has its pattern, and if so completes the copy plan.
 struct Planner {
   CopyPlan& plan;
   const Layout& layout;
@@ -93,7 +96,10 @@ struct Planner {
     // On the interleaved side, the two dimensions are one run.
     uint64_t dst = uintptr_t(plan.dst) | (interleaves ? 0 : rows.dst);
     uint64_t src = uintptr_t(plan.src) | (interleaves ? cols.src : 0);
-    for (int i = 2; i < layout.rank(); ++i) dst |= layout[i].dst, src |= layout[i].src;
+    for (int i = 2; i < layout.rank(); ++i) {
+      dst |= layout[i].dst;
+      src |= layout[i].src;
+    }
     if (dst % (packet * dst_width) != 0 || src % (packet * src_width) != 0) return false;
     plan.pattern = Pattern::Channels;
     plan.rows = rows;
@@ -107,7 +113,8 @@ struct Planner {
       return dim.src == src_width && dim.size >= kMinTransposed;
     });
     if (rows == layout.end()) return false;
-    const int packet = transposed_packet(widest), along_rows = rows - layout.begin();
+    const int packet = transposed_packet(widest);
+    const int along_rows = rows - layout.begin();
     plan.pattern = Pattern::Transpose;
     plan.rows = *rows;
     plan.in_packets = (cols.size | rows->size) % packet == 0 && is_dst_aligned(packet) &&
@@ -138,8 +145,9 @@ CopyPlan make_plan(const Transfer& transfer, bool ordered) {
   const Layout layout = plan.cast.keeps_bits() ? in_words(transfer, elements, plan.word) : elements;
   const Planner planner{plan, layout};
   plan.cols = planner.cols;
-  planner.as_elementwise() || planner.as_run() || planner.as_channels() || planner.as_transpose() ||
-      planner.as_strided();
+  const bool is_planned = planner.as_elementwise() || planner.as_run() || planner.as_channels() ||
+                          planner.as_transpose();
+  if (!is_planned) planner.as_strided();
   return plan;
 }
 

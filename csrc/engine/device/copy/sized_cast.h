@@ -1,5 +1,5 @@
-// The casts of the kernels that rearrange. Those are compiled for each pair of widths, not of
-// types, so the code grows with pairs + layouts and not with their product.
+// The casts of the kernels that rearrange elements. Those are compiled for each pair of widths, not
+// of types, so the code grows with the sum of the pairs and the patterns, not with their product.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace typedcopy::device {
 
-// For a copy that changes no bits.
+// The cast of a copy that changes no bits.
 template <int Bytes>
 struct NoCast {
   using To = Raw<Bytes>;
@@ -110,7 +110,7 @@ void visit_width(int bytes, Visit visit) {
   }
 }
 
-// Calls `visit` with the NoCast of a `word`, or if that is 0, with a SizedCast.
+// Calls `visit` with a NoCast of `word` bytes, or with a SizedCast if `word` is 0.
 template <class Visit>
 void visit_cast(const Cast& cast, int word, Visit visit) {
   if (word) return visit_width(word, [&](auto bytes) { visit(NoCast<bytes>(cast)); });

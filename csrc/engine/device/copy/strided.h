@@ -52,7 +52,8 @@ struct Strided : Unshared {
   }
 };
 
-// The last resort. It moves an element in halves, and can keep the order of the writes.
+// The kernel of last resort. It moves each element in halves, so a complex one need be aligned only
+// to its parts. It can also keep the order of the writes, by doing them all in one thread.
 template <class Cast>
 struct Elementwise : Unshared {
   template <class F>

@@ -6,7 +6,7 @@
 
 namespace typedcopy::device {
 
-// Square tiles, in packets of `Count`.
+// Transposes square tiles, which it reads and writes in packets of `Count` elements.
 template <class Cast, int Count>
 struct Transpose {
   using To = typename Cast::To;
@@ -42,9 +42,9 @@ struct Transpose {
     return ceil_div(cols.size, kSide) * ceil_div(rows.size, kSide) * batch.count();
   }
 
+  // The tile is indexed [col][row]. Its odd pitch spreads a row over the banks of shared memory.
   struct Shared {
-    Packet<From, 1> tile[kSide]
-                        [kSide + 1];  // [col][row]; the odd pitch spreads a row over the banks
+    Packet<From, 1> tile[kSide][kSide + 1];
   };
 
   struct Corner {
@@ -53,7 +53,8 @@ struct Transpose {
   };
 
   TYPEDCOPY_INLINE Corner corner(uint32_t block) const {
-    const uint32_t col = cols.tiles.split(block), row = rows.tiles.split(block);
+    const uint32_t col = cols.tiles.split(block);
+    const uint32_t row = rows.tiles.split(block);
     const auto offsets = batch.locate(block);
     return {col * kSide, row * kSide, offsets.of[kTo][0], offsets.of[kFrom][0]};
   }
@@ -97,8 +98,8 @@ struct Transpose {
   }
 };
 
-// Between whole pixels, one after another, and a plane for each of their few channels. A tile is a
-// stretch of pixels. Shared memory holds it in the first of those two orders.
+// Copies between interleaved pixels and a plane for each of their few channels, in either
+// direction. A tile is a stretch of pixels, which shared memory holds interleaved.
 template <class Cast>
 struct Channels {
   using To = typename Cast::To;
@@ -109,7 +110,7 @@ struct Channels {
   static constexpr int kBanks = 32;
   static_assert(kTile >= kMaxChannels * kBanks);
 
-  // A tile, as one side holds it: in `lines` runs.
+  // One side holds a tile in `lines` runs: one if it is interleaved, or else one for each channel.
   struct Runs {
     uint32_t lines, stride;
     uint32_t per_pixel;  // elements in a run
@@ -140,13 +141,13 @@ struct Channels {
   }
   int64_t blocks() const { return ceil_div(pixels, pixels_in_tile) * images.count(); }
 
-  // With a gap after every kBanks elements, so that any number of channels spreads over the banks.
+  // A gap follows every kBanks elements, so that any number of channels spreads over the banks.
   struct Shared {
     Packet<From, 1> tile[kTile + kTile / kBanks];
   };
 
   struct Spot {
-    bool exists;      // or else it stands for the tile's first packet
+    bool exists;      // if not, the spot stands for the tile's first packet
     uint32_t offset;  // in memory
     uint32_t first, step;
 

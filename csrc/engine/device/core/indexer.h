@@ -1,4 +1,4 @@
-// From a linear index to the offsets of several operands, without a division.
+// Turns a linear index into the offsets of several operands, without a division.
 #pragma once
 
 #include <bit>
@@ -9,7 +9,7 @@
 namespace typedcopy::device {
 
 // A device has no instruction to divide. For a divisor that is known ahead of the launch, and a
-// dividend whose top bit is clear, a multiplication and a shift do (Granlund and Montgomery).
+// dividend whose top bit is clear, a multiplication and a shift suffice (Granlund and Montgomery).
 template <class U>
 class Divisor {
  public:
@@ -38,10 +38,11 @@ class Divisor {
   uint32_t shift_;
 };
 
-// More would pass the 4 KiB that a kernel's arguments may take. It means 2^33 elements.
+// More dimensions would exceed the 4 KiB that a kernel's arguments may take. Those of size 1 are
+// dropped, so only a tensor of at least 2^33 elements can have more.
 inline constexpr int kMaxDims = 32;
 
-// U holds every index and offset. 32 bits take a third of the instructions that 64 do.
+// U must hold every index and offset. 32 bits take a third of the instructions that 64 do.
 template <class U, int Sides>
 class Indexer {
  public:
@@ -92,9 +93,9 @@ class Indexer {
   }
 
  private:
-  // An index is first taken along the innermost dimension alone. Each time that it has passed the
-  // `span` of the dimensions within another, `carry` corrects it, modulo U. So there are no
-  // remainders, and no dimension waits for the one before it.
+  // An offset starts as the index times the innermost stride. Each outer dimension then adds its
+  // `carry`, modulo U, for each time that the index has passed its `span`: the number of elements
+  // in the dimensions inside it. So there are no remainders, and no dimension waits for another.
   struct Dimension {
     Divisor<U> span;
     U carry[Sides];

@@ -1,4 +1,4 @@
-// The kernels of a device library, by the file that compiles them: see Primitives.
+// The functions that launch a device library's kernels, each from its own file: see Primitives.
 //
 // The compiler is given the backend's header, which defines the struct `Backend`, ahead of each of
 // those files. See docs/backends.md.

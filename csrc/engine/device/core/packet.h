@@ -92,13 +92,14 @@ TYPEDCOPY_INLINE bool is_within(const Packet<format::Float32, Count>& x, uint32_
   return all;
 }
 
-// A cast by the processor's own conversions. They agree with cast_one but for NaN and some values
-// out of range, so a packet that holds one of those gives false, and must be cast another way.
+// Casts with the processor's own conversions, which agree with cast_one except for NaN and some
+// values out of range. Returns false for a packet with one of those, which then needs cast_each.
 template <class To, class From, int Count>
 TYPEDCOPY_INLINE bool try_cast(const Packet<From, Count>& x, Packet<To, Count>& y,
                                TorchCastRules cast_rules) {
   using format::Float32;
-  constexpr bool kWidens = std::is_same_v<To, Float32>, kNarrows = std::is_same_v<From, Float32>;
+  constexpr bool kWidens = std::is_same_v<To, Float32>;
+  constexpr bool kNarrows = std::is_same_v<From, Float32>;
   if constexpr (kWidens && Count > 1 && requires { Hardware<From>::widen; }) {
     y = by_pairs<To>(x, [](auto pair) { return Hardware<From>::widen(pair); });
     return !has_nan(y);

@@ -10,7 +10,7 @@ namespace typedcopy::device {
 
 struct AnyStoredType {
   int id;
-  int plain_id;  // the same, or -1 if the bits cannot be taken as they are
+  int plain_id;  // `id`, or -1 if the stored bits cannot be taken as they are
   bool negated, conjugated;
 
   AnyStoredType() = default;
@@ -20,7 +20,7 @@ struct AnyStoredType {
         negated(stored.negated),
         conjugated(stored.conjugated) {}
 
-  // The value of what is stored, and the reverse.
+  // Applies the lazy sign bits. That turns stored bits into their value, and a value back again.
   template <class F>
   TYPEDCOPY_INLINE Storage<F> with_signs(Storage<F> x) const {
     return typedcopy::with_signs<F>(x, negated, conjugated);

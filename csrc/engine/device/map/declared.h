@@ -7,7 +7,7 @@
 
 namespace typedcopy::device {
 
-// One thread for each point.
+// Runs the body of a declared kernel, with one thread for each point of its loops.
 template <class Code, class T>
 struct BodyKernel : Unshared {
   Body body;

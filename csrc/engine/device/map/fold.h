@@ -7,14 +7,15 @@
 
 namespace typedcopy::device {
 
-// The larger of two magnitudes. As integers they have the same order, with NaN above all.
+// The larger of two magnitudes. Their bits, as integers, have the same order, with NaN above all.
 template <class T>
 TYPEDCOPY_INLINE T larger_magnitude(T a, T b) {
   using Code = typename FormatOf<T>::Code;
   return bits_as<T>(std::max(bits_as<Code>(a), bits_as<Code>(b)));
 }
 
-// A backend's `fold` combines the `partial` of each group's threads, and has the first `finish`.
+// A backend's `fold` calls `partial` in every thread, combines the results within each group, and
+// calls `finish` in the group's first thread.
 template <Fold Op, class F>
 struct Folding {
   using Value = std::conditional_t<IsFloat<F> || IsComplex<F>, Computed<F>,
@@ -43,9 +44,10 @@ struct Folding {
   };
 
   TYPEDCOPY_INLINE Share share(Thread thread) const {
-    uint64_t part = plan.number(thread), output = part;
+    uint64_t part = plan.number(thread);
+    uint64_t output = part;
     if (plan.parts == 1) {
-      part = output >= plan.outputs.count();
+      part = output >= plan.outputs.count() ? 1 : 0;  // a spare group gets a part past the last
     } else {
       output = outputs.split(part);
     }
@@ -73,7 +75,7 @@ struct Folding {
     TYPEDCOPY_DEVICE_LOOP for (; count > 0; count -= InFlight, first += InFlight * plan.group) {
       uint64_t turns[InFlight];
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < InFlight; ++i) {
-        turns[i] = first + (i < count ? i * plan.group : 0);  // as Turns does
+        turns[i] = first + (i < count ? i * plan.group : 0);  // no branch, as in Turns
       }
       const auto offsets = plan.within.locate(turns);
       Unit units[InFlight];
@@ -107,8 +109,8 @@ struct Folding {
   }
 };
 
-// For a backend that has only `launch`: kThreads threads play a block of any size, and combine
-// through shared memory.
+// The fold for a backend that has only `launch`. Its kThreads threads stand in for a thread block
+// of any size, and combine their results through shared memory.
 template <class Kernel>
 struct ThroughSharedMemory : Kernel {
   using Kernel::Kernel;

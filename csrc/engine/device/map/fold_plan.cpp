@@ -9,7 +9,7 @@ namespace typedcopy::device {
 namespace {
 
 // Short rows share a warp, so that each thread has several loads to spread its fixed costs over.
-// Yet a group reads whole sectors of memory, and if it can, whole lines.
+// A group is still large enough to read whole sectors of memory, and if it can, whole cache lines.
 int64_t threads_for(int64_t loads, bool packed, FoldLaunch launch) {
   const int64_t line = packed ? 8 : kWarp;
   const int64_t least = std::min(loads, std::clamp<int64_t>(loads / 4, line / 4, line));

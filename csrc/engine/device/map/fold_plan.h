@@ -15,15 +15,16 @@ inline constexpr int kWarp = 32;
 inline constexpr int kMaxBlockSize = 1024;
 inline constexpr int kMaxCoarsening = 1024;
 
-// With eight blocks on a multiprocessor and four loads of 16 bytes in flight for each thread,
-// memory has several times the requests that it needs to stay busy. Sixteen loads make the
-// shuffles a small part of a thread's work, and still split 64 MiB into a thousand blocks.
+// With eight thread blocks on a multiprocessor and four loads of 16 bytes in flight for each
+// thread, memory has several times the requests that it needs to stay busy. Sixteen loads make the
+// shuffles a small part of a thread's work, and still split 64 MiB among a thousand thread blocks.
 struct FoldLaunch {
   int block_size = 256;  // a power of two, of at least a warp
   int coarsening = 16;   // loads for each thread
 };
 
-// Threads that combine what they have gathered. Both numbers are powers of two.
+// A thread block of `block_size` threads is divided into groups of `group` threads, which combine
+// what they have gathered. Both numbers are powers of two.
 struct Groups {
   int block_size;
   int group;
@@ -51,8 +52,8 @@ struct FoldPlan : Groups {
   Indexer<uint64_t, 2> outputs;  // in dst and src
 };
 
-// The layout is in src's order. With several parts, dst's strides are that many times as long,
-// and the parts of an element are adjacent.
+// The layout must be in src's order. If the fold has several parts, dst's strides are multiplied by
+// their number, and the parts of an element are written next to one another.
 FoldPlan make_fold_plan(Fold fold, const Transfer& transfer, FoldLaunch launch);
 
 }  // namespace typedcopy::device

@@ -16,18 +16,19 @@ template <class Function, class... In, int... K>
 struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
   using Result = typename Signature<Function>::Result;
   static constexpr int kOperands = 1 + sizeof...(In);
-  // A uint64 beside narrower types is a position, which is not loaded.
+  // A uint64 input does not count as wide: beside narrower types it is a position, and not loaded.
   static constexpr int kWidest =
       std::max({sizeof(Result), (std::is_same_v<In, uint64_t> ? 1 : sizeof(In))...});
-  // A packet has 16 bytes of the widest operand. That may be narrower than the float it is seen as.
+  // A packet has 16 bytes of the widest operand, which makes kFull elements. Operands that are seen
+  // as float may be stored in 16 bits, and then kHalves elements fit.
   static constexpr int kFull = kPacketBytes / std::max(kWidest, 2);
   static constexpr int kHalves = (std::is_same_v<In, float> || ...) && kWidest == 4 ? 8 : kFull;
 
-  // Along dst's innermost dimension, each operand is a run or a repeat of `Count` elements. So
-  // where that is 1, it may have any strides.
+  // Along dst's innermost dimension, each operand has `Count` adjacent elements or repeats one.
+  // With a `Count` of 1, the operands may therefore have any strides.
   template <int Count>
   struct Packed : Unshared {
-    // As many as there are registers for.
+    // A thread takes as many packets as it has registers for.
     static constexpr int kParts = kOperands > 5 ? 1
                                   : Count == 1  ? std::min(4, kFull)
                                                 : std::max(1, kHalves / Count);

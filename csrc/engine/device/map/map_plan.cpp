@@ -8,9 +8,11 @@
 namespace typedcopy::device {
 namespace {
 
-constexpr int64_t kMaxElements = int64_t{1} << 30, kMaxOffset = int64_t{1} << 31;
-// From these on, a second launch for the ragged ends of the rows costs less than it saves.
-constexpr int64_t kLongRow = 1 << 10, kLargeMap = 1 << 18;
+constexpr int64_t kMaxElements = int64_t{1} << 30;
+constexpr int64_t kMaxOffset = int64_t{1} << 31;
+// From these sizes on, a second launch for the ragged ends of the rows costs less than it saves.
+constexpr int64_t kLongRow = 1 << 10;
+constexpr int64_t kLargeMap = 1 << 18;
 
 int dim_to_cut(const Map& map, bool ordered) {
   const auto reach = [&](int i) {
@@ -36,8 +38,10 @@ void visit_both(const Map& map, int dim, int64_t first_size, Visit visit) {
 bool can_pack(const Map& map, int packet) {
   for (int k = 0; k < map.count; ++k) {
     if (map.operands[k].source != Source::Memory) continue;
-    const int64_t width = map.operands[k].stored.width(), step = map.dims[0].strides[k];
-    const bool repeats = step == 0 && k > 0, runs = step == width && packet * width <= kPacketBytes;
+    const int64_t width = map.operands[k].stored.width();
+    const int64_t step = map.dims[0].strides[k];
+    const bool repeats = step == 0 && k > 0;
+    const bool runs = step == width && packet * width <= kPacketBytes;
     if (!(repeats || runs) || !is_aligned(map, k, packet)) return false;
   }
   return true;
@@ -57,14 +61,14 @@ bool fits_32_bits(const Map& map) {
 void for_each_part(const Map& map, bool ordered, const std::function<void(const Map&)>& visit) {
   if (fits_32_bits(map)) return visit(map);
   const int dim = dim_to_cut(map, ordered);
-  // Cut at a power of two, the rest is aligned as the whole is.
+  // The cut is at a power of two, so that the second part is aligned as the whole is.
   visit_both(map, dim, std::bit_floor(uint64_t(map.dims[dim].size - 1)),
              [&](const Map& half) { for_each_part(half, ordered, visit); });
 }
 
 bool is_aligned(const Map& map, int operand, int packet) {
   uint64_t starts = uintptr_t(map.operands[operand].data);
-  for (int i = packet > 1; i < map.rank(); ++i) starts |= map.dims[i].strides[operand];
+  for (int i = packet > 1 ? 1 : 0; i < map.rank(); ++i) starts |= map.dims[i].strides[operand];
   const int count = map.dims[0].strides[operand] == 0 ? 1 : packet;
   return starts % (count * map.operands[operand].stored.width()) == 0;
 }

@@ -8,18 +8,18 @@
 
 namespace typedcopy::device {
 
-// Whether it has at most 2^30 elements, and no offset beyond 2^31.
+// Whether the map has at most 2^30 elements, and no offset beyond 2^31.
 bool fits_32_bits(const Map& map);
 
-// Cuts a map into parts that do. If it is `ordered`, they come in the order of its elements.
+// Cuts a map into parts that fit 32 bits. If `ordered`, they come in the order of its elements.
 void for_each_part(const Map& map, bool ordered, const std::function<void(const Map&)>& visit);
 
-// Whether packets of that many elements, along the innermost dimension, each start where an access
-// of their size can. An operand that repeats along it needs only its one element aligned.
+// Whether each packet of `packet` elements along the innermost dimension is aligned to its size.
+// An operand that repeats along that dimension needs only its one element aligned.
 bool is_aligned(const Map& map, int operand, int packet);
 
-// The same parts of a simplified map, each with the first of `packets` that it can move in, or 1.
-// The ragged end of long rows is a part of its own.
+// Cuts a simplified map as for_each_part does, and launches each part with the first length in
+// `packets` that suits it, or else with 1. The ragged ends of long rows get a launch of their own.
 void for_each_launch(const Map& map, std::span<const int> packets,
                      const std::function<void(const Map&, int packet)>& launch);
 

@@ -7,14 +7,14 @@
 
 namespace typedcopy::device {
 
-// The types that are cast to and from T in place, a packet at a time. Others take a call for each
-// element.
+// The types that are cast to and from T by inlined code, a packet at a time. Any other type takes a
+// call of read_any or write_any for each element.
 template <class F, class T>
 concept IsInlined =
     (std::is_same_v<T, float> && IsCommon<F>) ||
     (!std::is_same_v<T, float> && F::kind != Kind::Opaque && std::is_same_v<Computed<F>, T>);
 
-// A kernel for packets is given only inlined types, so its calls need to serve only those.
+// The types that read_any and write_any handle. A kernel for packets is given only inlined ones.
 template <class F, class T, int Count>
 concept IsServed = IsInlined<F, T> || (Count == 1 && F::kind != Kind::Opaque);
 
@@ -41,7 +41,7 @@ TYPEDCOPY_DEVICE_CALL void write_any(char* to, AnyStoredType stored, Storage<For
   });
 }
 
-// Each function moves `Parts` packets of `Count` elements, which lie at those offsets.
+// `start`, `finish` and `store` each move `Parts` packets of `Count` elements, one at each offset.
 struct AnyOperand {
   Packet<Raw<4>, 4> constant;  // in words, or a device would put it together from bytes
   char* data;
@@ -61,7 +61,10 @@ struct AnyOperand {
         is_position(map.operands[k].source == Source::Position) {
     const Operand& operand = map.operands[k];
     const bool is_loaded = operand.source == Source::Memory;
-    if (!is_loaded || !is_aligned(map, k, packet)) bytes = 0, stored.plain_id = -1;
+    if (!is_loaded || !is_aligned(map, k, packet)) {
+      bytes = 0;
+      stored.plain_id = -1;
+    }
     is_ready = !is_loaded || (bytes == operand.stored.width() &&
                               Cast{{operand.seen}, operand.stored}.keeps_bits());
   }
@@ -73,7 +76,7 @@ struct AnyOperand {
                         []<class F>(F) { return IsInlined<F, T>; });
   }
 
-  // Registers that loads are on their way to, filled from the first on.
+  // The registers that pending loads will fill. A load that needs fewer fills the first ones.
   template <class T, int Count, int Parts>
   struct Loads {
     static constexpr int kWords = std::clamp<int>(Count * sizeof(T) / 4, 1, kPacketBytes / 4);
@@ -91,10 +94,11 @@ struct AnyOperand {
       }
     }
 
-    // A float32 that repeats along a packet may not have room for all its `Count`.
+    // The index wraps: a float32 that repeats along a packet may have fewer than `Count` words.
     template <class F>
     TYPEDCOPY_INLINE Packet<F, Count * Parts> as() const {
-      constexpr int kBytes = std::min(F::bytes, 4), kUnits = Count * F::bytes / kBytes;
+      constexpr int kBytes = std::min(F::bytes, 4);
+      constexpr int kUnits = Count * F::bytes / kBytes;
       Packet<Raw<kBytes>, kUnits * Parts> x;
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kUnits * Parts; ++i) {
         const int byte = i % kUnits * kBytes;
@@ -104,8 +108,8 @@ struct AnyOperand {
     }
   };
 
-  // Apart from `finish`, so that a thread can start all its loads before it waits for one. For a
-  // type that takes calls, it only brings the elements into the cache.
+  // `start` is separate from `finish`, so that a thread can start all its loads before it waits for
+  // one. For a type that is not inlined, the loads only bring the elements into the cache.
   template <class T, int Count, int Parts>
   TYPEDCOPY_INLINE Loads<T, Count, Parts> start(const uint32_t (&offsets)[Parts]) const {
     Loads<T, Count, Parts> loads;

@@ -7,8 +7,8 @@
 
 namespace typedcopy::device {
 
-// A group of threads serves one block of elements. A backend's `fold_for_all` combines the
-// `partial` of its threads, and has each of them `finish`, with what it has kept in its `Held`.
+// A group of threads serves one block of elements. A backend's `fold_for_all` combines the results
+// of `partial` in the group, and calls `finish` in every thread, with that thread's own `Held`.
 template <class Function, class F>
 struct Quantizing {
   using Value = float;
@@ -56,7 +56,8 @@ struct Quantizing {
     const auto block = plan.outer.locate(plan.number(thread));
     const uint64_t offset = block.of[fused::kScale][0];
     const float scale = amaxes ? read<float>(scales + offset) : scale_of(amax, largest);
-    if (plan.member(thread) == 0) write((amaxes ? amaxes : scales) + offset, amaxes ? amax : scale);
+    char* const results = amaxes ? amaxes : scales;
+    if (plan.member(thread) == 0) write(results + offset, amaxes ? amax : scale);
     AnyOperand dst = codes;
     dst.data += block.of[fused::kDst][0];
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kMaxLoads; ++i) {
@@ -95,7 +96,7 @@ struct Quantizing {
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads; ++i) {
       held.at[i] = read<Packet<F, kPacket>>(block + offsets.of[fused::kSrc][i]);
     }
-    uint32_t amax = 0;  // in F, so that only one value is widened
+    uint32_t amax = 0;  // as bits of F, so that only one value is widened
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Loads * kPacket; ++i) {
       amax = std::max(amax, held.at[i / kPacket].at[i % kPacket] & F::magnitude);
     }
@@ -103,7 +104,8 @@ struct Quantizing {
   }
 };
 
-// For a backend that has only `launch`. Nothing can be held across its barrier, so it reads twice.
+// The quantiser for a backend that has only `launch`. A thread cannot keep registers from `load` to
+// `store`, so it reads its elements twice.
 template <class Kernel>
 struct ReadingTwice : Kernel {
   using Kernel::Kernel;

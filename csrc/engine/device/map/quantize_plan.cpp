@@ -10,7 +10,8 @@ namespace typedcopy::device {
 using fused::kDst, fused::kSrc, fused::kScale;  // within a function, this crashes nvcc 13.0
 
 std::optional<QuantizePlan> make_quantize_plan(const Map& map) {
-  const int width = map.operands[kSrc].stored.width(), packet = kPacketBytes / width;
+  const int width = map.operands[kSrc].stored.width();
+  const int packet = kPacketBytes / width;
   const MapDim& inner = map.dims[0];
   if (inner.strides[kScale] != 0 || inner.strides[kSrc] != width || inner.strides[kDst] != 1 ||
       inner.size % packet != 0 || !is_aligned(map, kSrc, packet) ||
@@ -23,9 +24,10 @@ std::optional<QuantizePlan> make_quantize_plan(const Map& map) {
   if (block.numel() > kMaxBlockSize * kMaxHeld || !fits_32_bits(block)) return {};
   block.in_packets(packet);
 
-  // Threads hold half of what they could, so that there are more of them, unless that takes more
-  // than kThreads for a block.
-  const int packets = block.numel(), most = kMaxHeld / packet;
+  // Each thread holds half of what it could, so that more threads run, unless one block would then
+  // need more than kThreads of them.
+  const int packets = block.numel();
+  const int most = kMaxHeld / packet;
   const int threads =
       std::max(std::min<int>(ceil_div(packets, most / 2), kThreads), int(ceil_div(packets, most)));
   const int group = std::bit_ceil(unsigned(threads));

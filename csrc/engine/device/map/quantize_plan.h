@@ -17,8 +17,8 @@ inline constexpr int kPosition = fused::kScale + 1;
 struct Scaling {
   fused::Rule rule;
   float largest;
-  // If there are these, the scales are given. Each block's amax is then written here instead, at
-  // the offset that its scale has.
+  // If this is not null, the scales are read and not computed. Each block's amax is then written
+  // here, at the offset that its scale has.
   char* amaxes;
 };
 
@@ -30,7 +30,8 @@ struct QuantizePlan : Groups {
   Indexer<uint64_t, 4> outer;   // the blocks
 };
 
-// For a map in src's order. There is no plan if the blocks are too large, or not made of packets.
+// The map must be in src's order. There is no plan if its blocks are too large, or do not consist
+// of aligned packets.
 std::optional<QuantizePlan> make_quantize_plan(const Map& map);
 
 }  // namespace typedcopy::device
