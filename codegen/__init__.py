@@ -1,4 +1,4 @@
 """The generator. Data flows one way, and none of it needs torch:
 
-YAML -> document -> load -> model -> routing -> emit (with fragments) -> output
+YAML -> read -> model -> routing and signature -> write -> files
 """

@@ -35,7 +35,7 @@ class FromDouble(Enum):
 
 
 class LowestStep(Enum):
-    """Where a float without a mantissa puts a value between its two lowest."""
+    """How a float without a mantissa rounds a value between its two lowest values."""
 
     UP = "up"
     NEAREST = "nearest"
@@ -104,7 +104,7 @@ class Scalar:
 class Backend:
     name: str
     device: str
-    header: Path | None = None  # its primitives; without them, its copies are torch's
+    header: Path | None = None  # has its primitives; without one, torch does its copies
     registers_copy: bool = False  # torch's own copies to and from it use the table
 
     @property
@@ -134,8 +134,8 @@ class Type:
         return prefix + self.backend.name + self.scalar.name
 
 
-# The repr of a kernel or a block format is the key of its library, so it leaves out what only
-# Python or a compiler's messages see.
+# The repr of a declared kernel or block format goes into the key of its library. A field that only
+# Python or a compiler's messages use is left out of the repr, so that editing it rebuilds nothing.
 
 
 @dataclass(frozen=True)
@@ -152,8 +152,8 @@ class Code:
 class Input:
     name: str
     shape: tuple[str | int | None, ...] = ()  # in a body kernel: a size's name, a size, or any
-    fallback: float | None = None  # its value if it is left out
-    type: Scalar | None = None  # if it does not share the kernel's
+    fallback: float | None = None  # the value that it takes if the caller omits it
+    type: Scalar | None = None  # None if it has the type that the kernel computes in
 
 
 @dataclass(frozen=True)

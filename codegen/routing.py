@@ -35,7 +35,7 @@ class Function:
     owner: Type
     entry: Entry
     arms: tuple[Arm, ...]
-    redispatches: bool  # what the default arm does if it does not raise
+    redispatches: bool  # whether the default arm hands over to the source, instead of raising
 
     @property
     def name(self) -> str:

@@ -7,7 +7,7 @@ import typing as _typing
 
 __version__ = "0.2.0"
 
-# The one list of public names. A module from `load` has each that belongs to a set of declarations.
+# The one list of public names. A module from `load` has those that depend on the declarations.
 __all__ = [
     "accelerate",
     "convert",
@@ -41,7 +41,7 @@ def _export() -> None:
     globals().update({name: found[name] for name in __all__})
     globals().pop("__getattr__", None)  # while it exists, every look-up takes the slow path
     if _shipped.interface.project.find_binding():
-        _shipped.interface.binding()  # which defines torch.ops.typedcopy
+        _shipped.interface.binding()  # loading it defines torch.ops.typedcopy
 
 
 if _typing.TYPE_CHECKING:

@@ -38,7 +38,7 @@ class Binding:
     declarations: Declarations
     isa: str
     scalars: frozenset[str]  # those of the declared ones that this torch has
-    # The (dst, src) scalar types whose casts go to torch. None if this torch needed no comparing.
+    # The (dst, src) scalar types whose casts go to torch. None unless torch is newer than tested.
     differing: Sequence[tuple[str, str]] | None
 
 
@@ -113,10 +113,10 @@ def is_loaded(project: Project) -> bool:
 
 
 def load_binding(project: Project) -> Binding:
-    """Once for each namespace, since an operator stays defined. Several files may share one."""
+    """Loads a binding only once for each namespace, since an operator cannot be undefined."""
     if project.namespace not in _bindings:
         path = project.binding()
-        ctypes.CDLL(str(project.cpu()))  # for good; the binding finds it by its soname
+        ctypes.CDLL(str(project.cpu()))  # never unloaded; the binding finds it by its soname
         with _loading:
             if project.namespace not in _bindings:
                 _bindings[project.namespace] = _import(project, path)
@@ -125,7 +125,7 @@ def load_binding(project: Project) -> Binding:
 
 
 def _check_reading(module: ModuleType, path: Path) -> None:
-    """A torch that was patched, or built otherwise, may bear the name of a release all the same."""
+    """Raises if the binding misreads tensors, as it may with a patched build of a release."""
     known = [2, 3, 4], [1, 11, 2], 5, "Short", -7
     if (read := module.read_known_tensor()) != known:
         raise BuildError(
@@ -148,7 +148,7 @@ def _import(project: Project, path: Path) -> Binding:
     declarations = project.declarations
     binding = Binding(module, path, declarations, isa, frozenset(scalars), differing)
     _define_builtins(project.namespace, module)
-    if project.namespace == "typedcopy":  # what the C++ headers call
+    if project.namespace == "typedcopy":  # the C++ headers call the operators in this namespace
         module.register_operators()
         shipped = project if project.path == SHIPPED else Project.cached()
         _define_kernels(shipped, binding)
@@ -184,7 +184,7 @@ def _define_kernels(project: Project, binding: Binding) -> None:
     namespace, kernels = project.section_namespace(KERNELS), project.declarations.kernels
     described = []
     for kernel in kernels:
-        # The suffix keeps a user's name clear of any that torch or a gradient has a use for.
+        # The suffix keeps a user's name from clashing with one of torch's or a gradient operator's.
         operator = kernel.name if namespace == "typedcopy" else f"{kernel.name}_kernel"
         forward = declared_kernels.signature(kernel).schema(operator)
         gradient = declared_kernels.gradient_schema(kernel, operator)
@@ -215,7 +215,7 @@ def _define_formats(project: Project, binding: Binding) -> None:
 
 
 def load_formats(project: Project) -> dict[str, dict[str, Exposed]]:
-    """The same for the declared formats, each of which has three operators."""
+    """The three operators of each block format. A backend's library is built at first call."""
     binding, namespace = load_binding(project), project.section_namespace(FORMATS)
     with _loading:
         if namespace not in _formats:

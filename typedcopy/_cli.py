@@ -104,7 +104,7 @@ def _bench(parser: argparse.ArgumentParser) -> Command:
     return bench
 
 
-# Each with the function that adds its options and returns it, and a summary.
+# Each subcommand has a function that adds its options and returns the command, and a summary.
 _SUBCOMMANDS = {
     "cast": (_cast, "re-type or quantise a whole checkpoint"),
     "generate": (_generate, "write the C++ of a set of declarations"),

@@ -1,4 +1,4 @@
-"""What lets one thread fork while another loads.
+"""Locks that let one thread fork while another loads a library.
 
 The child has only the thread that forked, so whatever the others held stays held there.
 """
@@ -33,7 +33,7 @@ class Lock:
 
 
 class cached_property(Generic[T]):
-    """As that of functools, which before Python 3.12 holds one lock for all instances."""
+    """Replaces functools.cached_property, which before Python 3.12 shares one lock."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute

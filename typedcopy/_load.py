@@ -49,7 +49,7 @@ _loading = _forks.Lock()
 
 
 def _module(project: Project) -> _Module:
-    # CUDA's waits for its first use, since the machine may have neither a GPU nor nvcc.
+    # CUDA's library is built only at first use, since the machine may have neither a GPU nor nvcc.
     for backend in project.declarations.backends:
         if backend.header and backend.device != "cuda":
             project.device(backend)

@@ -69,5 +69,5 @@ class accelerate(_DecoratorContextManager):
 
 def get_include() -> str:
     """Returns the folder that holds the headers for other C++ extensions."""
-    interface.binding()  # it holds the operators that the header calls
+    interface.binding()  # loading it defines the operators that the headers call
     return str(SOURCES / "include")

@@ -9,14 +9,14 @@ class UsageError(Exception):
 
 
 def escaped(line: str) -> str:
-    """Without the characters that a terminal would obey, or that reorder the text around them."""
+    """Escapes the characters that a terminal would obey, or that reorder the text around them."""
     if line.isprintable():
         return line
     return "".join(x if x.isprintable() or x == "\t" else ascii(x)[1:-1] for x in line)
 
 
 def show(*lines: str, file: TextIO | None = None) -> None:
-    """Each line stays one line. What the terminal's encoding lacks is spelled as Python does."""
+    """Prints each text as one line, and escapes what the terminal's encoding lacks."""
     file = file or sys.stdout
     encoding = file.encoding or "utf-8"  # a StringIO has none
     for line in lines:

@@ -114,7 +114,7 @@ def _sources(declarations: Path) -> list[Path]:
 
 
 def _own_libraries(project: Project) -> Iterator[libraries.Library]:
-    """Those that typedcopy does not bring."""
+    """The libraries that the package must bring, since typedcopy does not."""
     devices = libraries.listed_devices(project)
     if project.has_shipped_table:
         return libraries.of_sections(project, devices)

@@ -142,7 +142,7 @@ def _format(
 
 
 def _check(format: BlockFormat, fields: Mapping[str, Value]) -> None:
-    """That the facts go together."""
+    """Raises if the fields of a block format, each valid alone, contradict one another."""
     bits = format.element.format.bits
     if not 1 <= format.block <= MAX_BLOCK:
         raise fields["block"].expected("from 1 to 2^30")

@@ -26,7 +26,7 @@ TOKEN = re.compile(
 
 
 def identifier(value: Value, taken: Collection[str] = (), in_cpp: bool = True) -> str:
-    """The key of a value, as a name in Python and perhaps in C++."""
+    """Returns the key of a value, once it is known to be a valid name in Python (and in C++)."""
     name = value.name
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise value.error(
@@ -45,9 +45,9 @@ class _Malformed(Exception):
 
 
 def _tokens(text: str) -> Iterator[str]:
-    """Of C++ that closes all it opens, without its comments."""
+    """Yields the tokens of C++, except comments. Raises for an unmatched bracket or quote."""
     awaited: list[str] = []
-    # One at a time: each quote or comment that is not closed costs a search to the end.
+    # Tokens are matched lazily, since each unclosed quote or comment costs a search to the end.
     for match in TOKEN.finditer(text):
         token = match[0]
         if token in ("/*", '"', "'"):
@@ -83,8 +83,8 @@ def _code(value: Value, is_expression: bool) -> Code:
         names = _names(value.text(), is_expression)
     except _Malformed as problem:
         raise value.error(f"{value.name} {problem}") from None
-    text = value.data.rstrip().replace("\N{NO-BREAK SPACE}", " ")  # as pasting from a page leaves
-    text = re.sub(r"\r\n?", "\n", text)  # a compiler ends a line there too
+    text = value.data.rstrip().replace("\N{NO-BREAK SPACE}", " ")  # from pasted web pages
+    text = re.sub(r"\r\n?", "\n", text)  # a compiler also ends a line at a lone \r
     return Code(text, names, value.where.path, value.text_line or value.where.line)
 
 

@@ -19,7 +19,7 @@ from .number import BOOLEANS, parse_number
 
 MAX_BYTES = 1 << 18
 MAX_DEPTH = 32
-# Once aliases are expanded.
+# These limits apply to the document after its aliases are expanded.
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 1 << 26
 
@@ -114,7 +114,7 @@ class Value:
         return self.data
 
     def entries_by(self, meaning: Callable[[Value], str]) -> dict[str, Value]:
-        """Of a mapping whose keys have several spellings, by what each key means."""
+        """Returns a mapping's entries by the `meaning` of each key, which may have synonyms."""
         entries: dict[str, Value] = {}
         for value in self.entries().values():
             other = entries.setdefault(key := meaning(value), value)
@@ -125,11 +125,11 @@ class Value:
         return entries
 
     def entries_in_any_case(self) -> dict[str, Value]:
-        """By lower-case key."""
+        """Returns a mapping's entries by lower-case key."""
         return self.entries_by(lambda value: value.name.lower())
 
     def items(self) -> tuple[Value, ...]:
-        """Of a list. One item needs no brackets."""
+        """Returns the items of a list. A single item may be written without brackets."""
         if isinstance(self.data, str):
             return (self,)
         if not isinstance(self.data, tuple):
@@ -137,7 +137,7 @@ class Value:
         return self.data
 
     def named(self) -> list[Value]:
-        """Of a mapping. A list of bare names is short for a mapping without values."""
+        """Returns the entries of a mapping. A list of names counts as a mapping without values."""
         if isinstance(self.data, Mapping):
             return list(self.data.values())
         return [Value(item.text(), item.where, None) for item in self.items()]
@@ -162,7 +162,7 @@ def _duplicate(value: Value, first: Value, parent: str) -> DeclarationError:
 
 
 class _Composer(yaml.SafeLoader):
-    """PyYAML, made to accept two slips of the hand, and to give every error a line."""
+    """PyYAML, made to accept trailing tabs and `- 1`, and to give every error a line."""
 
     depth = 0
 
@@ -230,7 +230,8 @@ class _Expander:
         if node.tag.endswith(":null"):
             return Value(name, where, None, tagged=tagged, null=text, layer=layer)
         is_block = isinstance(node, yaml.ScalarNode) and node.style in ("|", ">")
-        return Value(name, where, text, self.locate(node).line + is_block, tagged, layer=layer)
+        text_line = self.locate(node).line + (1 if is_block else 0)
+        return Value(name, where, text, text_line, tagged, layer=layer)
 
     def text(self, node: yaml.Node, where: Location) -> str:
         text: str = node.value
@@ -240,7 +241,7 @@ class _Expander:
         return text
 
     def mapping(self, name: str, node: yaml.MappingNode, depth: int) -> dict[str, Value]:
-        # A mapping is reached before those that it merges, and those in the order of their rank.
+        # The count is a precedence: a mapping is visited before those that it merges, in order.
         layer = self.values
         own: dict[str, Value] = {}
         merged: dict[str, Value] = {}

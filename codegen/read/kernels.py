@@ -25,15 +25,15 @@ from .code import expression, identifier, statements
 from .document import Value, hint
 from .scalars import spellings
 
-# The C++ has room for these: see engine/map/map.h and engine/declared/body.h.
+# These limits match the fixed-size arrays in engine/map/map.h and engine/declared/body.h.
 MAX_INPUTS = 8
 MAX_TENSORS = 12
 MAX_PARAMETERS = 16
 MAX_RANK = 8
 MAX_KERNELS = 256
 
-# What a loaded module held in version 1 of the format. It never grows: a kernel that has the name
-# of a later function takes that function's place.
+# The names that a loaded module had in version 1 of the YAML format, which no kernel may take. The
+# list never grows: a kernel with the name of a function added later replaces that function.
 MODULE_NAMES = (
     *("convert", "copy_", "dequantize", "explain", "foreach_copy_"),
     *("kernels", "quantize", "stats", "table", "to"),
@@ -76,7 +76,7 @@ def _doc(value: Value | None) -> str:
 
 
 def _is_computable(scalar: Scalar, formats: Collection[Format]) -> bool:
-    """A narrow float needs the type that it computes in."""
+    """Whether the wider type that a narrow float computes in is among the declared ones."""
     match scalar.format:
         case Floating() as real if real.bits < 32:
             return FLOAT32 in formats
@@ -94,7 +94,7 @@ def _check_computable(value: Value, scalar: Scalar, formats: Collection[Format])
 
 
 def _types(value: Value, scalars: Sequence[Scalar]) -> tuple[Scalar, ...]:
-    """A group stands for those of its types that can be computed, which may be none."""
+    """A group such as `all_floats` selects only its computable types, which may be none."""
     _count(value, value.items(), 1, 2 * len(scalars) + len(_GROUPS))
     options, formats = {**spellings(scalars), **_GROUPS}, {scalar.format for scalar in scalars}
     chosen = set()
@@ -122,7 +122,7 @@ def _parameters(
 
 
 def _by_input(value: Value | None, names: Sequence[str]) -> dict[str, Value]:
-    """A key that is not exactly an input's name may be one in another letter case."""
+    """Returns a mapping's entries by input. An exact name wins over one in another case."""
     by_case = {name.lower(): name for name in names} | {name: name for name in names}
 
     def input(entry: Value) -> str:
@@ -165,7 +165,7 @@ def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
             raise value.expected("a finite, real number")
         fallbacks[input] = float(fallback.real)
 
-    # Ahead of the keys: an expression that YAML cut at a comma leaves a strange one behind.
+    # Expressions are checked before keys, since one that YAML cut at a comma leaves a stray key.
     backward = fields.get("backward")
     for value in backward.entries().values() if backward else ():
         expression(value)

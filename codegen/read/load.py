@@ -41,7 +41,7 @@ def files(path: Path) -> list[Path]:
         found = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
     except OSError as error:
         raise DeclarationError(f"{path}: {error.strerror}") from None
-    found = [file for file in found if not file.name.startswith(".")]  # editors' and macOS's own
+    found = [file for file in found if not file.name.startswith(".")]  # hidden files
     if not found:
         raise DeclarationError(f"{path}: no .yaml file in this folder")
     return found
@@ -79,7 +79,7 @@ def load(path: Path = SHIPPED) -> Declarations:
 
 
 def _check_spellings(declarations: Declarations, section: Value) -> None:
-    """The generated code joins names, and so can make one twice."""
+    """Raises if the generated code, which joins the declared names, would define one twice."""
     counts = Counter(type.name for type in declarations.types)
     for name, count in counts.items():
         if count > 1:
@@ -95,7 +95,7 @@ def _taken(value: Value, name: str) -> DeclarationError:
 
 
 def with_shipped_kernels(declarations: Declarations) -> Declarations:
-    """The shipped kernels and formats in place of its own. The kernels are for its types."""
+    """Replaces the kernels and block formats with the shipped ones, for the declared types."""
     section = _shipped_sections().get("kernels")
     kernels = load_kernels(section, declarations.scalars) if section else ()
     served = tuple(kernel for kernel in kernels if kernel.types)
@@ -111,7 +111,7 @@ def _sections(path: Path) -> dict[str, Value]:
     sections: dict[str, Value] = {}
     for file in files(path):
         document = read(file)
-        # Before the keys are checked: a later format may have keys that this one lacks.
+        # The version is checked before the keys, since a later version may have unknown keys.
         for value in document.entries().values():
             if value.name.lower() == "version" and value.integer() != VERSION:
                 raise value.error(
@@ -165,7 +165,7 @@ def _distinct(entries: Iterable[Value], records: Iterable[T], key: str) -> tuple
 
 
 def _header(header: Value) -> Path:
-    """Beside the declaration, or else among the shipped sources."""
+    """Finds a backend's header beside the declaration file, or else in the shipped sources."""
     name = header.text().replace("\\", "/")
     for folder in header.where.path.parent, SOURCES / "engine", SOURCES:
         if os.path.isfile(folder / name):

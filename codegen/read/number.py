@@ -5,7 +5,7 @@ from contextlib import suppress
 
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
 
-_DASHES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")  # as pasting from a page leaves
+_DASHES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")  # as in text pasted from a web page
 
 
 def parse_number(text: str) -> complex | None:
@@ -13,7 +13,7 @@ def parse_number(text: str) -> complex | None:
     text = " ".join(text.lower().translate(_DASHES).split())
     text = re.sub(r" ?([-+]) ?", r"\1", text).replace("+-", "-")
     text = re.sub(r"\.(inf|nan)$", r"\1", text)
-    # Plain `int` comes first: to it, 010 is ten.
+    # Plain `int` is tried first, so that 010 is ten.
     for parse in int, _with_base, float, complex, _imaginary_first, BOOLEANS.__getitem__:
         with suppress(KeyError, OverflowError, ValueError):
             return parse(text)
@@ -22,7 +22,7 @@ def parse_number(text: str) -> complex | None:
 
 def _with_base(text: str) -> int:
     number = int(text, 0)
-    float(number)  # raises for one that no scalar type holds, which Python may refuse to print
+    float(number)  # raises if the number is too large for any scalar type, or even to print
     return number
 
 

@@ -35,7 +35,7 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "opaque": (("bits",), ()),
 }
 
-# torch's second names.
+# torch's other names for its dtypes.
 _ALIASES = {
     "half": "float16",
     "float": "float32",
@@ -48,8 +48,8 @@ _ALIASES = {
     "cdouble": "complex128",
 }
 
-# Formats that are not one case of the general narrow float: the hardware's own two, and the
-# two prefixes of float32.
+# The scalar formats that have conversions of their own: float64 and float32, which are native, and
+# bfloat16 and e8m0, which share float32's exponent. All others use the general narrow float.
 _FIXED_FLOATS = (
     Floating(11, 52, 1023, True, Nan.IEEE, Overflow.NONFINITE),
     FLOAT32,
@@ -67,8 +67,8 @@ def spellings(scalars: Iterable[Scalar]) -> dict[str, Scalar]:
 def load_scalar(entry: Value, known: Mapping[str, Scalar], torchs: Mapping[str, Format]) -> Scalar:
     """One scalar type. `known` holds the types that a complex one may be made of.
 
-    `torchs` has what torch means by each dtype. It is empty while the shipped types, which say so,
-    are themselves loaded.
+    `torchs` has the scalar format that torch gives each dtype. It comes from the shipped types, so
+    it is empty while those are being loaded.
     """
     every_key = {key for groups in _KEYS.values() for group in groups for key in group}
     common = entry.fields(("dtype", "kind"), ("optional", *sorted(every_key)))
@@ -126,7 +126,7 @@ def _floating(entry: Value, fields: Mapping[str, Value], torchs: Format | None) 
     if not 2 <= exponent_bits <= 11:
         raise fields["exponent_bits"].expected("from 2 to 11")
     widths = exponent_bits, fields["mantissa_bits"].integer()
-    # A trait that is left out is the dtype's own, unless the dtype only carries other bits.
+    # An omitted trait defaults to the dtype's own, unless the declared widths differ from torch's.
     if isinstance(torchs, Floating) and (torchs.exponent_bits, torchs.mantissa_bits) == widths:
         default = torchs
     else:
@@ -154,7 +154,7 @@ def _floating(entry: Value, fields: Mapping[str, Value], torchs: Format | None) 
 
 
 def _problem(format: Floating) -> str | None:
-    """Why no kernel serves a format, if none does."""
+    """Returns why no kernel supports a scalar format, or None if it is supported."""
     if format in _FIXED_FLOATS:
         return None
     if format.bits not in (8, 16, 32, 64):

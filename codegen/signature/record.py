@@ -55,7 +55,7 @@ class Argument:
     def in_schema(self) -> str:
         if self is GENERATOR:
             return "Tensor? seed"
-        # Schemas have two keywords that Python lacks.
+        # These two names are keywords in a schema, though not in Python.
         name = f"_{self.name}" if self.name in ("Ellipsis", "NoneType") else self.name
         own = f"{self.type.schema} {name}"
         return f"{own}, Scalar? _{self.name}_number" if self.type.may_be_number else own
@@ -63,7 +63,7 @@ class Argument:
 
 # The operator gets a seed in place of the generator, so that it is a pure function.
 GENERATOR = Argument("generator", ArgumentType("_torch.Generator | None", "Tensor?"), None)
-# The operator has an overload that takes it.
+# `out` is not in the schema, since a separate overload of the operator takes it.
 OUT = Argument("out", ArgumentType(f"{TENSOR.annotation} | None", ""), None)
 
 
@@ -86,8 +86,8 @@ class Signature:
     keywords: tuple[Argument, ...] = ()
     results: int = 1
     is_elementwise: bool = False  # so each rank can compute its own shard of a DTensor
-    # An argument and the value with which it makes the call a check. torch.compile must then keep
-    # the call even if its result is unused, so there is a second operator, `<name>_or_raise`.
+    # The argument and value with which a call checks its input and may raise. torch.compile must
+    # keep such a call even if its result is unused, so it has its own operator, `<name>_or_raise`.
     raises_if: tuple[str, str] | None = None
 
     @property

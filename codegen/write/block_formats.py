@@ -1,4 +1,4 @@
-"""Renders block formats as C++: the facts of each, and the kernels that those call for."""
+"""Renders block formats as C++: the traits of each, and its encoders and decoders."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ codec_of<format_${name}>("${name}", "${code_dtype}", ${scale_dtype}, /*default_l
     backend::encoders<format_${name}>(), backend::decoders<format_${name}>()),
 """)
 
-# One file for them all, since they share much of their code.
+# All block formats go into one file, since they share much of their code.
 FORMATS_SOURCE = Fragment("""
 // Compiled once for each instruction set and each device backend, after its blocks/kernels.h.
 #include "engine/blocks/codec.h"

@@ -4,13 +4,16 @@ import re
 
 from ..read.code import TOKEN
 
-# In any other directive, a slash is part of a path or of the preprocessor's own arithmetic.
+# In a directive other than #define, a slash is part of a path or of preprocessor arithmetic.
 _DIRECTIVE = re.compile(r"[ \t]*#(?![ \t]*define\b)")
 
 
 def with_checked_divisions(text: str) -> str:
-    """Comments, strings and line numbers stay as they are."""
-    pieces, done, previous, is_directive = [], 0, "", False
+    """Adds a check to each `/` and `%`. Comments, strings and line numbers do not change."""
+    pieces = []
+    done = 0
+    previous = ""
+    is_directive = False
     for match in TOKEN.finditer(text):
         token, end = match[0], match.end()
         if not previous or "\n" in text[done : match.start()]:

@@ -89,7 +89,7 @@ def _function(function: Function) -> str:
 
 
 def _facts(format: Format) -> list[str]:
-    """Those of a narrow float, or of the parts of a narrow complex type."""
+    """Returns the rounding traits of a narrow float, or of a narrow complex type's parts."""
     real = format.component if isinstance(format, Complex) else format
     if not isinstance(real, Floating) or real.bits > 16:
         return []
@@ -130,7 +130,7 @@ def _cpu_casts(declarations: Declarations) -> str:
 
 
 def _device_casts(scalars: Sequence[Scalar]) -> dict[str, str]:
-    """In several files, since a device's compiler is slow and uses one core."""
+    """Splits the casts over several files, since a device's compiler is slow and serial."""
     rows = [f.DEVICE_ROW(dst=dst.name, casts=[_cast(dst, s) for s in scalars]) for dst in scalars]
     parts = ["\n\n".join(rows[at : at + 4]) for at in range(0, len(rows), 4)]
     index = f.DEVICE_INDEX(

@@ -26,14 +26,12 @@ class Instruction:
 
 
 def formula(size: Code, kernel: BodyKernel) -> list[Instruction]:
-    """In postfix order. Empty unless the C++ is plain arithmetic on sizes and small integers."""
+    """Returns a size in postfix order, or [] unless it is arithmetic on sizes and integers."""
+    if not _PLAIN.fullmatch(size.text):
+        return []
     try:
-        tree = (
-            ast.parse(" ".join(size.text.split()), mode="eval")
-            if _PLAIN.fullmatch(size.text)
-            else None
-        )
-        return list(_instructions(tree.body, kernel)) if tree else []
+        tree = ast.parse(" ".join(size.text.split()), mode="eval")
+        return list(_instructions(tree.body, kernel))
     except (LookupError, SyntaxError):
         return []
 

@@ -2,10 +2,10 @@
 
 from .template import Fragment
 
-# Stands where a user's code ends, until the line is known.
+# A placeholder for the #line directive after a user's code, until the line number is known.
 RESUME = "#line resume"
 
-# The closing token counts as the user's too, since that is where a compiler misses a `;`.
+# The closing token is attributed to the user's file too, since a missing `;` is reported there.
 USER_CODE = Fragment("""
 #line ${first} ${path}
 ${text}

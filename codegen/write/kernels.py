@@ -12,10 +12,11 @@ from .macros import undefine
 
 
 def emit_kernels(declarations: Declarations) -> dict[str, str]:
-    """The text of each generated file, by name. One for each kernel, to compile side by side."""
-    files, spellings = {}, Counter[str]()
+    """Returns each generated file by name. Every kernel has its own, to compile in parallel."""
+    files = {}
+    spellings = Counter[str]()
     for kernel in declarations.kernels:
-        # Some file systems ignore letter case, so the kernels `f` and `F` need more to differ.
+        # Some file systems ignore letter case, so the files of kernels `f` and `F` get a number.
         spellings[kernel.name.lower()] += 1
         count = spellings[kernel.name.lower()]
         name = _namespace(kernel) + (f"-{count}.cpp" if count > 1 else ".cpp")
@@ -43,14 +44,14 @@ def _declared_names(kernel: Kernel) -> Iterator[str]:
 
 
 def _literal(text: str) -> str:
-    """A C++ string."""
+    """Returns text as a C++ string literal."""
     plain = (b for b in range(ord(" "), ord("~") + 1) if chr(b) not in '"\\?')
     spelled = {byte: chr(byte) for byte in plain}
     return '"' + "".join(spelled.get(byte, f"\\{byte:03o}") for byte in os.fsencode(text)) + '"'
 
 
 def _user_code(code: Code, closer: str) -> str:
-    """Marked so that a compiler's errors name the declaration file."""
+    """Wraps a user's C++ in #line directives, so that errors name the declaration file."""
     last, path = code.line + code.text.count("\n"), _literal(str(code.path))
     text = with_checked_divisions(code.text)
     return f.USER_CODE(
@@ -69,7 +70,7 @@ def _resume_lines(text: str, name: str) -> str:
 
 
 def _seen(input: Input) -> str:
-    """The C++ type of its values."""
+    """Returns the C++ type in which the user's code sees an input's values."""
     own = input.type
     return f"typedcopy::Computed<typedcopy::declared::{own.name}::Format>" if own else "scalar_t"
 
@@ -112,7 +113,7 @@ class _Source:
         )
 
     def array(self, type: str, name: str, items: Sequence[str]) -> str:
-        """Defines it, and returns how to name it as a span. C++ has no empty arrays."""
+        """Defines an array and returns its name, or `{}` if it is empty, which C++ forbids."""
         if not items:
             return "{}"
         self.tables.append(f.ARRAY(type=type, name=name, items=[f"{item}," for item in items]))
@@ -154,7 +155,7 @@ class _Source:
         return self.array("Function", f"k{struct}", made)
 
     def expression(self, struct: str, code: Code, *extra: str) -> str:
-        """It takes only the inputs that it mentions, so that no others are read or saved."""
+        """Defines a functor of only the inputs that `code` names, so no other is read or saved."""
         names = [input.name for input in self.kernel.inputs]
         taken = [f"{_seen(x)} {x.name}" for x in self.kernel.inputs if x.name in code.names]
         self.functions.append(

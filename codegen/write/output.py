@@ -24,13 +24,13 @@ class _Origin(Enum):
 
 
 def _signed(name: str, body: bytes) -> bytes:
-    """The banner is one line, which the `#line` directives in the body count on."""
+    """Prepends a banner with a checksum. The body's #line directives assume it is one line."""
     checksum = hashlib.sha256(os.fsencode(name) + b"\n" + body).hexdigest()[:12]
     return _MARK + f" ({checksum}). Edit the declarations, not this file.\n".encode() + body
 
 
 def _read(path: Path) -> bytes:
-    """Nothing, unless it has a banner. Line ends that git changed do not count as an edit."""
+    """Returns a file's content, or b"" if it has no banner. Undoes git's CRLF line ends."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
     with path.open("rb") as file:

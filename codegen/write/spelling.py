@@ -1,4 +1,4 @@
-"""How C++ names the formats of the model: see csrc/scalar."""
+"""How C++ names the model's scalar formats: see csrc/scalar."""
 
 import struct
 

@@ -63,7 +63,7 @@ def shipped(declared: Declarations) -> dict[str, str]:
 
 
 def package(declared: Declarations, base: Declarations, common: Iterable[str]) -> dict[str, str]:
-    """The stubs of a module from `load`. It also has the `common` names and `base`'s formats."""
+    """Returns the stubs of a module from `load`, with the `common` names and `base`'s formats."""
     kernels = list(map(declared_kernels.signature, declared.kernels))
     own, own_formats = {k.name for k in kernels}, {format.name for format in declared.formats}
     inherited = {format.name for format in base.formats} - own_formats

@@ -38,7 +38,7 @@ def kernels() -> Suite:
 
 
 def _blocked(x: Tensor, per_row: bool) -> Tensor:
-    """As (blocks down, rows, blocks across, columns)."""
+    """Pads and reshapes a matrix to (blocks down, rows, blocks across, columns)."""
     if per_row:
         return x[:, None, None, :]
     ragged = -len(x) % TILE
@@ -66,7 +66,7 @@ def _eager_normalize(images: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 
 def _against(ours: Callable[[], Any], eager: Callable[..., Any], *arguments: object) -> Case:
-    """And the same function under torch.compile, compiled for these shapes alone."""
+    """Compares `ours` with `eager`, both as it is and compiled for these exact shapes."""
     got, want = ours(), eager(*arguments)
     results = list(zip(got, want)) if isinstance(got, tuple) else [(got, want)]
     if not all(torch.equal(a.view(u8), b.contiguous().view(u8)) for a, b in results):

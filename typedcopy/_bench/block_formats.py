@@ -13,11 +13,11 @@ from .. import formats as shipped
 from .race import OURS, Call, Case, memcpy
 from .suites import Shape, Suite, bf16, e4m3, f32, sample, u8
 
-# torchao takes part only at the first, since it needs seconds for each call at the second.
+# torchao is timed only at the small size, since each call at the large one takes seconds.
 SMALL, LARGE = (768, 3072), (8192, 4096)
 _MX_ELEMENTS = {"mxfp4": torch.float4_e2m1fn_x2, "mxfp8": e4m3}
 
-Peer = tuple[Callable[[Tensor], Any], Callable[..., Tensor]]  # encodes; decodes our parts
+Peer = tuple[Callable[[Tensor], Any], Callable[..., Tensor]]  # an encoder and a decoder
 
 
 def _torchao(name: str, dtype: torch.dtype) -> Peer | None:

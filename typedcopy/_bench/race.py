@@ -42,7 +42,7 @@ def memcpy(moved_bytes: int) -> Call:
 
 
 def _seconds(call: Call, repeats: int) -> float:
-    call()  # or the contender after one with buffers of its own would start on a cold cache
+    call()  # warms the cache, which the previous contender may have filled with its own buffers
     start = time.perf_counter()
     for _ in range(repeats):
         call()

@@ -20,7 +20,7 @@ def _time(seconds: float) -> str:
 def table(results: Sequence[Result]) -> str:
     """One suite. Each peer's column is how many times as fast as that peer typedcopy was.
 
-    Of a long suite it shows the worst and the best cases, and the share that is behind each peer.
+    A long suite shows only its worst and best cases, and the share of cases behind each peer.
     """
     peers = list(dict.fromkeys(peer for r in results for peer in r.seconds if peer != OURS))
     rows = [[results[0].suite, "time", "ns/element", *(f"vs {peer}" for peer in peers)]]
@@ -50,7 +50,7 @@ def as_json(setting: Mapping[str, object], results: Sequence[Result]) -> str:
 
 
 def heat_map(results: Sequence[Result], title: str, path: Path) -> None:
-    """Of the `pairs` suite, whose labels are "src -> dst"."""
+    """Draws the results of the `pairs` suite, whose labels are "src -> dst"."""
     from matplotlib.colors import LogNorm
     from matplotlib.figure import Figure
 
@@ -62,7 +62,8 @@ def heat_map(results: Sequence[Result], title: str, path: Path) -> None:
     image = axes.imshow(grid, cmap="YlGnBu", norm=LogNorm(1, 100))
     for y, row in enumerate(grid):
         for x, value in enumerate(row):
-            text, color = f"{value:.{value < 9.95:d}f}", "white" if value > 12 else "black"
+            text = f"{value:.1f}" if value < 9.95 else f"{value:.0f}"
+            color = "white" if value > 12 else "black"
             axes.text(x, y, text, ha="center", va="center", fontsize=8, color=color)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
     axes.set_yticks(range(len(names)), names)

@@ -47,7 +47,7 @@ def copy_case(dst: Tensor, src: Tensor) -> Case:
         "torch": lambda: dst.copy_(src),
         "memcpy": memcpy(src.nbytes + dst.nbytes),
     }
-    one_thread = torch.get_num_threads() == 1  # as NumPy has
+    one_thread = torch.get_num_threads() == 1  # NumPy uses only one
     if one_thread and {src.dtype, dst.dtype} <= _NUMPY_HAS and importlib.util.find_spec("numpy"):
         import numpy
 
@@ -94,7 +94,7 @@ def pairs() -> Suite:
 
 
 def everyday() -> Suite:
-    """The pairs that most programs use. The rare ones, which torch casts slowly, lift a mean."""
+    """The pairs that most programs use, without the rare ones that inflate the mean gain."""
     for src, dst in itertools.product((u8, i32, i64, f16, bf16, f32, f64), repeat=2):
         yield copy("", (1 << 16,), src, dst)
 

@@ -28,7 +28,7 @@ def _permuted(rng: random.Random, x: Tensor) -> Tensor:
 
 
 def _cropped(rng: random.Random, x: Tensor) -> Tensor:
-    """Without a border, or one of the parts of a concatenation."""
+    """Drops a border, or takes one of the parts of a concatenation."""
     dim = rng.randrange(x.dim())
     size = x.size(dim)
     length = max(2, rng.choice([size - 1, size - 2, size // 2, size // 3]))
@@ -74,7 +74,7 @@ def _case(dst: Tensor, src: Tensor) -> Case:
         memory = sample((count,), view.dtype, dst.dtype.is_signed)
         return memory.as_strided(view.shape, view.stride(), view.storage_offset())
 
-    # A third contender's buffers would push these out of the cache, and fake a worst case.
+    # Only torch competes, since a third contender's buffers would push these out of the cache.
     case = copy_case(filled(dst).zero_(), filled(src))
     return Case(case.elements, {name: case.contenders[name] for name in (OURS, "torch")})
 

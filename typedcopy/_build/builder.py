@@ -30,7 +30,7 @@ class Builder:
     workspace: Path  # generated sources and objects
     results: Path  # finished libraries
     given: Declarations | None = None  # in place of what the files say
-    # Whether a library must come from the present toolchain and flags. To run, any will do.
+    # Whether a library must come from the present toolchain and flags, which a run does not need.
     exact: bool = False
 
     @cached_property
@@ -38,13 +38,13 @@ class Builder:
         return self.given or load.load(self.path)
 
     def _find_by(self, maker: str, name: str, key: str) -> Path | None:
-        """A key says all that a library depends on, so one built for other declarations serves."""
+        """Searches all folders: a key covers all of a library's inputs, so any match serves."""
         # An author's package has its libraries beside its declarations: see extension.py.
         folders = [self.results, self.path / PREBUILT.name, *own_folders()]
         return store.find(folders, name, key, maker)
 
     def _find(self, name: str, key: str) -> Path | None:
-        """What a run uses. It starts no compiler."""
+        """Finds a library that this process can load, from any toolchain. Starts no compiler."""
         found = self._find_by(f"{host.variant(platform.machine())}_*", name, key)
         return found or self._find_by(f"{host.PLAIN}_*", name, key)
 
@@ -52,12 +52,12 @@ class Builder:
         return self._library(name, key, folder, recipe, tools=lambda: identity(host.archiver()))
 
     def _linked(self, name: str, key: str, folder: str, link: Link, parts: Sequence[Path]) -> Path:
-        # At run time the parts may be an earlier toolchain's, and then so is the whole, in part.
+        # The parts may come from an earlier toolchain, so the result's identity has their names.
         names = " ".join(part.name for part in parts)
         return self._library(name, key, folder, lambda g: link(g, parts), tools=lambda: names)
 
     def build(self, folder: str, recipe: Recipe) -> Path:
-        """A library without a key. It stays in the workspace, where ninja keeps it fresh."""
+        """Builds a library that has no key. It stays in the workspace, and ninja updates it."""
         with writing(self.workspace):
             return self._build(recipe, self.workspace / folder, host.identity())
 
@@ -67,8 +67,8 @@ class Builder:
         key: str,
         folder: str,
         recipe: Recipe,
-        tools: Callable[[], str] = str,  # the identity of what it takes besides the compiler
-        pattern: str = "",  # of the keys that serve, if more than one does
+        tools: Callable[[], str] = str,  # identifies the tools other than the compiler
+        pattern: str = "",  # a glob, if libraries with other keys serve too
     ) -> Path:
         pattern = pattern or key
         if not self.exact and (found := self._find(name, pattern)):

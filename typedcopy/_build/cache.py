@@ -21,7 +21,7 @@ _building = _forks.Lock()
 
 
 def cache_root() -> Path:
-    """In torch's extension cache. Asking torch for it would import setuptools."""
+    """A folder in torch's extension cache. Asking torch for its path would import setuptools."""
     if extensions := os.environ.get("TORCH_EXTENSIONS_DIR"):
         return Path(extensions).absolute() / "typedcopy"
     try:
@@ -36,27 +36,27 @@ def _installation() -> str:
 
 
 def folder_for(declarations: Path) -> Path:
-    """No two users or environments write to the same one."""
+    """Returns the build folder of some declarations, distinct for each user and environment."""
     name = digest([str(declarations.resolve()), str(os.geteuid())])
     return cache_root() / f"{_installation()}-{name}"
 
 
 def own_folders() -> list[Path]:
-    """Those of this installation. Another's libraries may need that environment's libstdc++."""
+    """This installation's build folders. Another's libraries may need a different libstdc++."""
     root = cache_root()
     return [PREBUILT, *(root / name for name in glob.glob(f"{_installation()}-*", root_dir=root))]
 
 
 @contextmanager
 def writing(workspace: Path) -> Iterator[None]:
-    """Keeps other threads and processes out, and words the file system's errors."""
+    """Locks out other threads and processes, and turns an OSError into a BuildError."""
     if workspace.is_relative_to(NOWHERE):
         raise BuildError(NO_HOME)
     try:
         workspace.mkdir(parents=True, exist_ok=True)
         with _building, (workspace / "lock").open("a") as file:
             try:
-                # It ends with its holder, and unlike `flock` does not pass to a forked child.
+                # This lock ends with its process, and unlike `flock` a fork does not inherit it.
                 fcntl.lockf(file, fcntl.LOCK_EX)
             except OSError as error:
                 raise BuildError(

@@ -14,7 +14,7 @@ from .toolchain.programs import BuildError
 
 NO_ROCM = "this torch is built for ROCm, and typedcopy has no kernels for AMD GPUs"
 
-# As torch lets TORCH_CUDA_ARCH_LIST name them.
+# The names of GPU generations that torch accepts in TORCH_CUDA_ARCH_LIST.
 _GENERATIONS = {
     "turing": "7.5+PTX",
     "ampere": "8.0 8.6+PTX",
@@ -25,7 +25,7 @@ _GENERATIONS = {
     "blackwell+tegra": "11.0",
     "rubin": "10.7+PTX",
 }
-# After the user's flags, so that those can change neither a value nor what torch's null stream is.
+# These follow the user's flags, which thus can change neither a value nor the default stream.
 _FIXED = (
     "--fmad=false",
     "--ftz=false",
@@ -33,22 +33,22 @@ _FIXED = (
     "--prec-sqrt=true",
     "--default-stream=legacy",
 )
-# nvcc reads the first and the last itself, and would put the last after ours.
+# nvcc itself reads the two NVCC_*_FLAGS, and would put NVCC_APPEND_FLAGS after our flags.
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCCFLAGS", "NVCC_APPEND_FLAGS")
-# Options with a value. Ours win anyway, but nvcc warns of an option that is given twice.
+# Options with a value that we drop from the user's flags, since nvcc warns of a repeated option.
 _OURS = re.compile(r"--?(std|fmad|ftz|prec-div|prec-sqrt|default-stream|O|optimize|Werror)")
 _TO_HOST = ("-Xcompiler", "--compiler-options")
 
 
 def is_rocm() -> bool:
-    """Such a torch calls AMD's GPUs `cuda` too."""
+    """Whether torch is built for AMD's GPUs, which it also calls `cuda`."""
     import torch
 
     return bool(torch.version.hip)
 
 
 def nvcc() -> str | None:
-    """It is only ever run, never taken for the toolkit's place: on PATH it may be a wrapper."""
+    """Finds nvcc. It may be a wrapper, so its path does not tell where the toolkit is."""
     if home := os.environ.get("CUDA_HOME"):
         return shutil.which("nvcc", path=Path(home, "bin").absolute())
     return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
@@ -61,7 +61,9 @@ def listed_architectures() -> list[str]:
     for word in " ".join(_GENERATIONS.get(word, word) for word in words.split()).split():
         if not (match := re.fullmatch(r"(\d+)\.(\d)[af]?(\+ptx)?", word, re.IGNORECASE)):
             raise BuildError(f"TORCH_CUDA_ARCH_LIST has {word!r}; write it like '8.0;9.0+PTX'")
-        targets |= {f"{kind}{match[1]}{match[2]}" for kind in ("sm", "ptx")[: 1 + bool(match[3])]}
+        targets.add(f"sm{match[1]}{match[2]}")
+        if match[3]:
+            targets.add(f"ptx{match[1]}{match[2]}")
     return sorted(targets)
 
 
@@ -113,6 +115,6 @@ def toolchain(generated: Path, header: Path, architectures: Sequence[str]) -> re
     command = [*base, "-x", "cu", recipes.STANDARD, "-O2", *recipes.includes(generated), *_FIXED]
     command += [f"-Xcompiler={','.join((*host.WARNINGS, *host.FIXED))}"]
     command += ["--expt-relaxed-constexpr", "-include", str(header)]  # for std::max and the like
-    # A private, static runtime: the library loads beside any torch, and without a driver.
+    # The CUDA runtime is static and private, so the library loads with any torch, and no driver.
     link = quoted([*base, "-shared", "-cudart=static", "-Xlinker=--exclude-libs,ALL"])
     return recipes.Toolchain(command, f"{link} $in -o $out")

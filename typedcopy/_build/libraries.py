@@ -29,18 +29,18 @@ class Library:
         return self.make(self.project)
 
     def was_built(self) -> bool:
-        """Only for a section's library. Any toolchain's counts."""
+        """Whether any toolchain has built this library. Only a section's library can tell."""
         assert self.look_up
         return bool(self.look_up(self.project))
 
 
 def has_torch() -> bool:
-    """An isolated build has none, and leaves the binding to the first use."""
+    """An isolated pip build has no torch, so the binding is then built at first use."""
     return bool(importlib.util.find_spec("torch"))
 
 
 def listed_devices(project: Project) -> Devices:
-    """Those that an installed package brings: CUDA only if TORCH_CUDA_ARCH_LIST is set."""
+    """The devices that a package is built for. CUDA is one only if TORCH_CUDA_ARCH_LIST is set."""
     devices: dict[Backend, Sequence[str]] = {}
     for backend in (backend for backend in project.declarations.backends if backend.header):
         if backend.device != "cuda":
@@ -51,7 +51,7 @@ def listed_devices(project: Project) -> Devices:
 
 
 def archives(project: Project) -> Iterator[Library]:
-    """The parts that serve any declarations, so a user's own types or torch link in less time."""
+    """The static libraries that any declarations share, so a user's build can reuse them."""
     yield Library("engine", project, Project.engine)
     yield Library("moves", project, Project.moves)
     if has_torch():

@@ -23,7 +23,7 @@ _BINDING_SOURCES = f"{_ENGINE_SOURCES} torch python"
 
 @cache
 def _sources_key(folders: str) -> str:
-    """Of the C++ in some folders, and of all that generates and builds it."""
+    """Hashes the C++ in some folders, and the Python that generates and builds it."""
     patterns = [f"{folder}/**/*.*" for folder in folders.split()]
     files = [path for pattern in patterns for path in sorted(load.SOURCES.glob(pattern))]
     files += sorted(Path(model.__file__).parent.rglob("*.py"))
@@ -37,7 +37,7 @@ def _key(folders: str, *facts: str) -> str:
 
 
 def headers_of(backend: Backend) -> list[Path]:
-    """Its header, and the others in that folder."""
+    """Returns a backend's header, and the other headers in the same folder."""
     if not backend.header:
         return []
     beside = sorted(backend.header.parent.iterdir())
@@ -45,7 +45,7 @@ def headers_of(backend: Backend) -> list[Path]:
 
 
 def _covering(architectures: Sequence[str]) -> str:
-    """The end of a key, as a pattern for any library that has these."""
+    """Returns a glob for the end of a key, matching any library with these architectures."""
     return "*" + "".join(f"{target}_*" for target in sorted(architectures))
 
 
@@ -59,7 +59,7 @@ class Project(Builder):
         return cls(path, folder / "work", folder, exact=exact)
 
     def with_shipped_kernels(self) -> "Project":
-        """The same types and backends. Its libraries of kernels and formats lie apart."""
+        """A project with these types and the shipped kernels and formats, in its own folder."""
         if self.path == load.SHIPPED:
             return self
         results = self.results.with_suffix(".shipped")
@@ -72,7 +72,7 @@ class Project(Builder):
 
     @property
     def _shipped(self) -> "Project":
-        """It owns the libraries that do not depend on the declarations."""
+        """The shipped project, which owns the libraries that no declarations affect."""
         return self if self.path == load.SHIPPED else Project.cached(exact=self.exact)
 
     @property
@@ -106,7 +106,7 @@ class Project(Builder):
         return self._shipped._archive("frontend.a", key, f"frontend-{self.torch.key}", recipe)
 
     def binding(self) -> Path:
-        """It loads only after `cpu`."""
+        """The extension module. The library from `cpu` must be loaded before it."""
         if not self.exact and (found := self.find_binding()):
             return found
         recipe = partial(recipes.binding, torch=self.torch.root)
@@ -117,7 +117,7 @@ class Project(Builder):
         return self._find("cpu.so", self._cpu_key) and self._find("binding.so", self._binding_key)
 
     def device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path:
-        """For CUDA, a library with at least these architectures."""
+        """The library of a device's copies. For CUDA, it has at least these architectures."""
         return self._for_device("device.so", "", backend, architectures, recipes.device)
 
     def find_device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path | None:
@@ -178,7 +178,7 @@ class Project(Builder):
 
     @cached_property
     def _table(self) -> str:
-        # With the headers, since a binding holds on to the device libraries that it has loaded.
+        # The headers count too, since a binding never unloads a device's library.
         backends = [
             (b.name, b.device, b.registers_copy, store.digest(headers_of(b)))
             for b in self.declarations.backends
@@ -199,18 +199,18 @@ class Project(Builder):
 
     @cached_property
     def namespace(self) -> str:
-        """In torch.ops, for the binding's operators. Other declarations have another."""
+        """The namespace of the binding's operators in torch.ops. Each table has its own."""
         return "typedcopy" if self.has_shipped_table else f"typedcopy_{self._binding_key}"
 
     def section_namespace(self, section: Section) -> str:
-        """The same for declared kernels or formats. It changes with every edit of them."""
+        """The namespace of the declared kernels or block formats. Every edit changes it."""
         text = self._text(section)
         if self.namespace == "typedcopy" and text == repr(section.of(load.load())):
             return "typedcopy"
         return f"typedcopy_{store.digest([self._binding_key, text])}"
 
     def __reduce__(self) -> tuple[object, ...]:
-        """With the declarations, since their files may change or be missing where it arrives."""
+        """Pickles the declarations too, since their files may be changed or missing later."""
         if self.path == load.SHIPPED:
             return Project.cached, ()
         return _restored, (self.path, _with_headers(self.declarations, _unanchored))
@@ -236,7 +236,7 @@ def _with_headers(declarations: Declarations, move: Callable[[Path], Path]) -> D
 
 
 def _unanchored(header: Path) -> Path:
-    """A shipped one lies elsewhere in another installation."""
+    """Makes a shipped header's path relative, since it differs between installations."""
     sources = load.SOURCES.resolve()
     return header.relative_to(sources) if header.is_relative_to(sources) else header
 

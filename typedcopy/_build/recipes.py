@@ -11,7 +11,7 @@ from .toolchain import host
 from .toolchain.ninja import Artifact, Object, quoted
 from .toolchain.programs import BuildError
 
-# A compiler's own default may be wider.
+# The baseline is explicit, since a compiler's default may use newer instructions.
 _X86_BASELINE = ("-march=x86-64", "-mtune=generic")
 # These let loops over plain C++ be vectorised. None of them changes a result.
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math")
@@ -28,7 +28,7 @@ def includes(generated: Path) -> list[str]:
 
 
 def compile(generated: Path, *flags: str, level: str = "-O2") -> list[str]:
-    """The user's flags can override what comes before them, and nothing else."""
+    """Returns a compile command. The user's flags override `defaults`, but not `fixed`."""
     defaults = [level, *host.WARNINGS, *includes(generated)]
     baseline = _X86_BASELINE if host.target() == "x86_64" else ()
     fixed = [STANDARD, *host.FIXED, *baseline, *flags]
@@ -40,7 +40,7 @@ def _compile_loops(generated: Path, *flags: str) -> list[str]:
 
 
 def frame_limit(is_own_code: bool = True) -> list[str]:
-    """Only a warning where a user's code or flags may be the cause."""
+    """Makes a large stack frame an error, or a warning if a user's code or flags may cause it."""
     warning = f"-Wframe-larger-than={MAX_FRAME_BYTES}"
     if not is_own_code or host.user_flags() or host.compiler()[1:]:
         return [warning]
@@ -49,7 +49,7 @@ def frame_limit(is_own_code: bool = True) -> list[str]:
 
 
 def _link(compiler: Sequence[str], flags: Sequence[str]) -> str:
-    # The last two undo a wrapper's -Ofast or -ffast-math, which would link crtfastmath.o.
+    # The last two flags undo a wrapper's -Ofast or -ffast-math, which would link crtfastmath.o.
     return f"{quoted(compiler)} $in {quoted([*flags, '-O2', '-fno-fast-math'])} -o $out"
 
 
@@ -71,7 +71,7 @@ def archive() -> str:
 
 
 def instruction_sets() -> dict[str, Sequence[str]]:
-    """The flags of each that the compiler's target has."""
+    """Returns the flags of each instruction set of the compiler's target processor."""
     return {isa.name: (*isa.flags, "-falign-loops=32") for isa in sets.of(host.target())}
 
 
@@ -109,7 +109,7 @@ def casts(generated: Path) -> Artifact:
 
 
 def cpu(generated: Path, archives: Sequence[Path], key: str) -> Artifact:
-    """Those two, once for the bindings of every torch. A binding asks for it by its soname."""
+    """The CPU's archives as one library for the bindings of every torch, found by its soname."""
     link = link_shared(f"-Wl,--undefined=typedcopy_detect_machine,-soname,typedcopy-cpu-{key}.so")
     return Artifact("cpu.so", [], link, archives)
 
@@ -133,7 +133,7 @@ def _copies() -> list[Path]:
 
 
 def _switches(generated: Path) -> list[Object]:
-    """They only choose and call, so more optimisation would buy nothing."""
+    """The generated switches only choose and call, so more than -O1 would gain nothing."""
     command = [*compile(generated), "-O1", "-Wno-unused-parameter"]
     sources = [generated / "types.cpp", *_sources(generated, "copy_*.cpp")]
     return [Object(source, command) for source in sources]
@@ -147,7 +147,7 @@ def frontend(generated: Path, torch: Path) -> Artifact:
             f"Python.h is not in {python_headers}: install Python's headers (python3-dev)"
         )
     command = [*_compile_with_torch(generated, torch), "-isystem", str(python_headers)]
-    # Two halves that take equally long. Only the first reads autograd's headers.
+    # The two halves take equally long to compile. Only the first reads autograd's headers.
     recording = SOURCES / "torch/dispatch/recording.cpp"
     others = _sources(SOURCES / "torch/dispatch") + _sources(SOURCES / "torch/ops")
     others.remove(recording)
@@ -187,7 +187,7 @@ def device_toolchain(generated: Path, header: Path) -> Toolchain:
 
 
 def device(generated: Path, toolchain: Toolchain) -> Artifact:
-    """The kernels and primitives of one device backend. They know nothing of torch either."""
+    """The kernels and primitives of one device backend. They do not depend on torch."""
     sources = _sources(ENGINE / "device", "*/*.cpp")
     sources += [ENGINE / "map/map.cpp", ENGINE / "core/overlap.cpp"]
     sources += _sources(generated, "device_casts_*.cpp")
@@ -206,7 +206,7 @@ def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Artifact:
 
 
 def formats(generated: Path, toolchain: Toolchain, is_host: bool) -> Artifact:
-    """The same for block formats."""
+    """Block formats, for one instruction set or one device backend."""
     header = ENGINE / ("cpu/simd" if is_host else "device") / "blocks/kernels.h"
     command = [*toolchain.compile, "-include", str(header)]
     return Artifact("formats.so", [Object(generated / "formats.cpp", command)], toolchain.link)

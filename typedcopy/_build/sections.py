@@ -11,7 +11,7 @@ from .toolchain.ninja import Artifact
 
 @dataclass(frozen=True)
 class Section:
-    """It is compiled once for each instruction set, and once for each device."""
+    """A section is compiled once for each instruction set, and once for each device."""
 
     name: str  # in the YAML, and in the model
     library: str

@@ -14,7 +14,7 @@ from pathlib import Path
 
 
 def digest(parts: Iterable[str | Path | bytes]) -> str:
-    """Of texts, and of files by their contents."""
+    """Hashes texts, and the contents of files."""
     state = hashlib.sha256()
     for part in parts:
         data = part.read_bytes() if isinstance(part, Path) else part
@@ -23,7 +23,7 @@ def digest(parts: Iterable[str | Path | bytes]) -> str:
 
 
 def find(folders: Iterable[Path], name: str, key: str, maker: str = "*") -> Path | None:
-    """The newest in any subfolder. The key and the maker may be glob patterns.
+    """Returns the newest match in any subfolder. The key and the maker may be glob patterns.
 
     A file may be another user's, or be replaced meanwhile. What cannot be read is passed over.
     """
@@ -46,7 +46,7 @@ def publish(library: Path, folder: Path, key: str, maker: str) -> Path:
 
 
 def place(library: Path, path: Path) -> Path:
-    """Makes it the newest, in place of any earlier build. A process that loaded that keeps it."""
+    """Installs a library and deletes its earlier builds. A process that loaded one keeps it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(".partial")
     partial.write_bytes(library.read_bytes())

@@ -9,7 +9,7 @@ from .store import digest
 
 # Oldest first. tools/build_wheel makes a binding for each.
 SUPPORTED = ("2.11.0", "2.12.0", "2.12.1", "2.13.0", "2.14.0", "2.14.1", "2.15.0", "2.16.0")
-# Those on which tools/check_releases runs the tests.
+# The releases on which tools/check_releases runs the tests.
 TESTED = ("2.11.0", "2.13.0", "2.16.0")
 
 
@@ -27,13 +27,13 @@ class Torch:
 
     @classmethod
     def unpacked(cls, root: Path) -> "Torch":
-        """From its wheel. It is not imported, so it needs none of its dependencies."""
+        """Describes an unpacked wheel without importing it, so it needs no dependencies."""
         facts = runpy.run_path(str(root / "version.py"))
         return cls(root, facts["__version__"], facts["git_version"])
 
     @property
     def release(self) -> str:
-        """Without the `+cpu` or `+cu130` of its builds, which all lay a tensor out alike."""
+        """The version without `+cpu` or `+cu130`, since all such builds share a tensor's ABI."""
         return self.version.partition("+")[0]
 
     @property

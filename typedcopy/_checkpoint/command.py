@@ -1,4 +1,4 @@
-"""The steps of a cast, in order."""
+"""The phases of `typedcopy cast`, in order."""
 
 import time
 from collections import defaultdict
@@ -22,7 +22,7 @@ from .stream import streaming
 
 
 def _files_of(component: str, planned: CastPlan, names: Collection[str]) -> list[str]:
-    """Those of a plan's files that are among these files of DST."""
+    """Returns the files of a cast plan whose names in DST are among `names`."""
     return [name for name in planned.sizes if name_in_dst(component, name) in names]
 
 
@@ -42,7 +42,7 @@ def _check_unchanged(todo: Job) -> None:
 
 
 def _copy(todo: Job, run: Run) -> None:
-    """Each run copies afresh, so an edit of a README neither spoils a cast nor is missed."""
+    """Each run copies the files anew, so an edited README is picked up and blocks no resume."""
     run.keep_only({name for name, output in todo.outputs.items() if not output.is_copy})
     for name, output in todo.outputs.items():
         if output.is_copy:
@@ -149,7 +149,7 @@ def _cast(
             target.publish(run)
         team.wait()
         seconds = time.monotonic() - start
-        # While the work folder stands, so that a run that is stopped here can be repeated.
+        # Errors are measured before the work folder goes, so a run stopped here can be repeated.
         tables = _error_tables(todo, own, target.folder, team) if has_errors else {}
     return [*_summary(todo, tables), f"{dst}: {totals}, in {seconds:.1f} s"]
 

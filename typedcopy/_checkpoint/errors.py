@@ -12,16 +12,16 @@ class CastError(Exception):
 
 
 class CannotResume(CastError):
-    """What has been written is of no use to a later run."""
+    """An error after which a later run cannot use what has been written."""
 
 
 class UnfitValues(CannotResume):
-    """Found only while streaming, and bound to happen again with the same options."""
+    """The weights hold values that these options cannot cast. It shows only while streaming."""
 
 
 @contextmanager
 def trying_to(verb: str, path: Path) -> Iterator[None]:
-    """Words the file system's errors, most of which do not know their file."""
+    """Turns an OSError into a CastError that names the file, which most OSErrors do not."""
     try:
         yield
     except OSError as error:

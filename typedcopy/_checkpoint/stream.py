@@ -1,4 +1,4 @@
-"""Writes the files of a plan. A few threads each read, cast and write one tile at a time."""
+"""Writes the files of a cast plan. A few threads each read, cast and write a tile at a time."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,7 @@ class Stream:
         self._groups = {each: group for group in groups for each in group}
 
     def _in_order(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
-        """As `pool.map`, which would take every job at once."""
+        """As `pool.map`, but submits only a few jobs ahead, where that would submit them all."""
         running: deque[Future[T]] = deque()
         for job in jobs:
             running.append(self._pool.submit(job))
@@ -42,7 +42,7 @@ class Stream:
             yield running.popleft().result()
 
     def _peak(self, conversion: Conversion) -> float:
-        """Found just before it is needed, so that the second read comes from the page cache."""
+        """Finds a weight's amax just before its cast, which then reads from the page cache."""
         if not conversion.needs_peak:
             return 0.0
         if conversion not in self._peaks:
@@ -67,7 +67,8 @@ class Stream:
 
         unmarked = 0.0
         for count in self._in_order(partial(job, x, tile, self._peak(x)) for x, tile in work):
-            done, unmarked = done + 1, unmarked + count
+            done += 1
+            unmarked += count
             if unmarked >= BYTES_BETWEEN_MARKS:
                 draft.mark(done)
                 unmarked = 0

@@ -45,7 +45,7 @@ def _as_tensor(number: Any) -> Tensor:
 class Delegation:
     def __init__(self, project: Project, binding: Callable[[], Binding]) -> None:
         self._project, self._binding = project, binding
-        # torch would cast these by its own traits, so their casts stay ours, as an operator.
+        # torch would cast a redefined dtype by its own traits, so our `convert` operator does it.
         names = [scalar.dtype for scalar in project.declarations.scalars if scalar.is_redefined]
         self._redefined = tuple(getattr(torch, name) for name in names if hasattr(torch, name))
         self._convert = Operator(CONVERT, partial(load_builtin, project, CONVERT.name))
@@ -69,7 +69,7 @@ class Delegation:
             options = {key: value for key, value in kwargs.items() if key != "memory_format"}
             src = self._cast_if_redefined(src, src.new_empty(0).to(*args, **options).dtype)
         result = src.to(*args, **kwargs)
-        # torch takes a tensor that only resembles the format, such as a transpose, for having it.
+        # torch returns src if its strides only resemble the memory format, as a transpose's may.
         if result is src and memory_format not in (None, torch.preserve_format):
             return src.contiguous(memory_format=memory_format)
         return result
@@ -95,9 +95,10 @@ class Delegation:
         return any(module.needs_staging(to, source) for to in dsts for source in srcs)
 
     def _may_overlap_unseen(self, dst: Tensor, src: object) -> bool:
-        """A compiled graph is reused for inputs that overlap, though inductor assumed they do not.
+        """Whether dst and src are both inputs of the graph, which a later call may overlap.
 
-        It cannot fuse a copy between two inputs with anything, so hiding one from it costs nothing.
+        inductor assumes that inputs never overlap, so such a copy is hidden in an opaque operator.
+        That costs nothing, since inductor could not fuse the copy with anything.
         """
         if is_exporting() or type(dst) not in _PLAIN or type(src) not in _PLAIN:
             return False

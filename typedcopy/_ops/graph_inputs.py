@@ -8,7 +8,7 @@ from torch._C._functorch import is_functorch_wrapped_tensor
 
 from .operator import run_while_tracing
 
-# `comptime` drops its function's result. Only one thread traces at a time.
+# `comptime` drops its function's result, so it is passed here. Only one thread traces at a time.
 _answers: list[bool] = []
 
 

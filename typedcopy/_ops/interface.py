@@ -135,7 +135,8 @@ class Interface:
         verdict = binding.module.classify(dst, src)
         if isinstance(verdict, str):
             if not (isinstance(src, Tensor) or has_torch_function((dst, src))):
-                torch.empty(0, dtype=torch.bool).copy_(src)  # type: ignore[arg-type]  # or raises
+                # torch raises its own error here if src is not a number.
+                torch.empty(0, dtype=torch.bool).copy_(src)  # type: ignore[arg-type]
             return Plan(False, verdict, "Tensor.copy_", "", binding.isa)
         to, source = (binding.declarations.types[id] for id in verdict)
         hops = " -> ".join(function.name for function in route(binding.declarations, to, source))

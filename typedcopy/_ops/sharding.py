@@ -20,7 +20,7 @@ def _meta(value: Any) -> Any:
 
 
 def _placements(tensors: Sequence[DTensor], whole: Tensor) -> list[Placement]:
-    """Of the result: those of the first tensor that has its shape and is sharded."""
+    """Returns the result's placements: those of the first sharded tensor that has its shape."""
     for tensor in tensors:
         if tensor.shape == whole.shape and any(
             _sharded_dim(p) is not None for p in tensor.placements
@@ -37,7 +37,7 @@ def _local(tensor: DTensor, whole: Tensor, placements: Sequence[Placement]) -> T
     for placement in placements:
         dim = _sharded_dim(placement)
         if dim is not None and (dim < missing or tensor.shape[dim - missing] != whole.shape[dim]):
-            # It is broadcast over the shards, so each has a share of its gradient.
+            # The input is broadcast over the shards, so each has a share of its gradient.
             wanted.append(Replicate())
             of_gradient.append(Partial())
             continue
@@ -52,7 +52,7 @@ def _local(tensor: DTensor, whole: Tensor, placements: Sequence[Placement]) -> T
 
 
 def _local_seed(seed: Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> Tensor:
-    """The same on replicas, whatever their generators hold, and another for each shard."""
+    """Returns a seed that replicas share, whatever their generators hold, and shards do not."""
     shard = 0
     agreed: list[Placement] = []
     for axis, placement in enumerate(placements):
@@ -101,7 +101,7 @@ def on_shards(
     if out is not None:
         call(out.to_local(), *shards)
         if not torch.compiler.is_compiling():
-            torch.autograd.graph.increment_version(out)  # it has a counter of its own
+            torch.autograd.graph.increment_version(out)  # a DTensor has its own counter
         return out  # type: ignore[no-any-return]
     result = call(None, *shards)
     return DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())

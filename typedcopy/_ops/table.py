@@ -47,7 +47,8 @@ class Table(Mapping[tuple[str, str], CopyFunction]):
         for name in pair:
             if name not in self._ids:
                 raise KeyError(f"no type is named {name!r}; {hint(str(name), self._ids)}")
-        copy_typed, dst_id, src_id = self._binding().module.copy_typed, *map(self._ids.get, pair)
+        copy_typed = self._binding().module.copy_typed
+        dst_id, src_id = map(self._ids.get, pair)
 
         def copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
             copy_typed(dst_id, src_id, dst, src, non_blocking)

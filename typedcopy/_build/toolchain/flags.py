@@ -17,7 +17,7 @@ _DROPPED = re.compile(
     # Arithmetic. Some of these also link code that sets the whole process's floating-point mode.
       -f[\w-]*(math|fp-|float-store|precision|signed-zeros|nans|infinities|approx-func).*
     | -f(no-)?(cx-|complex-arithmetic|trapv).* | .*\bcrt(fastmath|prec\d+)\.o
-    # The processor: each instruction set has its own flags, and the baseline has none.
+    # Processor flags: each instruction set has its own, and the baseline must have none.
     | -m(?!branch-protection|(no-)?omit-leaf-frame-pointer).*
     # -O2 would only undo our -O3. Without inlining, baseline code could call AVX code.
     | -O(?![13]$).* | -fno-inline | -fwhole-program
@@ -50,7 +50,7 @@ def _split(text: str, origin: str) -> Iterator[str]:
 
 
 def _anchored(before: str, word: str) -> str:
-    """Compilers run in another folder than the user does."""
+    """Makes a relative path in a flag absolute, since compilers run in the build folder."""
     match = _PATH.fullmatch(word)
     is_on_path = not before.startswith("-") and re.fullmatch(r"\w[\w+-]*", word)
     if not match or is_on_path or not os.path.exists(match[2]):
@@ -59,7 +59,7 @@ def _anchored(before: str, word: str) -> str:
 
 
 def words(variable: str) -> list[str]:
-    """Of an environment variable, with response files read and paths made absolute."""
+    """Splits an environment variable, reading response files and making paths absolute."""
     joined: list[str] = []
     for word in _split(os.environ.get(variable, ""), variable):
         if joined and joined[-1] in _NAMES_NO_FILE:
@@ -84,6 +84,6 @@ def kept(flags: Sequence[str]) -> list[str]:
 
 
 def instruments() -> list[str]:
-    """Sanitizers and profilers. Every run asks, so this works even if the quoting is wrong."""
+    """The sanitizer and profiler flags. Every run calls this, so bad quoting must not raise."""
     text = " ".join(os.environ.get(name, "") for name in ("CXX", "CXXFLAGS", "NVCCFLAGS"))
     return re.findall(r"-fsanitize=[\w,-]+|--coverage|-fprofile-(?:arcs|(?:instr-)?generate)", text)

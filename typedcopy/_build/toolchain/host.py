@@ -10,7 +10,7 @@ from ..store import digest
 from . import flags, programs
 from .programs import BuildError
 
-# After the user's flags, so that those change neither a value nor what other libraries expect.
+# These follow the user's flags, which thus can change neither a value nor the libraries' ABI.
 FIXED = (
     *("-fno-fast-math", "-ffp-contract=off"),
     *("-fPIC", "-fvisibility=hidden", "-fexceptions", "-frtti"),
@@ -57,7 +57,7 @@ def _macros(*more: str) -> dict[str, str]:
 
 
 def family() -> str:
-    """Which of the two it is. Raises if it is neither, or too old."""
+    """Returns "g++" or "clang". Raises if the compiler is neither, or is too old."""
     macros = _macros()
     name, macro = ("clang", "__clang_major__") if "__clang__" in macros else ("g++", "__GNUC__")
     if macro not in macros:
@@ -81,7 +81,7 @@ def _triple(*command: str) -> str:
 
 
 def target() -> str:
-    """The processor that it compiles for, as `platform.machine` would name it."""
+    """The processor that the compiler targets, as `platform.machine` would name it."""
     return _triple(*compiler(), *user_flags()).partition("-")[0].replace("powerpc", "ppc")
 
 

@@ -30,7 +30,7 @@ class Object:
 
     @property
     def name(self) -> str:
-        """With two folders, since cpu/copy/plan.cpp and device/copy/plan.cpp must differ."""
+        """Includes two folders, since cpu/copy/plan.cpp and device/copy/plan.cpp must differ."""
         return ".".join(filter(None, (*self.source.parts[1:][-3:], self.variant, "o")))
 
 
@@ -48,7 +48,7 @@ def quoted(words: Sequence[str | Path]) -> str:
 
 
 def _path(path: str | Path) -> str:
-    """ninja's writer escapes the rest, but a `$` only ahead of a space. A `|` has no escape."""
+    """Escapes what ninja's writer does not: a `$` that no space follows, and a `|`."""
     return re.sub(r"\$(?! )", "$$", str(path)).replace("|", "${bar}")
 
 
@@ -56,7 +56,7 @@ def _build_file(library: Artifact, toolchain: str) -> bytes:
     text = io.StringIO()
     writer = ninja.Writer(text, width=sys.maxsize)  # type: ignore[arg-type]  # its stub says str
     writer.variable("bar", "|")
-    # ninja compiles again when a command changes, even if only in a comment.
+    # The trailing comment names the toolchain, since ninja recompiles when a command changes.
     command = f"$compiler -MD -MF $out.d -c $in -o $out # {toolchain}"
     writer.rule("compile", command, "compiling $label", depfile="$out.d", deps="gcc")
     writer.rule("link", library.command, "linking $out")

@@ -18,7 +18,7 @@ class BuildError(RuntimeError):
 def start(
     command: Sequence[str], folder: Path | None = None, environment: Mapping[str, str] = {}
 ) -> "subprocess.Popen[str]":
-    """Its output and its errors come through one pipe."""
+    """Starts a program whose output and errors come through one pipe."""
     try:
         # A child forked just now would keep the pipe's other end open, and we would wait for it.
         with _forks.postponed:
@@ -49,12 +49,12 @@ def ask(command: Sequence[str], *question: str) -> str:
 
 
 def executables(command: Sequence[str]) -> list[str]:
-    """More than one if there is a launcher, as in `ccache g++`."""
+    """The programs in a command. There are several if it has a launcher, as `ccache g++` has."""
     return [os.path.abspath(path) for path in map(shutil.which, command) if path]
 
 
 def identity(command: Sequence[str]) -> str:
-    """The version shows an upgrade behind a wrapper, and the contents an edit of the wrapper."""
+    """Hashes the version, to see an upgrade behind a wrapper, and the file, to see an edit."""
     files = [Path(path).resolve() for path in executables(command)]
     readable = [file for file in files if os.access(file, os.R_OK)]
     return digest([*command[1:], *map(str, files), *readable, ask(command, "--version")])

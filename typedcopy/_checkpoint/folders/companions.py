@@ -32,7 +32,7 @@ _CODE = (
     *("modeling_*.py", "configuration_*.py", "tokenization_*.py", "processing_*.py"),
     *("image_processing_*.py", "video_processing_*.py", "feature_extraction_*.py"),
 )
-_ENTRY_POINTS = "pipeline.py", "handler.py"  # not searched, as any project may use these names
+_ENTRY_POINTS = "pipeline.py", "handler.py"  # too common for their imports to be followed
 _PAPERS = (
     *("readme", "readme*.md", "readme*.txt", "model?card.md", "modelcard.json", "citation.cff"),
     *("*licen[cs]e", "*licen[cs]e.txt", "*licen[cs]e*.md", "*licen[cs]e*.pdf", "licen[cs]e-*"),
@@ -47,7 +47,7 @@ _ATTACHMENTS = (
 )
 _KNOWN = (*_SETTINGS, *_TOKENIZERS, *_CODE, *_ENTRY_POINTS, *_PAPERS, *_ATTACHMENTS)
 
-# Folders that loaders look into, each with the files that are at home only there.
+# Folders that loaders look into, each with the files that belong to the model only in that folder.
 _FOLDERS = {
     "*tokenizer": (),
     "scheduler": ("scheduler_config.json",),
@@ -135,7 +135,7 @@ def _reason(name: str) -> str:
 
 
 class Companions:
-    """Sorts all that the cast does not rewrite. Names are relative to SRC."""
+    """Decides which other files to copy beside the weights. Names are relative to SRC."""
 
     def __init__(self, root: Path, models: Collection[Files], components: Collection[str]) -> None:
         self.copies: list[str] = []
@@ -191,7 +191,7 @@ class Companions:
             name = path.relative_to(self._root).as_posix()
             if path in self._rewritten:
                 continue
-            if os.path.isdir(path):  # which, unlike is_dir, takes a link to a forbidden place
+            if os.path.isdir(path):  # unlike is_dir, this does not raise for a forbidden link
                 inner = self._patterns_in(path, patterns, references)
                 if inner is None or path.resolve() in above:
                     self.left_out[f"{name}/"] = _reason(f"{path.name}/")

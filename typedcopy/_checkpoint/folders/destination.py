@@ -51,7 +51,7 @@ class Destination:
     # Checks, which write nothing
 
     def _moved(self) -> set[str]:
-        """The entries that an earlier run of this very cast has moved out, if it has the rest."""
+        """The entries that an earlier run of this cast moved into DST, if none is lost."""
         if not self._receipt.exists():
             return set()
         run = self._work.earlier_run()
@@ -105,7 +105,7 @@ class Destination:
         self._work.path.mkdir(exist_ok=True)
 
     def _start(self, held: ExitStack) -> int:
-        """For the first rank. Returns the number of the run."""
+        """Starts a run on the first rank, and returns the run's number."""
         with trying_to("write", self.path):
             self._make_folders()
             held.enter_context(self._work.locked(is_first=True))
@@ -120,7 +120,7 @@ class Destination:
         return number
 
     def _join(self, run: Run, held: ExitStack) -> None:
-        """For the other ranks, which must see what the first has made and be asked for the same."""
+        """Joins a later rank to the run. It must share the first's files, source and options."""
         recipe = self._work.recipe()
         if not run.path.exists() or recipe is None:
             raise CastError(f"{self.path} is not on a file system that all ranks share")
@@ -153,7 +153,7 @@ class Destination:
         return self._receipt.exists()
 
     def _seal(self, run: Run) -> None:
-        """Makes sure that every file is there, and takes back what its owner needed to write it."""
+        """Checks that every file is whole, and removes permissions that only writing needed."""
         for name, output in self._job.outputs.items():
             path = run.written / name
             if not (path.is_file() if output.is_copy else has_size(path, output.size)):

@@ -19,7 +19,7 @@ class Inventory:
     """Names are relative to `path`."""
 
     path: Path
-    models: Mapping[str, Files]  # by the name of a pipeline's component. Any other model has ""
+    models: Mapping[str, Files]  # by pipeline component; any other model has the key ""
     skipped: Sequence[str] = ()  # the components that are copied as they are
     copies: Sequence[str] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # why, by name
@@ -40,7 +40,7 @@ def _components(folder: Path) -> dict[str, str]:
 
 
 def _has_weights(folder: Path, class_name: str) -> bool:
-    """Or should have: a model whose weights are missing must not pass for a tokenizer."""
+    """Whether a folder has weights or should, so that a broken model is not silently copied."""
     names = files.names_in(folder)
     if any(files.matches(name, ("*.safetensors", *OTHER_WEIGHTS)) for name in names):
         return True

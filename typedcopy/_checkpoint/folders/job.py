@@ -1,4 +1,4 @@
-"""All that one command writes: a plan for each model in SRC, and the files that are copied."""
+"""All that one command writes: a cast plan for each model in SRC, and the copied files."""
 
 import hashlib
 import json
@@ -53,7 +53,7 @@ def naming(component: str, kind: type[CastError] = CastError) -> Iterator[None]:
 def _requests(
     sources: Mapping[str, Source], request: Request, inventory: Inventory
 ) -> dict[str, Request]:
-    """Gives each component the patterns of --skip that it has, since one that has none refuses."""
+    """Gives each component only the --skip patterns that match in it, as any other raises."""
     patterns = tuple(pattern for pattern in request.skip if pattern not in inventory.skipped)
     if len(sources) == 1 or not patterns:
         return dict.fromkeys(sources, replace(request, skip=patterns))
@@ -83,7 +83,7 @@ def _outputs(inventory: Inventory, plans: Mapping[str, CastPlan]) -> dict[str, O
         for name, size in planned.sizes.items():
             original = files.folder / name
             is_new = not original.exists() or (files.is_one_file and name != CONFIG)
-            if is_new:  # and so as private as the weights
+            if is_new:  # a new file takes the permissions of the weights
                 original = files.folder / files.shards[0]
             outputs[name_in_dst(component, name)] = _output(original, size)
     for name in CONFIG, PIPELINE:
@@ -100,7 +100,7 @@ def _recipe(request: Request, plans: Mapping[str, CastPlan]) -> Recipe:
         read = component, looks, planned.source.config, planned.source.quantization
         appearance.update(json.dumps(read).encode())
         identity.update(json.dumps([stamp.identity for stamp in stamps.values()]).encode())
-        # The plan counts too, since it can depend on which other packages are installed.
+        # The cast plan counts too, since it can depend on which other packages are installed.
         for shard in planned.shards.values():
             appearance.update(shard.header.encoded)
         for text in planned.texts.values():

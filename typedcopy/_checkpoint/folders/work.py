@@ -63,7 +63,7 @@ def has_size(path: Path, size: int) -> bool:
 
 
 def make_folder_like(original: Path, path: Path) -> None:
-    """As private as the original, though its owner can always write it."""
+    """Makes a folder with the original's permissions, plus full access for its owner."""
     path.mkdir(original.stat().st_mode & 0o777 | 0o700, exist_ok=True)
 
 
@@ -86,7 +86,7 @@ class Draft:
 
     def mark(self, tiles: int) -> None:
         flush(self.path)
-        # Linux then reuses these pages, and a large result does not push all else out of memory.
+        # Dropping the flushed pages keeps a large result from evicting the rest of the page cache.
         with self.path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self._mark.write_text(str(tiles))
@@ -101,14 +101,14 @@ class Run:
     """The files of the run that is writing."""
 
     path: Path
-    source: Path  # SRC, whose folders lend their modes
+    source: Path  # SRC, whose folders' permissions are copied
 
     @property
     def written(self) -> Path:
         return self.path / "written"
 
     def _place(self, kind: str, name: str) -> Path:
-        """Makes the folders below `path`. To make `path` again would revive a run that is over."""
+        """Makes a file's folders, but never `self.path`, which would revive a finished run."""
         (self.path / kind).mkdir(exist_ok=True)
         for folder in reversed(PurePosixPath(name).parents[:-1]):
             make_folder_like(self.source / folder, self.path / kind / folder)
@@ -138,7 +138,7 @@ class WorkFolder:
         self.path, self._dst = path, dst
 
     def check_is_ours(self) -> None:
-        """A cast writes and deletes all that is here, so nothing here may be another's."""
+        """Raises if the folder holds anything foreign, since a cast deletes all that is in it."""
         if not os.path.lexists(self.path):
             return
         if self.path.is_symlink() or not self.path.is_dir():
@@ -168,7 +168,7 @@ class WorkFolder:
 
     @contextmanager
     def locked(self, is_first: bool) -> Iterator[None]:
-        """The first rank proves that no rank of any other run is alive. Then all ranks share."""
+        """The first rank locks exclusively, to rule out another run. Then all share the lock."""
         with trying_to("write", self._dst):
             lock = (self.path / "lock").open("a+")  # over NFS, a shared lock needs to read
         with lock:
@@ -182,7 +182,7 @@ class WorkFolder:
             yield
 
     def _discard(self, run: Path) -> None:
-        """Renamed first, so that no rank writes into it meanwhile and no run resumes half of it."""
+        """Renames a run before deleting it, so that nothing writes to or resumes half of it."""
         shutil.rmtree(self.path / "discarded", ignore_errors=True)
         run.rename(self.path / "discarded")
         shutil.rmtree(self.path / "discarded", ignore_errors=True)
@@ -203,7 +203,7 @@ class WorkFolder:
         self.run_path(number).mkdir()
 
     def remove(self, run: Run) -> bool:
-        """Fails, and removes nothing, if a later run or another rank has taken the run's files."""
+        """Returns False, removing nothing, if a later run or another rank took the files."""
         try:
             self._discard(run.path)
         except FileNotFoundError:

@@ -1,6 +1,6 @@
 """The names and configs of quantised checkpoints, a module for each family of tools.
 
-To read another family, add its `Reader` below. To write another layout, add its `Writer`.
+To read another family, add its `Reader` below. To write another weight layout, add its `Writer`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from ..values.weights import Weight
 from . import compressed_tensors, fp8, gpt_oss, modelopt
 from .protocol import Reader, Writer
 
-# By the config's quant_method.
+# The keys are the config's quant_method.
 READERS: Mapping[str, Callable[[Json], Reader]] = {
     "fp8": fp8.reader,
     "mxfp8": fp8.reader,
@@ -19,7 +19,7 @@ READERS: Mapping[str, Callable[[Json], Reader]] = {
     "mxfp4": gpt_oss.reader,
 }
 
-# By --to. Each takes --block.
+# The keys are the values of --to. Each function takes the value of --block.
 WRITERS: Mapping[str, Callable[[int | None], Writer]] = {
     "fp8_block": fp8.writer,
     "mxfp4": compressed_tensors.mxfp4,
@@ -31,7 +31,7 @@ WRITERS: Mapping[str, Callable[[int | None], Writer]] = {
 
 
 def continuing(writer: Writer, section: Json, weights: Sequence[Weight]) -> Writer:
-    """`writer`, or its like that can describe those `weights` which have its encoding already."""
+    """Returns `writer`, or a variant that can keep the weights already in its encoding."""
     same = [weight for weight in weights if weight.encoding == writer.layout.encoding]
     if same and section.get("quant_method") == "mxfp4":
         return gpt_oss.writer(section)

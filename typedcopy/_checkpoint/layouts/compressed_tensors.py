@@ -43,8 +43,8 @@ _PACKED_NAMES = _NAMES | {"codes": "{weight}_packed"}
 
 METHOD = "compressed-tensors"
 
-# transformers decodes whatever it rearranges by the group whose pattern mentions experts, and loses
-# plain weights there unless that group is float8. This group is for that, and targets no layer.
+# transformers decodes each weight it rearranges with the group whose pattern mentions experts.
+# That loses plain weights unless the group is float8, so this is such a group. It targets no layer.
 _PLAIN_EXPERTS = {
     "targets": ["re:^the_experts_are_not_quantised$"],
     "weights": {"num_bits": 8, "type": "float", "symmetric": True, "strategy": "channel"},
@@ -98,7 +98,7 @@ class _Targets:
 
 
 def _is_plain(spec: Spec, targets: _Targets) -> bool:
-    """Of a `weight` in bytes that has no scale: whether the config expects none."""
+    """Whether the config expects no scale for a `weight` of bytes that has none."""
     layer = layers.layer_of(spec.name)
     if len(spec.shape) < 2 or layer in targets.ignored:
         return True

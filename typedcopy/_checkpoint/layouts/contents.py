@@ -17,13 +17,13 @@ from ..values.weights import Weight
 from . import READERS
 from .protocol import Reader, UnknownLayout
 
-# Scales for what flows through a quantised model. They mean nothing to another layout.
+# The scales of a quantised model's activations, which mean nothing in another weight layout.
 _OF_ACTIVATIONS = re.compile(
     r"(in|out)put_(global_scale|scale|zero_point)|\w*activation_scale|qscale_act"
 )
 _OF_THE_CACHE = re.compile(r".*(attn|attention|[kv]_proj)\.(q|k|v|kv|prob)_(scale|zero_point)")
 
-# What only a quantiser writes. To cast these, or their weights, as plain numbers gives nonsense.
+# Tensors that only a quantiser writes. Casting them or their weights as numbers gives nonsense.
 _OF_A_QUANTISER = re.compile(
     r"\w*weight_(scale(_inv|_2)?|global_scale|zero_point|packed|codebook)|\w+_scale_inv"
     r"|q?scale_weight|pre_quant_scale|qweight|qzeros|absmax|SCB"
@@ -57,7 +57,7 @@ def _reader(source: Source) -> Reader | None:
 
 
 def _is_of_activations(spec: Spec, source: Source, ranks: dict[str, int]) -> bool:
-    """`ranks` are those of the quantised weights, by layer. A learned scale has more entries."""
+    """`ranks` has the rank of each quantised layer's weight. A learned scale is not a scalar."""
     layer, _, own = spec.name.rpartition(".")
     is_scalar = math.prod(spec.shape) == 1
     if layer in ranks and _OF_ACTIVATIONS.fullmatch(own):
@@ -86,7 +86,7 @@ def _check_alone(spec: Spec, source: Source) -> None:
 
 
 def _home(name: str) -> tuple[str, str]:
-    """The layer and the rest. `weight._data` and `weight_quantizer.amax` belong to the layer."""
+    """Splits a name into its layer and the rest, which may be dotted, as `weight._data` is."""
     found = re.fullmatch(r"(?:(.*?)\.)?(weight(?:_quantizer)?\..*)", name)
     if found:
         return found[1] or "", found[2]
@@ -95,7 +95,7 @@ def _home(name: str) -> tuple[str, str]:
 
 
 def _may_decode(neighbour: Spec, weight: Weight) -> bool:
-    """Whether a tensor that no layout claims may be needed for the values of a narrow weight."""
+    """Whether a tensor that no weight layout claims may be needed to decode a narrow weight."""
     own, other = _home(weight.name)[1], _home(neighbour.name)[1]
     if other == own or _OF_ANY_LAYER.fullmatch(other):
         return False

@@ -16,7 +16,7 @@ from ..values.weights import Weight, WeightLayout
 from .protocol import Coverage, Reader, Writer, block_of, listed, unpacked
 
 _BLOCK = 128
-# They all multiply.
+# The names that tools give to the scales. Each is a factor, even `_scale_inv`.
 _SCALES = "{weight}_scale_inv", "{weight}_scale", "{layer}.scale", "{layer}.qscale_weight"
 _LEFT, _LEFT_FOR_VLLM = "modules_to_not_convert", "ignored_layers"
 
@@ -65,11 +65,11 @@ def reader(section: Json) -> Reader:
 
 
 def _exemptions(coverage: Coverage) -> Json:
-    """The lists of the layers that are left.
+    """Returns the config's lists of the layers that stay unquantised.
 
     transformers takes an entry as a pattern for the start of a name, and also as an ending, so
     `proj` would exempt every `q_proj`. Such a name is given as a pattern that matches only itself.
-    vLLM takes exact names, and prefers a list of its own, which then has them.
+    vLLM takes only exact names, so it then gets a list of its own, which it prefers.
     """
     names = sorted(coverage.left | coverage.left_experts)
     holders = {parent for name in coverage.quantised for parent in layers.beginnings(name)}

@@ -32,7 +32,7 @@ def reader(section: Json) -> Reader:
 
 
 def writer(section: Json) -> Writer:
-    """For a source in this family, which has no way to store other layers than its experts."""
+    """Keeps a gpt-oss source in its weight layout, which can store only experts."""
 
     def describe(coverage: Coverage) -> Json:
         if not coverage.left_experts:

@@ -1,4 +1,4 @@
-"""What a family of layouts provides."""
+"""What a family of weight layouts provides."""
 
 import re
 from collections.abc import Callable, Sequence, Set
@@ -17,7 +17,7 @@ Reader = Callable[[Spec, Source], Weight | None]
 
 
 class UnknownLayout(Exception):
-    """Its text continues "config.json has ..."."""
+    """The text of this error completes the sentence "config.json has ..."."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Coverage:
     has_plain_rearranged: bool  # transformers joins or splits some plain weight as it loads it
 
     def patterns(self) -> list[str]:
-        """For each layer that is left, its shortest ending that no quantised layer shares.
+        """For each unquantised layer, its shortest ending that no quantised layer shares.
 
-        These serve a class with another head than the checkpoint's, or with none, whose names
-        begin differently.
+        These match the layer in a class that has another head than the checkpoint's, or none, and
+        so begins its names differently.
         """
         taken = {ending for layer in self.quantised for ending in layers.endings(layer)}
         names = {*self.left, *self.left_experts, *layers.TIED_HEADS}
@@ -48,12 +48,12 @@ class Writer:
     describe: Callable[[Coverage], Json]  # gives the quantization_config
     bits: int  # of a code
     takes_block: bool
-    mixes_experts: bool = True  # transformers loads some layers' experts plain, others' not
-    can_encode: bool = True  # or else it only keeps the weights that have its layout
+    mixes_experts: bool = True  # transformers can load plain experts beside quantised ones
+    can_encode: bool = True  # if not, it only keeps weights already in its weight layout
 
 
 def block_of(sizes: Sequence[object]) -> Span:
-    """From a config."""
+    """Returns a config's block as (rows, columns). Raises if it is malformed or too large."""
     match sizes:
         case [int(rows), int(columns)] if min(rows, columns) > 0:
             if max(rows, columns) <= LARGEST_BLOCK:

@@ -9,7 +9,7 @@ from .reasons import Reason
 
 
 class NoClass(Exception):
-    """No class is at hand. The text says why."""
+    """No class of transformers fits the checkpoint. The text says why."""
 
 
 @dataclass(frozen=True, order=True)
@@ -30,7 +30,7 @@ class Role:
     obstacle: Reason | None  # why it cannot be quantised
     caution: Reason | None  # why it is quantised only on request
     is_rearranged: bool  # the loader joins, splits or transposes it
-    is_decoded_first: bool  # and under a quantization_config, it decodes it before that
+    is_decoded_first: bool  # under a quantization_config, it is decoded and then rearranged
     is_merged_expert: bool  # the loader stacks it with the other experts of its layer
 
 
@@ -41,6 +41,6 @@ class Architecture:
     modules: frozenset[str]
     convertible: frozenset[str]  # the modules that a loader quantises unless it is told not to
     bypassed: frozenset[str]  # linear layers whose weight is used without calling them
-    can_decode_lazily: bool  # at its first call, as compressed-tensors does unless told otherwise
+    can_decode_lazily: bool  # at the first call, which is compressed-tensors' default
     is_always_float32: bool  # it makes float32 parameters whatever dtype it is asked for
     faults: frozenset[Fault]  # in loading the source, once that is decoded

@@ -16,7 +16,7 @@ from .architecture import Architecture, NoClass, Role
 from .loader import Loaded, Model, Route
 from .reasons import Reason
 
-# A child whose `weight` is used for more than its attributes, and a buffer that gets a new dtype.
+# These find in a module's source a child whose `weight` is read directly, and a retyped buffer.
 _USED_WEIGHT = r"self\.(\w+)\.weight(?!\w|\.dtype|\.device|\.shape|,\s*torch\.Tensor)"
 _RETYPED = r"self\.(\w+) = self\.\1\.to\("
 
@@ -125,7 +125,7 @@ def _is_always_float32(model: Model, dtype: torch.dtype) -> bool:
     first = next((name for name, _ in model.named_parameters()), None)
     if first is None or loader.is_kept_in_float32(model, first):
         return False
-    return bool(model.dtype == torch.float32 != dtype)
+    return bool(model.dtype == torch.float32 and dtype != torch.float32)
 
 
 def _describe(loaded: Loaded, specs: Sequence[Spec], dtype: torch.dtype) -> Architecture:

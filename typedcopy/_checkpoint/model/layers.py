@@ -41,13 +41,13 @@ def layer_of(weight: str) -> str:
 
 
 def endings(layer: str) -> list[str]:
-    """From the shortest: c, b.c and a.b.c."""
+    """Returns the endings of a.b.c from the shortest: c, b.c and a.b.c."""
     parts = layer.split(".")
     return [".".join(parts[start:]) for start in reversed(range(len(parts)))]
 
 
 def beginnings(layer: str) -> list[str]:
-    """From the shortest: a, a.b and a.b.c."""
+    """Returns the beginnings of a.b.c from the shortest: a, a.b and a.b.c."""
     return list(accumulate(layer.split("."), "{}.{}".format))
 
 
@@ -66,7 +66,7 @@ def is_of_an_adapter(name: str) -> bool:
 
 
 def is_routing_bias(name: str) -> bool:
-    """It decides between experts by less than a bfloat16 can hold, so models keep it wide."""
+    """Models keep a router's bias in float32, since bfloat16 would change its choices."""
     return name.endswith((".e_score_correction_bias", ".expert_bias"))
 
 
@@ -77,7 +77,7 @@ def has_conv1d(model: Json, names: Sequence[str]) -> bool:
 
 
 def sensitive_kind(layer: str) -> Reason | None:
-    """The kind of this linear layer, if it is one that quantisers leave."""
+    """Says whether a layer is a router or a head, which quantisers usually skip."""
     if _ROUTER.fullmatch(layer):
         return ROUTER
     return HEAD if _HEAD.fullmatch(layer) else None

@@ -1,4 +1,4 @@
-"""What transformers gets wrong without a word, so that no rehearsal can find it."""
+"""What transformers gets wrong silently, so that a trial load cannot find it."""
 
 from dataclasses import dataclass
 

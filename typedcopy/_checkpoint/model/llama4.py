@@ -38,7 +38,7 @@ def _slices(stack: Spec) -> Iterator[Slice]:
 
 
 def unstacked(weights: Sequence[Weight]) -> list[Weight]:
-    """With the layers of each expert in place of the stacks."""
+    """Returns the weights with each stack replaced by the layers of its experts."""
     result: list[Weight] = []
     for weight in weights:
         if weight.is_plain and len(weight.shape) == 3 and _STACK.fullmatch(weight.name):

@@ -117,7 +117,7 @@ def _numberless(name: str) -> str:
 
 
 def _sample(specs: Sequence[Spec]) -> list[Spec]:
-    """Without the experts of each layer that two earlier layers repeat.
+    """Drops a layer's experts if two earlier layers have the same names, dtypes and shapes.
 
     Experts are nearly all of the tensors of a large model, and so of the loader's time.
     """
@@ -152,7 +152,7 @@ def _faults(model: Model, report: Any, is_sampled: bool) -> frozenset[Fault]:
 
 
 def load(cls: Any, config: Json, specs: Sequence[Spec], dtype: torch.dtype) -> Loaded:
-    """As on a machine with a GPU. Without one, fp8 is loaded as if its config said `dequantize`."""
+    """Loads as if there were a GPU. Without one, transformers would decode fp8 as it loads."""
     sample = _sample(specs)
     tensors = {x.name: torch.empty(x.shape, dtype=x.dtype, device="meta") for x in sample}
     with (
@@ -178,7 +178,7 @@ def load(cls: Any, config: Json, specs: Sequence[Spec], dtype: torch.dtype) -> L
 
 
 def routes(model: Model, names: Iterable[str]) -> dict[str, Route]:
-    """For those of the checkpoint's names that the model has a place for."""
+    """Returns the route of each of the checkpoint's names that the model has a place for."""
     steps, state = get_model_conversion_mapping(model), model.state_dict()
     renamings = [x for x in steps if isinstance(x, core_model_loading.WeightRenaming)]
     converters = [x for x in steps if isinstance(x, core_model_loading.WeightConverter)]

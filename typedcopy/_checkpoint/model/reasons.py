@@ -14,7 +14,7 @@ class Reason:
 
 SKIPPED = Reason("--skip")
 
-# What the weight is
+# Because of what the weight is
 EMBEDDING = Reason("an embedding")
 HEAD = Reason("a head")
 ROUTER = Reason("a router")
@@ -25,12 +25,12 @@ STACKED = Reason("experts that are stored as one stack")
 TOWER = Reason("in a tower that feeds the language model", "--include")
 UNKNOWN = Reason("not known to be a linear layer", "--include")
 
-# Its precision
+# Because of the weight's precision
 KEPT_WIDE = Reason("the class keeps it in float32")
 DELIBERATE = Reason("float32 in a model of 16 bits or fewer")
 ROUTING_BIAS = Reason("a router's bias, which models keep in float32")
 
-# What loads it
+# Because of the programs that load the weight
 ONLY_EXPERTS = Reason("the source's layout holds only experts")
 PLAIN_IN_VLLM = Reason("vLLM keeps it unquantised")
 JOINED = Reason("vLLM joins it with a layer that is left")

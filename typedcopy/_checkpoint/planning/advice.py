@@ -24,7 +24,7 @@ def _best_block(subject: Subject, writer: Writer) -> int | None:
     common = math.gcd(*(size for name in misfits for size in chooser.matrices[name].shape))
     sizes = {}
     for block in (*_BLOCKS, common) if 0 < common < _BLOCKS[0] else _BLOCKS:
-        with suppress(CastError):  # for a block that the layout does not take
+        with suppress(CastError):  # for a block that the weight layout does not take
             other = Chooser(subject, WRITERS[subject.request.to](block))
             sizes[block] = other.size(other.matrices.keys() - other.left().keys())
     most = max(sizes.values())
@@ -32,7 +32,7 @@ def _best_block(subject: Subject, writer: Writer) -> int | None:
 
 
 def alternatives(subject: Subject, found: Contents, writer: Writer) -> str:
-    """Continues the sentence of a refusal."""
+    """Returns the end of a refusal's message, which names options that would work."""
 
     def works(other: Request) -> bool:
         try:

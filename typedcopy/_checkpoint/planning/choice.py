@@ -1,4 +1,4 @@
-"""Which weights are quantised, and why each of the others is left."""
+"""Which weights are quantised, and why each of the others is not."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ def _form_obstacle(weight: Weight) -> Reason | None:
 
 
 def _experts(names: Iterable[str]) -> list[list[str]]:
-    """The weights of each layer's experts. Loaders take them all in one layout."""
+    """Groups the weights of each layer's experts, which loaders need in one weight layout."""
     groups = defaultdict(list)
     for name in names:
         if (module := layers.experts_of(name)) and not name.endswith("bias"):
@@ -34,7 +34,7 @@ class Chooser:
         self.matrices = {x.name: x for x in subject.weights if x.is_float and len(x.shape) > 1}
         self.joined = vllm.joined(self.matrices)
         self._has_conv1d = layers.has_conv1d(subject.config, list(self.matrices))
-        # These have the writer's layout already, down to the names of their parts.
+        # The weights that already have the writer's weight layout, down to their parts' names.
         self.native: set[str] = set()
         if (subject.source.quantization or {}).get("quant_method") == writer.method:
             encoding = writer.layout.encoding
@@ -52,7 +52,7 @@ class Chooser:
             return None
         if reason := layers.sensitive_kind(layer) or _form_obstacle(weight):
             return reason
-        # What some tool has quantised is a linear layer, whatever its name.
+        # A weight that some tool has quantised belongs to a linear layer, whatever its name.
         is_linear = not weight.is_plain or layers.is_known_linear(layer, self._has_conv1d)
         return None if is_linear else reasons.UNKNOWN
 
@@ -110,7 +110,7 @@ class Chooser:
         return bool(self._limits) and any(roles[x].is_decoded_first for x in left if x in roles)
 
     def left(self, rejected: Iterable[str] = ()) -> dict[str, Reason]:
-        """The reason for each matrix that is left. `rejected` have failed a rehearsal."""
+        """The reason for each matrix that stays unquantised. `rejected` failed a rehearsal."""
         upper = {name for group in self.joined for name in group[:-1]}
         found = {name: self._obstacle(x, name in upper) for name, x in self.matrices.items()}
         found |= dict.fromkeys(rejected, reasons.FAILED_REHEARSAL)

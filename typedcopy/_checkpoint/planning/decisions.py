@@ -36,7 +36,7 @@ class Decisions:
 
 
 def specs_of(conversions: Iterable[Conversion]) -> list[Spec]:
-    """The tensors that they write. Several conversions may fill one stack."""
+    """The tensors that the conversions write. Several conversions may fill one stack."""
     specs = {id(spec): spec for each in conversions for spec in each.target.specs.values()}
     return list(specs.values())
 
@@ -50,7 +50,7 @@ def _config(subject: Subject, section: Json | None) -> Json:
 
 
 def _plain(subject: Subject, weight: Weight, left: dict[str, Reason]) -> Conversion:
-    """Adds to `left` if the weight does not get the model's dtype."""
+    """Converts a weight to a plain tensor. If it keeps another dtype, `left` gets the reason."""
     if place := subject.stacked.get(weight.name):
         return Conversion(weight, place, place.first.dtype)
     if weight.name in subject.skipped and weight.is_float:
@@ -74,7 +74,7 @@ def _cast(subject: Subject) -> Decisions:
 
 
 def _copies(subject: Subject, chooser: Chooser, chosen: Set[str]) -> dict[str, list[Conversion]]:
-    """For the weights whose codes need not change. To encode them again would only add error."""
+    """Copies the weights whose codes need not change, as encoding them again would add error."""
     layout, copies = chooser.writer.layout, {}
     for name in chosen:
         weight = chooser.matrices[name]
@@ -122,7 +122,8 @@ def _draft(subject: Subject, chooser: Chooser, rejected: Set[str], is_decoded: b
     if has_fp8_experts and vllm.needs_expert_dtype(subject.config):
         result["expert_dtype"] = "fp8"
 
-    conversions, copies = [], _copies(subject, chooser, chosen)
+    conversions = []
+    copies = _copies(subject, chooser, chosen)
     for weight in subject.weights:
         if weight.name in copies:
             conversions += copies[weight.name]
@@ -136,7 +137,7 @@ def _draft(subject: Subject, chooser: Chooser, rejected: Set[str], is_decoded: b
 
 
 def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> Decisions:
-    """A fault in a few layers is mended by leaving them, and any other by decoding at load."""
+    """Mends a fault in a few layers by not quantising them, and any other by decoding at load."""
     from . import rehearsal
 
     if architecture.is_always_float32 and subject.limits and subject.limits.dtype:

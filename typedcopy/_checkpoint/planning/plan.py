@@ -49,7 +49,7 @@ class CastPlan:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """In the order in which the files appear, so that the last makes DST a model."""
+        """The size of each file, in the order of writing. The last one makes DST a model."""
         sizes = {name: shard.size for name, shard in self.shards.items()}
         return sizes | {name: len(text) for name, text in self.texts.items()}
 
@@ -129,7 +129,8 @@ def make(source: Source, request: Request, file_name: str | None) -> CastPlan:
             metadata = _metadata(header.metadata, section if file_name else None)
             shards[file_name or name] = _shard(name, conversions, metadata)
 
-    texts, homes = {}, _homes(shards)
+    texts = {}
+    homes = _homes(shards)
     if files.index or len(source.headers) > 1:
         texts[files.index_name or INDEX] = config.as_text(_index(files.index or {}, shards, homes))
     if not file_name and (source.config is not None or section):

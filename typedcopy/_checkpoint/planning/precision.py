@@ -16,7 +16,7 @@ from ..values.weights import Weight
 
 
 def _own_dtype(weight: Weight) -> torch.dtype | None:
-    """What a weight was before any quantising, if its tensors tell."""
+    """The dtype that a weight had before any quantising, if its tensors tell."""
     if isinstance(weight.encoding, Packed):
         return weight.specs["scales"].dtype
     if weight.is_plain and weight.first.dtype == torch.float64:
@@ -43,7 +43,7 @@ class Precision:
         declared, floats = config.model_dtype(model), [x for x in weights if x.is_float]
         matrices = (x for x in floats if len(x.shape) > 1)
         usual = (x for x in matrices if layers.sensitive_kind(layers.layer_of(x.name)) != ROUTER)
-        # A quantised weight counts as what it was made from.
+        # A quantised weight counts as having the dtype that it was made from.
         before = declared or _commonest((_own_dtype(x), x.size) for x in usual)
         return cls(declared, _commonest((_own_dtype(x) or before, x.size) for x in floats))
 

@@ -98,7 +98,7 @@ def raises_for_source(subject: Subject, architecture: Architecture) -> bool:
 
 
 def of_decoded(subject: Subject, architecture: Architecture) -> list[Fault]:
-    """What the class misses in the decoded weights, if it finds all in the quantised ones."""
+    """The tensors that the class misses after decoding, unless it cannot load the source either."""
     missing = sorted(fault for fault in architecture.faults if fault.verb == loader.MISSING)
     if not missing or subject.source.quantization is None:
         return []

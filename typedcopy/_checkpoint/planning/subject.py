@@ -24,10 +24,10 @@ from ..values.weights import Slice, Weight
 from .precision import Precision
 from .request import Request
 
-# Each with its oldest release that the extra `checkpoints` allows.
+# The oldest release of each package that the extra `checkpoints` allows.
 _NEEDED_PACKAGES = {"transformers": (5, 27), "compressed-tensors": (0, 21), "accelerate": (1, 1)}
 
-# Under this, transformers gives each expert of Llama 4 its own layers, and quantises none.
+# With this config, transformers gives each expert of Llama 4 its own layers, and quantises none.
 _SEPARATE_EXPERTS = {"quant_method": compressed_tensors.METHOD, "dequantize": True}
 
 
@@ -116,7 +116,7 @@ def study(source: Source, found: Contents, request: Request) -> Subject:
     specs += [*dict.fromkeys(place.first for place in stacked.values()), *found.dropped]
     architecture = _architecture(decoded_config, specs, precision.result)
 
-    # What the class has a parameter for is no scale of an activation, whatever its name.
+    # A tensor that the class has a parameter for is kept, even if named like an activation's scale.
     roles = architecture.roles if isinstance(architecture, Architecture) else {}
     weights = [*weights, *(Weight.plain(spec) for spec in found.dropped if spec.name in roles)]
     return Subject(

@@ -17,7 +17,7 @@ MODELOPT_CONFIG = "hf_quant_config.json"
 QUANTIZATION = "quantization_config"
 
 _QUANTIZATION_KEYS = QUANTIZATION, "compression_config"  # the second is an older name
-_DTYPE_KEYS = "dtype", "torch_dtype"  # likewise
+_DTYPE_KEYS = "dtype", "torch_dtype"  # the second is an older name
 PLAIN_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -68,7 +68,7 @@ def model_dtype(config: Json) -> torch.dtype | None:
 
 
 def rewritten(config: Json, dtype: torch.dtype | None, section: Json | None) -> Json:
-    """With `section` as its only quantization_config, and `dtype` wherever it names one."""
+    """Returns a config with `section` as its only quantization_config, and `dtype` throughout."""
     result: Json = {}
     for key, value in config.items():
         if _is_submodel(key, value):

@@ -93,7 +93,7 @@ def _variant(name: str) -> str:
 
 
 def _series(name: str) -> str:
-    """The same for all the numbered shards of one save."""
+    """Returns a pattern for a shard's name that all the numbered shards of one save share."""
     return _NUMBER.sub(r"-*-of-\1", name)
 
 
@@ -104,7 +104,7 @@ def _inside(name: str, origin: Path) -> str:
 
 
 def _named_by_config(folder: Path) -> str | None:
-    """transformers takes the shard or index that this key names, whatever else is there."""
+    """The shard or index in `transformers_weights`, which transformers prefers to any other."""
     config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
     name = config.get("transformers_weights")
     return _inside(name, folder / CONFIG) if isinstance(name, str) else None
@@ -187,7 +187,7 @@ def in_folder(folder: Path) -> Files:
 
 
 def with_omitted(files: Files) -> Files:
-    """With the files that are named like further shards, though no index lists them."""
+    """Adds the files that are named like further shards, though no index lists them."""
     series = set(map(_series, files.shards))
     omitted = tuple(
         name

@@ -15,7 +15,7 @@ from . import signatures
 
 MOST_HEADER_BYTES = 100_000_000  # the library's limit
 
-# In the order of the tensors in a file.
+# A safetensors file orders its tensors by dtype, in this order.
 DTYPES = {
     "U64": torch.uint64,
     "I64": torch.int64,

@@ -34,7 +34,7 @@ def other_format(path: Path) -> str | None:
     """What the file is and what to do with it, unless it starts as a safetensors file does."""
     with trying_to("read", path), path.open("rb") as file:
         start = file.read(512)
-    # The length of a header can begin with any bytes, so what follows it is asked first.
+    # A header's length may look like any signature, so the `{` after it is checked first.
     if len(start) <= 8 or re.match(rb"....\0{4}\s*\{", start, re.DOTALL):
         return None
     for signature, kind in _SIGNATURES.items():

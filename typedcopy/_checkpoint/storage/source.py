@@ -26,7 +26,7 @@ class Source:
     quantization_origin: str
 
     def load(self, spec: Spec) -> Tensor:
-        """All of a small tensor, flattened."""
+        """Reads the whole of a small tensor, flattened."""
         count = math.prod(spec.shape)
         whole = tiles.Tile(0, range(1), range(count))
         return tiles.read(self.places[spec.name], (1, 1, count), whole, spec.dtype)[0]

@@ -20,16 +20,16 @@ class Stamp:
 
     @property
     def appearance(self) -> tuple[int, int, str]:
-        """The same on every machine, and in a copy that keeps times. It may miss a small edit."""
+        """Facts that any machine sees, also in a copy that keeps times. They may miss an edit."""
         return self.size, self.modified, self.sample
 
     @property
     def identity(self) -> tuple[int, int]:
-        """The same only while this very file has not been touched."""
+        """Facts that stay the same only while this very file is untouched."""
         return self.inode, self.changed
 
     def is_still_true_of(self, path: Path) -> bool:
-        # Not by the inode, which some network file systems number anew while they are in use.
+        # The inode is not compared, since some network file systems renumber files that are in use.
         now = stamp(path)
         return (now.appearance, now.changed) == (self.appearance, self.changed)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..errors import CastError, trying_to
 from .shards import Place
 
-# In elements. The usual tile stays in the cache from its read to its write.
+# Tile sizes, in elements. The usual tile stays in the cache from its read to its write.
 USUAL = 1 << 20
 LARGEST = 1 << 24
 LARGEST_BLOCK = 4096  # along each side, so that a tile holds one
@@ -81,7 +81,7 @@ def write(place: Place, stack: Stack, tile: Tile, data: Tensor) -> None:
                 count = os.pwrite(file.fileno(), memory, offset)
                 memory, offset = memory[count:], offset + count
         if data.nbytes >= USUAL and len(tile.columns) == stack[2]:
-            # This starts the disk now. Linux would wait until a tenth of memory is dirty.
+            # This starts the disk write, which Linux would delay until a tenth of memory is dirty.
             os.posix_fadvise(
                 file.fileno(), offset - data.nbytes, data.nbytes, os.POSIX_FADV_DONTNEED
             )

@@ -17,7 +17,7 @@ from .weights import Places, Weight
 
 
 def _peak(values: Tensor) -> float:
-    """The largest magnitude, or NaN if there is one."""
+    """The largest magnitude, or NaN if any value is NaN."""
     low, high = values.aminmax()
     return max(-float(low), float(high))
 
@@ -86,7 +86,7 @@ class Conversion:
         return torch.finfo(stored).max > torch.finfo(self.dtype).max
 
     def _check(self, places: Places, tile: Tile, values: Tensor) -> None:
-        """Of a tile that is not all finite."""
+        """Raises if a tile's non-finite values come from overflow, or would be quantised."""
         source = self._ends[0]
         wide = source.read(places, tile, torch.float64 if source.is_plain else torch.float32)
         overflowed = values.isinf() & (wide.isfinite() | (not source.is_plain))
@@ -119,7 +119,7 @@ class Conversion:
         self._ends[1].write(targets, tile, self._values(sources, tile), peak)
 
     def error(self, sources: Places, targets: Places) -> tuple[float, float]:
-        """Of what was written: the norm of the change over that of the source, and its peak."""
+        """Returns the written weight's relative error in the 2-norm, and its largest error."""
         source, target = self._ends
         dtype = torch.float64 if source.first.dtype == torch.float64 else torch.float32
         size = change = largest = 0.0

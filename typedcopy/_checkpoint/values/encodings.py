@@ -34,7 +34,7 @@ class Part:
     dtypes: tuple[torch.dtype, ...]  # those that are read; the first is written
     span: Span  # the rows and columns of the weight that one entry stands for
     width: int = 1  # the elements in an entry
-    is_like_values: bool = False  # it is written in their dtype instead
+    is_like_values: bool = False  # it is written in the dtype of the values, not in dtypes[0]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Whole:
 class Encoding(ABC):
     @abstractmethod
     def parts(self) -> Mapping[str, Part]:
-        """By role. The first holds the values or their codes."""
+        """The stored tensors by role. The first holds the values or their codes."""
 
     @abstractmethod
     def decode(self, parts: Tensors, out: Tensor) -> None: ...
@@ -68,7 +68,7 @@ class Encoding(ABC):
         return False
 
     def _decoded_peak(self, parts: Tensors, shape: Span, halved_scales: Tensor) -> float:
-        """The largest magnitude. Its half is decoded, since the whole may overflow float32."""
+        """The amax of a tile. It is decoded at half scale, since it may overflow float32."""
         halves = torch.empty(shape, dtype=torch.float32)
         self.decode({**parts, "scales": halved_scales}, halves)
         return 2 * float(halves.abs().max())
@@ -218,7 +218,7 @@ class Nvfp4(Encoding):
             formats.nvfp4.dequantize(codes, scales, factor, out=out)
 
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
-        # The largest code times the largest scale reaches the peak. The floor keeps 1 / it finite.
+        # The largest code times the largest scale is the amax. The floor keeps 1 / factor finite.
         largest = _LARGEST_E2M1 * torch.finfo(self.parts()["scales"].dtypes[0]).max
         factor = max(whole.peak / largest, 2.0**-126) if whole.peak else 1.0
         codes, scales, used = formats.nvfp4.quantize(values, global_scale=factor)
@@ -235,7 +235,8 @@ class Packed(Encoding):
     zero_points: Literal["none", "packed", "int8"]  # packed ones run down the rows
 
     def __str__(self) -> str:
-        return f"int{self.bits}{'_affine' * (self.zero_points != 'none')}/{_describe(self.block)}"
+        affine = "" if self.zero_points == "none" else "_affine"
+        return f"int{self.bits}{affine}/{_describe(self.block)}"
 
     def parts(self) -> Mapping[str, Part]:
         in_word = 32 // self.bits
@@ -263,16 +264,18 @@ class Packed(Encoding):
         length = min(self.block[1], columns)
         if self.bits == 8:
             signed = convert(codes[:, :columns], torch.int8, bias=-offset)
-        elif self.block[0] == 1 and columns % 8 == 0 and length % 2 == columns % length == 0:
-            format = formats.int4 if zeros is None else formats.int4_affine
-            format.dequantize(codes, scales, *(() if zeros is None else (zeros,)), out=out)
+        elif self.block[0] == 1 and columns % 8 == 0 and length % 2 == 0 and columns % length == 0:
+            if zeros is None:
+                formats.int4.dequantize(codes, scales, out=out)
+            else:
+                formats.int4_affine.dequantize(codes, scales, zeros, out=out)
             return
-        else:  # shapes that the formats do not take
+        else:  # shapes that the block formats do not take
             signed = formats.int4.dequantize(codes, torch.ones(rows, 1))[:, :columns]
         _scale(signed, scales, zeros, self.block, out)
 
     def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
-        # Scales have the dtype of the values they were made from, and rounding adds under a step.
+        # Scales have the dtype of the original values, and rounding adds less than one scale.
         largest, steps = torch.finfo(parts["scales"].dtype).max, (1 << (self.bits - 1)) - 1
         if largest > torch.finfo(dtype).max:
             return False

@@ -46,7 +46,7 @@ def _grid(part: Part, rows: int, columns: int) -> tuple[int, int]:
 
 
 def _decoding(weight: "Weight") -> Encoding:
-    """One encoding for all those that give their codes and block scales the same meaning."""
+    """Returns one canonical encoding for all whose codes and block scales mean the same."""
     if isinstance(weight.encoding, Nvfp4):
         return Nvfp4(global_scale_divides=True)
     block = declared_block("mxfp8")
@@ -179,7 +179,7 @@ class WeightLayout:
         return self.names[role].format(weight=weight, layer=weight.rpartition(".")[0])
 
     def carry(self, weight: Weight) -> list[tuple[Weight, Weight]]:
-        """Each part of `weight` as it is and in this layout, or none if its codes must change."""
+        """Pairs each part of `weight` with its form here. Empty if the codes must change."""
         if _decoding(weight) != self.encoding:
             return []
         target = self.make(weight.name, weight.shape, weight.specs["scales"].dtype)
