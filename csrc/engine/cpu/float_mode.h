@@ -1,4 +1,4 @@
-// The mode that torch.set_flush_denormal sets. Each thread has its own.
+// The floating-point mode, which torch.set_flush_denormal sets. Each thread has its own.
 #pragma once
 
 #include <cfenv>
@@ -7,14 +7,14 @@
 
 namespace typedcopy::cpu {
 
-// Whether this thread takes a subnormal for 0.
+// Whether this thread treats subnormal floats as 0.
 TYPEDCOPY_INLINE bool flushes_subnormals() {
   uint32_t least = 1;
-  asm("" : "+r"(least));  // or the compiler would answer
+  asm("" : "+r"(least));  // hides the value, or the compiler would fold the comparison
   return __builtin_bit_cast(float, least) == 0;
 }
 
-// One thread's mode, for others to do a share of its work in.
+// Captures one thread's mode, so that other threads can do their share of its work in that mode.
 class FloatMode {
  public:
   FloatMode() { fegetmode(&mode_); }

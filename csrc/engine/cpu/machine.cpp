@@ -8,8 +8,9 @@
 
 namespace typedcopy::cpu {
 
-// The build defines TYPEDCOPY_INSTRUCTION_SETS, from typedcopy/_build/instruction_sets.py. It has
-// an entry for each set, widest first: one kind for those of this architecture, one for the others.
+// The build defines TYPEDCOPY_INSTRUCTION_SETS, from typedcopy/_build/instruction_sets.py. It lists
+// the sets widest first, and applies its first argument to each set of this architecture, and its
+// second to each of the others.
 #define TYPEDCOPY_DECLARE(isa, is_supported)                                        \
   namespace isa {                                                                   \
   extern const CastTable kCastTable;                                                \
@@ -36,22 +37,22 @@ std::vector<InstructionSet> instruction_sets() {
   return {TYPEDCOPY_INSTRUCTION_SETS(TYPEDCOPY_BUILT, TYPEDCOPY_FOREIGN)};
 }
 
-// Such as "a, b or c", narrowest first.
+// The names as "a, b or c", narrowest first.
 std::string names_of(const std::vector<InstructionSet>& sets) {
   std::string names(sets.back().name);
   for (int i = sets.size() - 2; i >= 0; --i) names.append(i ? ", " : " or ").append(sets[i].name);
   return names;
 }
 
-// The last level is shared with other cores and other tenants, and on chiplet processors the C
-// library adds up slices that one core cannot reach. So count on half of it, and of 32 MiB at most.
+// The last-level cache is shared with other cores and other tenants, and on chiplet processors the
+// C library adds up slices that one core cannot reach. So count on half of it, and at most 16 MiB.
 int64_t usable_cache_bytes() {
   constexpr int64_t kLargestSlice = 32 << 20;
   const int64_t level2 = sysconf(_SC_LEVEL2_CACHE_SIZE), level3 = sysconf(_SC_LEVEL3_CACHE_SIZE);
   return std::max(level2, (level3 > 0 ? std::min(level3, kLargestSlice) : kLargestSlice) / 2);
 }
 
-// Zen 3 is known to. Zen 4 is of the same family, and is told apart by its AVX-512.
+// Zen 3 is known to need software prefetching. Zen 4 is of the same family, but has AVX-512.
 bool needs_software_prefetch() {
 #ifdef __x86_64__
   return __builtin_cpu_is("amdfam19h") && !__builtin_cpu_supports("avx512f");

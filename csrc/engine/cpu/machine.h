@@ -1,4 +1,4 @@
-// What this processor can do, asked once.
+// What this processor can do: its instruction sets, their kernels and its cache.
 #pragma once
 
 #include <bit>
@@ -17,10 +17,11 @@ struct Machine {
   const ArithmeticTable* arithmetic;
   const StripKernel* fused;  // in the order of fused::Functions
   int64_t cache_bytes;       // a copy that touches more than this cannot stay in cache
-  // Its own prefetcher cannot keep memory busy along one run. Where it can, help only slows it.
+  // Whether the hardware prefetcher is too slow to keep memory busy along one run. On a processor
+  // where it is fast enough, software prefetching only slows a copy down.
   bool needs_software_prefetch = false;
 
-  // Null where the bits stay as they are.
+  // Returns null for a cast that leaves the bits as they are.
   Kernel kernel_for(const Cast& cast) const {
     return casts->casts[cast.dst.scalar->id * casts->count + cast.src.scalar->id];
   }
@@ -30,11 +31,11 @@ struct Machine {
   }
 };
 
-// One for each instruction set that the processor has, widest first, from the one named `cap` on if
-// that is not empty. Throws std::invalid_argument for an unknown name.
+// A Machine for each instruction set that the processor has, widest first. If `cap` names a set,
+// wider ones are left out. Throws std::invalid_argument for an unknown name.
 std::vector<Machine> usable_machines(std::string_view cap = {});
 
-// The first of those. It is all that cpu.so exports, and the build asks the linker for it by name.
+// The widest usable machine. It is the only export of cpu.so, and the build links it in by name.
 [[gnu::visibility("default")]] Machine detect_machine(std::string_view cap) asm(
     "typedcopy_detect_machine");
 

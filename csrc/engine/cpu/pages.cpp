@@ -16,7 +16,8 @@ bool is_untouched(const char* data, int64_t bytes) {
 }
 
 void ask_for_huge_pages(char* data, int64_t bytes) {
-  const int64_t page = sysconf(_SC_PAGESIZE), skip = -uintptr_t(data) % page;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t skip = -uintptr_t(data) % page;
   madvise(data + skip, (bytes - skip) / page * page, MADV_HUGEPAGE);  // a refusal changes nothing
 }
 

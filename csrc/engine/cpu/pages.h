@@ -8,7 +8,7 @@ namespace typedcopy::cpu {
 // Whether memory is large enough to hold a huge page, and has not been used yet.
 bool is_untouched(const char* data, int64_t bytes);
 
-// For such memory, if it is about to be written whole. It then faults once in 2 MiB, not in 4 KiB.
+// Untouched memory that is about to be written whole then faults once per 2 MiB, not per 4 KiB.
 void ask_for_huge_pages(char* data, int64_t bytes);
 
 }  // namespace typedcopy::cpu

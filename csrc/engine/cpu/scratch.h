@@ -6,7 +6,8 @@
 namespace typedcopy::cpu {
 
 // The calling thread's own T. It is made at the first call, and holds whatever the last user left.
-// Not a thread_local T: in a program that links this in, that would come out of every stack.
+// It is on the heap, since in a program that links this in, a thread_local T would take its size
+// out of every thread's stack.
 template <class T>
 T& scratch() {
   thread_local std::unique_ptr<T> own;

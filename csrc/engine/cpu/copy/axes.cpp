@@ -15,7 +15,7 @@ int nearest_in_src(const Layout& layout, int first) {
   return std::min_element(layout.begin() + first, layout.end(), nearer) - layout.begin();
 }
 
-// The dimension for a tile's rows: the one that src runs along, unless the columns are that.
+// The dimension for a tile's rows: the one that src runs along, unless the columns already have it.
 int pick_rows(const Layout& layout) {
   return layout.rank() < 2 || layout[0].src == 0 ? 1 : std::max(nearest_in_src(layout, 0), 1);
 }
@@ -31,7 +31,8 @@ void take_axes(const Layout& layout, int rows, const TilingRequest& request, Til
 }
 
 void drop_axis(Tiling& tiling, Axis* axis) {
-  std::copy(axis + 1, tiling.axes + tiling.rank--, axis);
+  std::copy(axis + 1, tiling.axes + tiling.rank, axis);
+  --tiling.rank;
 }
 
 Pattern classify(const Axis& cols, const Axis& rows, const TilingRequest& request) {
@@ -45,8 +46,8 @@ Pattern classify(const Axis& cols, const Axis& rows, const TilingRequest& reques
   return rows.size <= group ? Pattern::Deinterleave : Pattern::Transpose;
 }
 
-// Whether both sides have the same short runs, which dst keeps side by side, and one dimension
-// more does not make a good tile of them.
+// Whether to move cells: short runs that both sides have, and that lie side by side in dst. They
+// help if the first two dimensions make too small a tile, or one that reads src in a poor order.
 bool has_cells(const Layout& layout, const TilingRequest& request) {
   if (layout.rank() < 3) return false;
   const Dim &cell = layout[0], &next = layout[1];
@@ -55,7 +56,7 @@ bool has_cells(const Layout& layout, const TilingRequest& request) {
       next.dst != cell.size * cell.dst) {
     return false;
   }
-  // The cache delivers whole lines in any order. Memory wants more than that.
+  // The cache is fast for whole lines in any order, but memory needs longer runs.
   const bool reads_poorly = request.large || cell.size * cell.src <= kCacheLine;
   return bytes * next.size < 1024 ||
          (reads_poorly && next.src > 0 && nearest_in_src(layout, 1) > 1);
@@ -70,8 +71,8 @@ void take_cells(const Layout& layout, const TilingRequest& request, Tiling& tili
   drop_axis(tiling, &tiling.axes[2]);
 }
 
-// Lets an axis go on through an outer one that continues it on the side `along`, if there is one.
-// On the other side its elements are then listed.
+// Merges into `axis` an outer axis that continues it on the side `along`, and returns whether there
+// was one. On the side `across`, a table then lists the offsets of its elements.
 bool extend(Tiling& tiling, Axis& axis, Layout& listed, int64_t Dim::* along,
             int64_t Dim::* across) {
   Axis *const outer = tiling.axes + 2, *const end = tiling.axes + tiling.rank;
@@ -90,7 +91,8 @@ bool extend(Tiling& tiling, Axis& axis, Layout& listed, int64_t Dim::* along,
 // many short dimensions then moves as a transpose of two long ones.
 void extend_axes(Tiling& tiling, const TilingRequest& request) {
   Axis &cols = tiling.axes[0], &rows = tiling.axes[1];
-  // Runs that follow each other are as good as one, and the kernels for groups need them so.
+  // Runs that follow each other in memory are as good as one long run, and the kernels that
+  // interleave and deinterleave need them to stay that way.
   const int64_t area = cols.size * rows.size * cols.dst;
   const int64_t length = std::max(cols.size, rows.size) * std::min(cols.dst, rows.src);
   const bool has_groups = length >= 2 * kCacheLine && area >= (request.large ? 1024 : 256);
@@ -104,8 +106,8 @@ void extend_axes(Tiling& tiling, const TilingRequest& request) {
   const int64_t wanted = request.large ? 2048 : 256;
   while (cols_grow || rows_grow) {
     const int64_t written = cols.size * cols.dst, read = rows.size * rows.src;
-    // A dimension may continue both. Short writes cost more than short reads, so dst has the first
-    // claim, unless src's runs do not even fill a slot of a register.
+    // A dimension may continue both axes. Short writes cost more than short reads, so dst has the
+    // first claim, unless src's runs do not even fill a register's slot of 16 bytes.
     const int64_t claim = written % kCacheLine == 0 ? 128 : 256;
     const bool cols_first = read < 16 ? written <= read : written < std::max(read, claim);
     if (cols_grow && (cols_first || !rows_grow)) {
@@ -117,15 +119,15 @@ void extend_axes(Tiling& tiling, const TilingRequest& request) {
   }
 }
 
-// Starting a tile would cost more than moving it. That cost is paid for each stage.
+// Whether starting a tile would cost more than moving it. Each stage pays the cost of starting.
 bool is_too_small(const Tiling& tiling, const TilingRequest& request) {
   const bool is_quick =
       request.dst_width > 1 && !request.casts && !request.large && tiling.cols().src != kListed;
   return tiling.rank > 2 && tiling.cols().size * tiling.rows().size < (is_quick ? 64 : 128);
 }
 
-// Lists the innermost dimensions of dst and of src in turn, so that both sides use whole cache
-// lines. The first that does not fit, or else the last, becomes the rows.
+// Makes listed columns of the innermost dimensions of dst and of src in turn, so that both sides
+// use whole cache lines. The first dimension that does not fit, or else the last, becomes the rows.
 void list_axes(const Layout& layout, const TilingRequest& request, Tiling& tiling) {
   tiling.listed_cols.clear();
   tiling.listed_rows.clear();
@@ -135,8 +137,10 @@ void list_axes(const Layout& layout, const TilingRequest& request, Tiling& tilin
   int next;
   for (int turn = 0;; ++turn) {
     next = std::find(taken, taken + layout.rank(), false) - taken;
-    for (int i = next; turn % 2 && i < layout.rank(); ++i) {
-      if (!taken[i] && read_cost(layout[i]) < read_cost(layout[next])) next = i;
+    if (turn % 2 == 1) {  // src's turn
+      for (int i = next; i < layout.rank(); ++i) {
+        if (!taken[i] && read_cost(layout[i]) < read_cost(layout[next])) next = i;
+      }
     }
     if (turn == layout.rank() - 1 || layout[next].size > kMaxListed / count) break;
     taken[next] = true;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <utility>
 
 #include "engine/cpu/copy/tiling.h"
 
@@ -22,7 +21,7 @@ class Cursor {
     }
   }
 
-  // After the last tile comes the first.
+  // Moves to the next tile, and wraps around from the last to the first.
   void advance() {
     for (int level = 0; level < tiling_.depth; ++level) {
       const int i = tiling_.loops[level];
@@ -61,7 +60,8 @@ class OffsetTable {
       : listed_(listed), side_(side), offsets_(offsets) {}
 
   void list(int64_t first, int64_t count, int64_t cell = 1) {
-    if (first == std::exchange(first_, first)) return;
+    if (first == first_) return;
+    first_ = first;
     list_offsets(listed_, side_, first / cell, count / cell, offsets_);
   }
 

@@ -1,4 +1,4 @@
-// The one signature of every CPU kernel, and the tables that each instruction set fills.
+// The signature that all CPU copy kernels share, and the tables that each instruction set fills.
 #pragma once
 
 #include "scalar/format.h"
@@ -13,7 +13,7 @@ struct Strides {
   int64_t col;
 };
 
-// In place of a stride, where a table lists the offsets. At most one of a side's two strides is.
+// Stands in for a stride where a table lists the offsets. A side has at most one listed stride.
 inline constexpr int64_t kListed = -1;
 
 [[gnu::always_inline]] inline int64_t offset_of(int64_t i, int64_t stride, const int64_t* table) {
@@ -27,12 +27,12 @@ struct Ahead {
   int64_t run_bytes;
   int64_t stride;
   const int64_t* offsets;
-  int kernels;       // how many are yet to take a share
-  int64_t done = 0;  // runs
+  int kernels;       // how many kernels have yet to take their share of the runs
+  int64_t done = 0;  // how many runs have been taken
 };
 
-// A rectangle of elements, never empty. Its two sides share no byte, so a kernel may finish a
-// ragged edge with a full block that overlaps the one before. Nothing need be aligned.
+// A rectangle of elements, never empty. Its two sides, dst and src, share no byte, so a kernel may
+// finish a ragged edge by writing some elements twice. Nothing need be aligned.
 struct Tile {
   char* dst;
   const char* src;
@@ -43,9 +43,9 @@ struct Tile {
   const struct Extras* extras;
 };
 
-// What only some kernels read.
+// Arguments that only some kernels read. A label such as "casts:" says which kernels.
 struct Extras {
-  TorchCastRules cast_rules;             // casts: dst's
+  TorchCastRules cast_rules;             // casts: the rules of dst's type
   bool streams = false;                  // casts: bypass the cache wherever dst is aligned
   const int64_t* dst_offsets = nullptr;  // see kListed
   const int64_t* src_offsets = nullptr;
@@ -66,8 +66,8 @@ struct Extras {
 
 using Kernel = void (*)(const Tile&);
 
-// Kernels that change values need adjacent columns on both sides, and are slow on rows shorter
-// than their batch.
+// Kernels that change values need adjacent columns on both sides. They work on a batch of elements
+// at a time, and are slow on rows that are shorter than one batch.
 inline constexpr int kMaxBatch = 64;
 constexpr int max_batch(int dst_width, int src_width) {
   return dst_width >= 4 && src_width >= 4 && dst_width + src_width > 8 ? kMaxBatch / 2 : kMaxBatch;
@@ -84,8 +84,9 @@ struct CastTable {
   const SignKernels* signs;
 };
 
-// The widest group that has a kernel of its own in `interleave` and `deinterleave`. A group that
-// fills 16 bytes can be transposed, but up to 9 (a 3x3 filter) that wastes part of each block.
+// The widest group that has a kernel of its own in `interleave` and `deinterleave`. The general
+// transpose can take a group of 16 bytes or more, but with up to 9 elements (a 3x3 filter) it
+// wastes part of its work.
 inline constexpr int kMaxGroup = 15;
 constexpr int max_group(int width) {
   return width == 1 ? kMaxGroup : width <= 4 ? 9 : width == 8 ? 4 : 0;
@@ -93,15 +94,15 @@ constexpr int max_group(int width) {
 
 // Kernels that only move bits, for one element width.
 struct MoveKernels {
-  Kernel rows;           // adjacent columns on both sides
-  Kernel stream;         // the same, with stores that bypass the cache
-  Kernel cells;          // the same as `rows`, but src's cells are listed
-  Kernel fill;           // one source element for each row
-  Kernel transpose;      // adjacent columns in dst, adjacent rows in src
-  Kernel transpose_in;   // the same, faster from memory to a buffer: it reads fewer runs at once
-  Kernel transpose_out;  // the same, for a src that is a buffer in the first-level cache
-  Kernel transpose_streaming;          // the same, to rows of dst that are whole cache lines
-  Kernel strided;                      // anything
+  Kernel rows;                 // adjacent columns on both sides
+  Kernel stream;               // `rows`, with stores that bypass the cache
+  Kernel cells;                // `rows`, where a table lists the offsets of src's cells
+  Kernel fill;                 // one source element for each row
+  Kernel transpose;            // adjacent columns in dst, adjacent rows in src
+  Kernel transpose_in;         // `transpose` from memory to a buffer: it reads fewer runs at once
+  Kernel transpose_out;        // `transpose` from a buffer in the first-level cache
+  Kernel transpose_streaming;  // `transpose` that streams rows of whole cache lines
+  Kernel strided;              // any strides
   Kernel interleave[kMaxGroup + 1];    // a transpose to a dense dst of [n] columns
   Kernel deinterleave[kMaxGroup + 1];  // a transpose from src columns [n] elements apart
 };

@@ -73,7 +73,7 @@ class Pipeline {
     return elements >= kMaxBatch && bytes % 256 == 0 ? bytes + kCacheLine : bytes;
   }
 
-  // What src repeats is held once: see Stage.
+  // A row that src repeats is held in a buffer only once: see Stage::stride.
   bool repeats_rows() const { return at_.row == 0 && rows_ > 1 && cols_ >= kMaxBatch; }
 
   Strides buffer(int width) const {
@@ -115,7 +115,7 @@ class Pipeline {
     signs(dst);
   }
 
-  // The best kernel from where the elements stand to `to`.
+  // Adds the best stage for moving the elements from their present strides to the strides `to`.
   void add_move(Strides to) {
     const MoveKernels& kernels = machine_.moves_of(width_);
     const Strides from = at_;
@@ -134,8 +134,8 @@ class Pipeline {
     add(StageKind::Strided, kernels.strided, to);
   }
 
-  // It writes one line of each row in turn. Where memory needs software prefetching, it is also
-  // slow to take single lines that lie far apart.
+  // The streaming transpose writes one cache line of each row in turn. A machine that needs
+  // software prefetching is slow to write single lines far apart, so there rows must be short.
   bool transpose_can_stream() const {
     const Axis& cols = plan_.tiling.cols();
     return plan_.tiling.pattern == Pattern::Transpose && runs_down(at_) &&
@@ -161,8 +161,8 @@ class Pipeline {
 
   void add_transpose(Strides to) {
     const MoveKernels& kernels = machine_.moves_of(width_);
-    // A side of under 16 bytes would go element by element. If it has enough of them, it pays to
-    // make its groups dense in a buffer.
+    // A tile that is under 16 bytes wide or high would be transposed element by element. If it is
+    // long enough, it pays to make its groups dense in a buffer, for the kernels that take groups.
     const auto [narrow, length] = std::minmax(rows_, cols_);
     const bool by_groups = narrow >= 4 && narrow * width_ < 16 && length >= kMaxBatch;
     if (by_groups && !interleaves(buffer(width_)) && !deinterleaves(buffer(width_))) add_detour();
@@ -193,7 +193,7 @@ Writes writes_of(const Tiling& tiling) {
   return Writes::InOrder;
 }
 
-// Whether dst's runs are long enough. Lines that one only partly covers go through the cache.
+// Whether dst's runs are long enough to stream. A partly covered line goes through the cache.
 bool can_stream(const Tiling& tiling, int width, bool aligned) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   const Dim& first = tiling.first_of_rows();
@@ -202,7 +202,8 @@ bool can_stream(const Tiling& tiling, int width, bool aligned) {
          cols.tile * (dense ? std::min(first.size, rows.tile) : 1) * width >= (aligned ? 128 : 256);
 }
 
-// Whether every row of every tile starts a cache line. One run can be made to.
+// Whether every row of every tile starts a cache line. A contiguous copy counts, as its one run can
+// be cut at a line.
 bool starts_on_lines(const Tiling& tiling, const char* dst) {
   if (tiling.pattern == Pattern::Contiguous) return true;
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
@@ -232,7 +233,8 @@ CopyPlan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions
   const bool casts = machine.kernel_for(transfer.cast) || dst.negated != src.negated ||
                      dst.conjugated != src.conjugated;
   const bool has_signs = dst.negated || src.negated || dst.conjugated || src.conjugated;
-  const int64_t numel = layout.numel(), written = numel * dst.width();
+  const int64_t numel = layout.numel();
+  const int64_t written = numel * dst.width();
   const int64_t read = std::min(numel * src.width(), layout.extent(&Dim::src, src.width()));
 
   CopyPlan plan;

@@ -33,8 +33,8 @@ enum class StageKind : uint8_t {
 struct Stage {
   Kernel kernel;
   StageKind kind;
-  bool flipped;    // it runs down the columns, ahead of the stage that transposes or fills
-  Strides stride;  // of the buffer that it writes; 0 where src repeats, and one is enough
+  bool flipped;    // the stage runs down the columns, before the one that transposes or fills
+  Strides stride;  // of the buffer that it writes; 0 where src repeats, so one copy is enough
 };
 
 struct CopyPlan {
@@ -42,9 +42,9 @@ struct CopyPlan {
   Stage stages[12];
   int length;
   int64_t overhang;  // columns that a tile shares with the next: see Extras
-  bool large;        // it does not fit the cache
+  bool large;        // the copy does not fit the cache
   bool streams;
-  bool prefetches;               // the source of later tiles
+  bool prefetches;               // kernels prefetch the source of later tiles
   bool needs_software_prefetch;  // see Machine::needs_software_prefetch
   TorchCastRules cast_rules;
 };
@@ -52,12 +52,12 @@ struct CopyPlan {
 struct PlanOptions {
   int threads = 1;
   bool fresh = false;  // dst has not been touched yet, so the system will bring it into the cache
-  bool is_tile_of_streamed = false;  // it is then planned as the whole would be
+  bool is_tile_of_streamed = false;  // plan the copy as a part of a larger job that streams
 };
 
 CopyPlan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions options = {});
 
-// Such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
+// The plan as text, such as "transpose, 64 tiles of 128x128: cast -> transpose -> stream".
 std::string describe(const CopyPlan& plan);
 
 }  // namespace typedcopy::cpu

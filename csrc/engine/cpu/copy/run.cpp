@@ -15,11 +15,11 @@ constexpr int64_t kLeadElements = 4096;
 struct TileMemory {
   alignas(kCacheLine) char buffers[2][kBufferBytes];
   int64_t dst_offsets[kMaxListed];
-  int64_t src_offsets[kMaxListed + kCacheLine],
-      ahead_offsets[kMaxListed + kCacheLine];  // with overhang
+  int64_t src_offsets[kMaxListed + kCacheLine];    // with overhang
+  int64_t ahead_offsets[kMaxListed + kCacheLine];  // with overhang
 };
 
-// A tile's source as runs along its shorter stride.
+// Describes a tile's source for prefetching, as runs along its shorter stride.
 Ahead source_of(const Tiling& tiling, const Tile& tile, const int64_t* offsets, int kernels) {
   const uintptr_t at = uintptr_t(tile.src);
   Dim inner{tile.cols, 0, tile.src_stride.col}, outer{tile.rows, 0, tile.src_stride.row};
@@ -45,9 +45,14 @@ void run_stage(const Stage& stage, const Tile& whole) {
   if (tile.dst_stride.row == 0) tile.rows = 1;
   if (stage.kind <= StageKind::Stream && tile.dst_stride.row == tile.cols * tile.dst_stride.col &&
       tile.src_stride.row == tile.cols * tile.src_stride.col) {
-    tile.cols *= std::exchange(tile.rows, 1);
+    tile.cols *= tile.rows;
+    tile.rows = 1;
   }
-  const int64_t calls = stage.kind == StageKind::Pick ? std::exchange(tile.rows, 1) : 1;
+  int64_t calls = 1;
+  if (stage.kind == StageKind::Pick) {
+    calls = tile.rows;
+    tile.rows = 1;
+  }
   for (int64_t i = 0; i < calls; ++i) {
     stage.kernel(tile);
     tile.dst += tile.dst_stride.row;
@@ -113,7 +118,7 @@ void run_tiles(const CopyPlan& plan, char* dst, const char* src, int64_t first, 
   }
 }
 
-// With no buffer to fit, the tiles of a contiguous copy are one run.
+// A contiguous copy with one stage needs no buffer, so its tiles are joined into one run.
 void run_contiguous(const CopyPlan& plan, char* dst, const char* src, int64_t first, int64_t last) {
   const Axis& axis = plan.tiling.cols();
   const Extras extras{plan.cast_rules, plan.streams};
@@ -129,9 +134,9 @@ void run_contiguous(const CopyPlan& plan, char* dst, const char* src, int64_t fi
   int64_t at = first * axis.tile;
   const int64_t end = std::min(last * axis.tile, axis.size);
   if (plan.large && plan.needs_software_prefetch) {
-    // The prefetcher runs only so far ahead of each place that is read. So this works on several in
-    // turn, an odd number of pieces apart to keep them in different cache sets. What is not
-    // streamed may still be in the cache, where more than two places are slow.
+    // The hardware prefetcher runs only so far ahead of each place that is read. So this copies at
+    // several places in turn, an odd number of pieces apart to keep them in different cache sets. A
+    // copy that is not streamed may be in the cache, where more than two places are slow.
     const int64_t places = plan.streams ? 8 : 2;
     const int64_t piece = std::max<int64_t>(kMaxBatch, 2048 / places / axis.dst);
     const int64_t head = -uintptr_t(dst + at * axis.dst) % kCacheLine / axis.dst;
@@ -150,8 +155,11 @@ void run_contiguous(const CopyPlan& plan, char* dst, const char* src, int64_t fi
 
 void run(const Machine& machine, const CopyPlan& plan, char* dst, const char* src, int64_t first,
          int64_t last) {
-  const bool is_one_run = plan.tiling.pattern == Pattern::Contiguous && plan.length == 1;
-  (is_one_run ? run_contiguous : run_tiles)(plan, dst, src, first, last);
+  if (plan.tiling.pattern == Pattern::Contiguous && plan.length == 1) {
+    run_contiguous(plan, dst, src, first, last);
+  } else {
+    run_tiles(plan, dst, src, first, last);
+  }
   if (plan.streams) machine.moves->drain();
 }
 

@@ -1,4 +1,4 @@
-// Executes a plan.
+// Executes a copy plan.
 #pragma once
 
 #include "engine/cpu/copy/plan.h"
@@ -10,13 +10,13 @@ namespace typedcopy::cpu {
 void run(const Machine& machine, const CopyPlan& plan, char* dst, const char* src, int64_t first,
          int64_t last);
 
-// The plan of a contiguous copy that has no sign bits and fits the cache, without making it.
+// Runs a contiguous copy that has no lazy sign bits and fits the cache, without making a plan.
 inline void run_short(const Machine& machine, char* dst, const char* src, int64_t count,
                       const Cast& cast) {
-  const Kernel kernel = machine.kernel_for(cast);
+  Kernel kernel = machine.kernel_for(cast);
+  if (!kernel) kernel = machine.moves_of(cast.dst.width()).rows;
   const Extras extras{cast.cast_rules};
-  (kernel ? kernel
-          : machine.moves_of(cast.dst.width()).rows)({dst, src, 1, count, {}, {}, &extras});
+  kernel({dst, src, 1, count, {}, {}, &extras});
 }
 
 }  // namespace typedcopy::cpu

@@ -6,21 +6,21 @@
 namespace typedcopy::cpu {
 namespace {
 
-// Whether it matters little in what order src is read, since it is small or its runs are long.
+// Whether tiles come in dst's order. src's order matters little if it is small or has long runs.
 bool follows_dst(const Tiling& tiling) {
   const Axis& cols = tiling.cols();
   return tiling.pattern == Pattern::Broadcast ||
          (tiling.pattern == Pattern::Rows && cols.size * cols.src > kCacheLine);
 }
 
-// Whether src continues along an outer axis, before it does along the rows.
+// Whether some outer axis has a shorter stride in src than the rows have.
 bool continues_outside(const Tiling& tiling) {
   return std::any_of(tiling.axes + 2, tiling.axes + tiling.rank,
                      [&](const Axis& axis) { return read_cost(axis) < tiling.rows().src; });
 }
 
-// Whether the order of reads is all that matters. They gain more from following each other than
-// writes do, and most where memory needs software prefetching.
+// Whether tiles come in src's order. Reads gain more from being sequential than writes do, above
+// all on a machine that needs software prefetching.
 bool follows_src(const Tiling& tiling, const TilingRequest& request, bool may_stream) {
   if (tiling.pattern == Pattern::Rows) {
     const bool is_long = tiling.cols().size * request.dst_width >= 512;
@@ -42,7 +42,7 @@ void fit(Tiling& tiling, int64_t elements, int64_t max_cols, int64_t max_rows = 
 
   const int64_t unit = rows.tile >= kCacheLine ? kCacheLine : 1;  // whole lines, whatever the width
   rows.tile -= rows.tile % unit;
-  // Threads get equal numbers of tiles, so the last should be no smaller than it must.
+  // Threads get equal numbers of tiles, so even out the heights to avoid a small last tile.
   if (!transposes(tiling.pattern))
     rows.tile = ceil_div(rows.size, ceil_div(rows.size, rows.tile) * unit) * unit;
 }
@@ -51,23 +51,23 @@ void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   const int narrow = std::min(request.dst_width, request.src_width);
   const int wide = std::max(request.dst_width, request.src_width);
   // Runs that are a multiple of 1 KiB apart fall in at most four sets of the first-level cache. A
-  // set holds eight, which is enough for a block of wide elements.
+  // set holds eight lines, which is enough for a transpose of elements of 8 bytes or more.
   const auto conflict = [&](int64_t stride, const Axis& runs) {
     return stride % 1024 == 0 && runs.size > 8 && narrow < 8;
   };
-  const bool src_conflicts = conflict(tiling.first_of_cols().src, tiling.cols()),
-             dst_conflicts = conflict(tiling.first_of_rows().dst, tiling.rows());
+  const bool src_conflicts = conflict(tiling.first_of_cols().src, tiling.cols());
+  const bool dst_conflicts = conflict(tiling.first_of_rows().dst, tiling.rows());
   const bool narrows = request.dst_width < request.src_width;
   if (narrows) {
-    tiling.detours = false;  // the cast is the detour
+    tiling.detours = false;  // the cast comes first, and already copies src to a buffer
   } else if (request.large || request.casts) {
     tiling.detours = src_conflicts && narrow <= (request.large ? 1 : 2);
   } else {
     tiling.detours = src_conflicts || dst_conflicts;
   }
 
-  // A tile that is buffered should fit the first-level cache, unless memory sets the pace. That
-  // wants long runs in dst; src's can be shorter, as the next tile continues them.
+  // A buffered tile should fit the first-level cache, unless memory sets the pace. Memory needs
+  // long runs in dst; src's can be shorter, as the next tile continues them.
   const bool small = !request.large && (request.casts || tiling.detours);
   const int64_t src_run = request.large ? 256 : 512, dst_run = request.large ? 1024 : 512;
   // A cast wants a whole batch: down the columns if it comes first, along the rows if last.
@@ -78,20 +78,20 @@ void size_transposed_tile(Tiling& tiling, const TilingRequest& request) {
   const int64_t cols =
       std::max(least_cols, small ? (16 << 10) / narrow / rows : dst_run / request.dst_width);
   const int64_t elements = std::min(rows * cols, int64_t{64 << 10} / wide);
-  // What a short side leaves goes to the other.
+  // If there are few rows, the columns get the room that is left over.
   const int64_t room = elements / std::min(rows, tiling.rows().size);
   fit(tiling, elements, room > least_cols ? room - room % least_cols : room);
 }
 
-// src is read in runs of 1 KiB, and dst has the rest of the first-level cache.
+// A tile of cells reads src in runs of up to 1 KiB, and is as wide as the first-level cache allows.
 void size_tile_of_cells(Tiling& tiling, const TilingRequest& request) {
   const int64_t elements = (16 << 10) / std::max(request.dst_width, request.src_width);
   const int64_t rows = std::min<int64_t>(1024 / (tiling.cell * request.src_width), 32);
   fit(tiling, elements, elements / std::min(rows, tiling.rows().size));
 }
 
-// One piece of a row serves many rows: as many as leave each thread two tiles. Cast into a buffer,
-// it should stay in the first-level cache, unless memory wants longer runs.
+// Where src repeats a row, a tile writes one piece of it to as many rows as leave each thread two
+// tiles. The piece should fit the first-level cache, unless memory sets the pace.
 void size_tile_of_repeated_rows(Tiling& tiling, const TilingRequest& request) {
   const int64_t bytes = request.large ? 64 << 10 : 16 << 10;
   const int64_t piece =
@@ -126,7 +126,7 @@ bool is_buffered(const Tiling& tiling, const TilingRequest& request) {
 // writes in flight together.
 int64_t tile_bytes(const Tiling& tiling, const TilingRequest& request, bool may_stream) {
   if (is_buffered(tiling, request)) return request.large ? 4 << 10 : 8 << 10;
-  // These run as one, so their size only decides how evenly threads share them.
+  // Contiguous tiles are joined into one run, so their size only decides how evenly threads share.
   if (tiling.pattern == Pattern::Contiguous) return 4 << 10;
   if (!may_stream) return request.threads > 1 ? 32 << 10 : 64 << 10;
   const bool has_long_rows = tiling.pattern == Pattern::Rows && tiling.cols().size >= kMaxBatch;
@@ -150,7 +150,7 @@ void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
   } else if (tiling.pattern == Pattern::Rows && rows.src == 0 && cols.size >= kMaxBatch) {
     size_tile_of_repeated_rows(tiling, request);
   } else if (!transposes(tiling.pattern) && (rows.size == 1 || read_cost(rows) >= cols.src)) {
-    // Come back to src while its lines are still near.
+    // If src continues along an outer axis, few rows let the next tile find its lines still cached.
     const bool revisits = !follows_dst(tiling) && continues_outside(tiling);
     fit(tiling, elements, elements, !revisits ? INT64_MAX : cols.size * wide >= 32 ? 32 : 256);
   } else if (cols.size <= kMaxGroup) {
@@ -165,7 +165,7 @@ void size_tile(Tiling& tiling, const TilingRequest& request, bool may_stream) {
   }
 }
 
-// Inner loops take the shortest steps: on the side that the tiling follows, or else on either.
+// Inner loops get the shortest strides: on the side that the tiling follows, or else on either.
 void order_loops(Tiling& tiling, bool along_src) {
   const auto step = [&](int i) {
     const Axis& axis = tiling.axes[i];
@@ -194,8 +194,8 @@ void order_loops(Tiling& tiling, bool along_src) {
   }
 }
 
-// Threads divide the outermost loop. torch's divide dst by address, so if ours do the same, each
-// finds its part of dst in its own cache, and leaves it there for the next operator.
+// Threads divide the outermost loop. torch's threads divide dst by address. If ours do the same,
+// each finds its part of dst in its own cache, and leaves it there for the next operator.
 void divide_by_address(Tiling& tiling) {
   const auto stride = [&](int i) {
     const Layout& listed = tiling.listed_rows;

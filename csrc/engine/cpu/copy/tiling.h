@@ -13,9 +13,9 @@ enum class Pattern : uint8_t {
   Broadcast,     // src repeats along dst's runs
   Transpose,     // the two sides run along different dimensions
   Interleave,    // a transpose in which dst's runs are a few elements long
-  Deinterleave,  // a transpose in which src's are
+  Deinterleave,  // a transpose in which src's runs are a few elements long
   Cells,         // a transpose that moves a short run, a cell, in place of each element
-  Indexed,       // no dimensions make a fair tile, so a table lists several element by element
+  Indexed,       // any two dimensions make too small a tile, so a table lists the elements of more
   Strided,       // anything else
 };
 
@@ -27,7 +27,7 @@ struct Axis : Dim {
   int64_t tile;  // how many of its elements one tile spans
 };
 
-// What a tile may need in a buffer: 64 KiB, a quarter more for overhang, and again for padding.
+// A buffer holds a tile of 64 KiB, with a quarter more for overhang and as much again for padding.
 inline constexpr int64_t kBufferBytes = 104 << 10;
 // How many offsets of one side a tile may list, before overhang.
 inline constexpr int64_t kMaxListed = 512;
@@ -43,13 +43,13 @@ struct Tiling {
   Layout listed_cols, listed_rows;
   int64_t cell = 1;  // how many adjacent columns share a listed offset
   Pattern pattern;
-  // src goes through a buffer first, as the strides defeat the cache.
+  // Whether src is first copied to a buffer, because the strides crowd a few sets of the cache.
   bool detours = false;
   bool ordered;  // dst repeats memory: the tiles must run one by one, so that the last write wins
 
   const Axis& cols() const { return axes[0]; }
   const Axis& rows() const { return axes[1]; }
-  // The innermost of the dimensions that each stands for.
+  // The innermost of the dimensions that the columns, or the rows, stand for.
   const Dim& first_of_cols() const { return listed_cols.rank() ? listed_cols[0] : cols(); }
   const Dim& first_of_rows() const { return listed_rows.rank() ? listed_rows[0] : rows(); }
 };
@@ -64,18 +64,19 @@ struct TilingRequest {
   int threads;
 };
 
-// A dimension along which src repeats is the last that reads should follow.
+// Ranks dimensions for reading: a shorter stride is better, and one where src repeats is the worst.
 inline int64_t read_cost(const Dim& dim) { return dim.src == 0 ? INT64_MAX : dim.src; }
 
-// Whether a broadcast casts each value once. If they are not adjacent, that takes a stage more.
+// Whether a broadcast casts each src value once, before repeating it. If the values are not
+// adjacent, that takes an extra stage, which only pays for a large broadcast.
 inline bool casts_before_filling(const Tiling& tiling, int src_width) {
   const Axis &cols = tiling.cols(), &rows = tiling.rows();
   return rows.size == 1 || rows.src == src_width ||
          (cols.size >= 8 && cols.size * rows.size >= 1024);
 }
 
-// These two fill in a new Tiling: its axes and pattern, and then the rest. `may_stream` says that
-// dst will be streamed if its runs are long enough.
+// choose_axes sets the axes and the pattern of a new Tiling, and cut_into_tiles sets the rest.
+// `may_stream` says that dst will be streamed if its runs are long enough.
 void choose_axes(const Layout& layout, const TilingRequest& request, Tiling& tiling);
 void cut_into_tiles(const TilingRequest& request, bool may_stream, Tiling& tiling);
 

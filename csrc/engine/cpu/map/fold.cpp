@@ -11,9 +11,9 @@ namespace {
 
 using fused::kDst, fused::kSrc;
 
-// How many elements one accumulator takes before a fold is cut into parts. Along a run the kernel
-// has many lanes; across runs it has one. The rounding error of a sum then grows with the
-// logarithm of its length, and even one long run has a part for each thread.
+// How many elements one accumulator takes before a fold is cut into parts. The kernel has many
+// lanes for each result along a run, but only one across runs. Cutting makes a sum's rounding error
+// grow only with the logarithm of its length, and lets threads share even one long run.
 constexpr int64_t kMostAlongRuns = 1 << 16;
 constexpr int64_t kMostAcrossRuns = 1 << 8;
 
@@ -26,9 +26,10 @@ struct Agenda {
   std::vector<Memory> buffers = {};
 };
 
-// Folds each `length` elements along one dimension into a buffer, and that into dst.
+// Schedules two folds: every `length` elements along `dim` into a buffer, then the buffer into dst.
 void cut_into_parts(const Map& map, int dim, int64_t length, Agenda& agenda) {
-  const int64_t size = map.dims[dim].size, parts = size / length;
+  const int64_t size = map.dims[dim].size;
+  const int64_t parts = size / length;
   if (parts * length < size) {
     agenda.maps.emplace_back(map).narrow(dim, parts * length, size - parts * length);
   }
@@ -57,16 +58,18 @@ void cut_into_parts(const Map& map, int dim, int64_t length, Agenda& agenda) {
 void accumulate(Fold fold, Map& map, Agenda& agenda) {
   map.simplify(kSrc);
   int64_t folded = 1;
-  int outermost_folded = 0, shared = -1;
+  int outermost_folded = 0;
+  int shared = -1;
   for (int i = 0; i < map.rank(); ++i) {
     if (is_folded(map.dims[i])) {
-      folded *= map.dims[outermost_folded = i].size;
+      folded *= map.dims[i].size;
+      outermost_folded = i;
     } else if (shared < 0 || map.dims[i].size >= std::min<int64_t>(map.dims[shared].size, 64)) {
       shared = i;
     }
   }
-  if (const int64_t most = is_folded(map.dims[0]) ? kMostAlongRuns : kMostAcrossRuns;
-      folded > most) {
+  const int64_t most = is_folded(map.dims[0]) ? kMostAlongRuns : kMostAcrossRuns;
+  if (folded > most) {
     const int64_t length = most * map.dims[outermost_folded].size / folded;
     return cut_into_parts(map, outermost_folded, std::max<int64_t>(length, 1), agenda);
   }

@@ -13,7 +13,7 @@ bool has_dense_rows(const Map& map, int k) {
          map.dims[1].strides[k] == map.dims[0].size * width;
 }
 
-// Whether the rows make good batches, and each has one value of every operand after src.
+// Whether the rows fill batches well, and each operand after src has one value for each row.
 bool scales_by_rows(const Map& map, int batch) {
   const MapDim& cols = map.dims[0];
   bool fits = cols.size % batch == 0 || cols.size >= 4 * batch ||
@@ -26,8 +26,8 @@ bool scales_by_rows(const Map& map, int batch) {
 StripKernel find_scaled(const ArithmeticTable& table, int function, const Map& map) {
   using namespace fused;
   if (map.count <= kScale || !scales_by_rows(map, table.scaled_batch)) return nullptr;
-  const ScalarInfo &dst = *map.operands[kDst].stored.scalar,
-                   &src = *map.operands[kSrc].stored.scalar;
+  const ScalarInfo& dst = *map.operands[kDst].stored.scalar;
+  const ScalarInfo& src = *map.operands[kSrc].stored.scalar;
   const ScaledKernels& kernels = table.scaled[dst.id][src.id];
   if (function == kIndexOf<Scale<float, Round::Later>>) {
     const bool clamps = map.parameters.get<Rule>().high < INFINITY;

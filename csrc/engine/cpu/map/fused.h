@@ -6,11 +6,11 @@
 
 namespace typedcopy::cpu {
 
-// For a simplified map, and the function at that index of fused::Functions. If a kernel takes an
-// operand as it is stored, the map is changed to say so.
+// Chooses the kernel for a simplified map, where `function` is an index into fused::Functions. If
+// the kernel takes an operand as it is stored, the map is changed to say so.
 MapFunction choose_fused(const Machine& machine, int function, Map& map);
 
-// The same for a fold.
+// Chooses the kernel for a fold, and changes the map as choose_fused does.
 MapFunction choose_fold(const Machine& machine, Fold fold, Map& map);
 
 }  // namespace typedcopy::cpu

@@ -11,11 +11,11 @@
 namespace typedcopy::cpu {
 namespace {
 
-// What all buffers together take. They stay in the first-level cache, except for a transpose,
-// which needs long runs on both sides.
+// The size of all buffers together. They fit the first-level cache, except for a transpose, which
+// needs long runs on both sides.
 constexpr int64_t kRunBytes = 16 << 10;
 constexpr int64_t kTransposedBytes = 96 << 10;
-// Besides those, the buffers of the operands that are taken by row.
+// Further room for the buffers of the operands that are taken by row.
 constexpr int64_t kByRowBytes = 8 << 10;
 
 }  // namespace
@@ -77,7 +77,7 @@ class MapPlan::Buffer {
 
  private:
   CopyPlan copy_;
-  std::optional<int64_t> held_;  // the offset of the input that is in it
+  std::optional<int64_t> held_;  // the offset in the input of the part that the buffer holds
   int64_t count_;
 };
 
@@ -93,7 +93,11 @@ MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
   for (int k = 0; k < map.count; ++k) {
     if (is_usable(k)) continue;
     is_buffered_[k] = true;
-    (map.operands[k].taken == Taken::ByRow ? by_row_width : width) += map.operands[k].seen->width;
+    if (map.operands[k].taken == Taken::ByRow) {
+      by_row_width += map.operands[k].seen->width;
+    } else {
+      width += map.operands[k].seen->width;
+    }
   }
   const int64_t bytes = transposes ? kTransposedBytes : kRunBytes;
   int64_t elements = width ? bytes / width : function.unbuffered_tile;
@@ -102,7 +106,7 @@ MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
   size_tile(elements, std::max<int64_t>(kMaxBatch, elements / rows));
 }
 
-// If an input runs along another dimension than the columns, that one becomes the rows.
+// If an input runs along some dimension other than the columns, that dimension becomes the rows.
 bool MapPlan::bring_rows_forward() {
   MapDim* const dims = map_.dims.data();
   for (int k = 1; k < map_.count; ++k) {
@@ -127,8 +131,9 @@ bool MapPlan::is_usable(int k) const {
     return false;
   }
   int64_t dense = operand.seen->width;
-  for (int i = 0; i < (by_rows_ ? 1 : map_.rank()); dense *= map_.dims[i++].size) {
+  for (int i = 0; i < (by_rows_ ? 1 : map_.rank()); ++i) {
     if (map_.dims[i].strides[k] != dense) return false;
+    dense *= map_.dims[i].size;
   }
   return true;
 }
@@ -149,7 +154,7 @@ void MapPlan::size_tile(int64_t elements, int64_t max_cols) {
   }
 }
 
-// One plan stores all tiles, so it must count only on the alignment that they have in common.
+// One copy plan stores all tiles, so it may count only on the alignment that they have in common.
 char* MapPlan::least_aligned_tile() const {
   uintptr_t address = uintptr_t(map_.operands[0].data);
   for (int i = 0; i < map_.rank(); ++i) {
@@ -165,8 +170,9 @@ void MapPlan::run(int64_t first, int64_t last) const {
     Buffer buffers[kMaxOperands];
   };
   auto& [arena, buffers] = scratch<Memory>();
-  int64_t elements = 1, used = 0;
+  int64_t elements = 1;
   for (int i = 0; i < spanned_; ++i) elements *= tile_[i];
+  int64_t used = 0;
   for (int k = 0; k < map.count; ++k) {
     if (!is_buffered_[k]) continue;
     buffers[k].data = arena + used;
@@ -191,8 +197,13 @@ void MapPlan::run(int64_t first, int64_t last) const {
     strip.rows = strip.cols = 1;
     for (int i = 0; i < spanned_; ++i) {
       const int64_t now = std::min(tile_[i], map.dims[i].size - at[i]);
-      reshaped |= std::exchange(extent[i], now) != now;
-      (by_rows_ && i == 1 ? strip.rows : strip.cols) *= now;
+      reshaped |= extent[i] != now;
+      extent[i] = now;
+      if (by_rows_ && i == 1) {
+        strip.rows *= now;
+      } else {
+        strip.cols *= now;
+      }
     }
 
     char* dst = nullptr;
@@ -215,7 +226,11 @@ void MapPlan::run(int64_t first, int64_t last) const {
     function_.kernel(strip);
     if (is_buffered_[0]) buffers[0].store(machine_, dst);
 
-    for (int i = 0; i < map.rank() && (at[i] += tile_[i]) >= map.dims[i].size; ++i) at[i] = 0;
+    for (int i = 0; i < map.rank(); ++i) {
+      at[i] += tile_[i];
+      if (at[i] < map.dims[i].size) break;
+      at[i] = 0;
+    }
   }
   if (strip.streams) machine_.moves->drain();
 }

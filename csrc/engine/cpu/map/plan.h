@@ -1,5 +1,5 @@
-// Runs a map a tile at a time. An operand that is not as the kernel wants it passes through a
-// buffer, and the copy planner gets it there: so a kernel serves every dtype and layout.
+// Runs a map a tile at a time. An operand whose type or layout the kernel cannot take is copied
+// through a buffer by the copy planner, so one kernel serves every dtype and layout.
 #pragma once
 
 #include "engine/cpu/machine.h"
@@ -12,7 +12,7 @@ struct MapFunction {
   int64_t unbuffered_tile = 1 << 14;  // elements
 };
 
-// Below this, starting a row costs a kernel more than a buffer does.
+// For rows of fewer elements than this, starting each row costs a kernel more than a buffer does.
 inline constexpr int64_t kMinRow = 64;
 
 class MapPlan {
@@ -36,7 +36,7 @@ class MapPlan {
   const Machine& machine_;
   Map& map_;
   const MapFunction function_;
-  // Either a tile is rows of the first two dimensions, or it is one run over the first few.
+  // If true, a tile is rows of the first two dimensions. If not, it is one run over the first few.
   bool by_rows_;
   int spanned_ = 0;
   int64_t tile_[kMaxRank];

@@ -17,7 +17,7 @@ struct Repeats {
   alignas(kCacheLine) Constant rows[kMaxOperands][kMostCols];
 };
 
-// It may write a few more than `count`.
+// Fills `row` with `count` copies of a value, and may write a few more.
 template <int Width>
 void repeat(const char* value, int64_t count, Constant* row) {
   Constant several;

@@ -6,8 +6,8 @@
 
 namespace typedcopy::cpu {
 
-// One tile of a map, never empty. Each operand has the type that the function sees and, unless
-// the function takes it as it lies, adjacent and aligned columns.
+// One tile of a map, never empty. Each operand has the type that the function sees. Those that are
+// Taken::InRuns also have adjacent and aligned columns.
 struct Strip {
   struct Side {
     char* data;
@@ -22,19 +22,19 @@ struct Strip {
   bool streams;  // the kernel may write dst past the cache, and leaves the draining to its caller
 };
 
-// In bytes. A row that does not start a cache line is streamed only from this length on.
+// A row that does not start a cache line is streamed only if it has at least this many bytes.
 inline constexpr int64_t kMinStreamedRow = 1024;
 
 using StripKernel = void (*)(const Strip&);
 
-// In each of these, a kernel that does not exist is null.
+// In the structs below, a kernel that does not exist is null.
 
-// They take dst and src as they are stored, and one float of each other operand for each row.
+// These kernels take dst and src as they are stored, and one float per row of each other operand.
 struct ScaledKernels {
   StripKernel scale, scale_and_clamp, divide;
 };
 
-// A batch of theirs has pieces of this many elements, each of which may have a scale of its own.
+// A scaled kernel's batch is made of pieces of this many elements. Each may have its own scale.
 inline constexpr int kScaledPiece = 16;
 
 // Whether dense rows of this length fill a batch together.
@@ -42,14 +42,14 @@ TYPEDCOPY_INLINE bool share_batches(int64_t cols, int batch) {
   return cols % kScaledPiece == 0 && batch % cols == 0;
 }
 
-// They take dst as it lies, and fold src into what it holds.
+// These kernels take dst unbuffered, at any strides, and fold src into the values that it holds.
 struct FoldKernels {
   StripKernel sum, amax;
 };
 
 struct ArithmeticTable {
   const ScaledKernels* const* scaled;  // [dst][src]
-  int scaled_batch;                    // the elements in one step of those
+  int scaled_batch;                    // how many elements a scaled kernel takes at a time
   const FoldKernels* folds;            // [src]
 };
 

@@ -1,4 +1,5 @@
-// Any format to any other, a batch at a time. Each rule peels one layer off a pair.
+// Casts any scalar format to any other, a batch at a time. Each rule of `cast` either does the work
+// or reduces the pair of formats to a simpler pair.
 #pragma once
 
 #include "engine/cpu/simd/casts/integers.h"
@@ -14,7 +15,7 @@ TYPEDCOPY_INLINE Batch<Count> significant_bits(const Batch<Count>& x) {
     return significant_bits<typename F::Component>(x);
   } else if constexpr (IsFloat<F>) {
     using W = Word<F::bytes>;
-    // torch compares floats with 0 in hardware. Only these types have subnormals there.
+    // torch compares with 0 in hardware, where only these formats have subnormals that can flush.
     const bool flushes = F::exponent_bits >= 8 && flushes_subnormals();
     const W keep = F::nan == format::Nan::NegativeZero ? W(-1)
                    : flushes                           ? F::magnitude - F::mantissa
@@ -52,7 +53,7 @@ TYPEDCOPY_INLINE auto bool_to_float(const Batch<Count>& x) {
   return each<W>(resize<To::bytes, 1, true>(is_false), [](Vector<W> v) { return ~v & kOne; });
 }
 
-// `Origin` is the format that the values had before any exact widening to From.
+// `Origin` is the scalar format that the values had before any exact widening to From.
 template <class To, class From, class Origin = From, int Count>
 TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] TorchCastRules cast_rules) {
   using format::Float32, format::Float64;
@@ -103,7 +104,7 @@ TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] TorchCastRule
   }
 }
 
-// Whether the first step would be to widen to 32 bits, which a load can do on the way.
+// Whether the cast would begin by widening to 32 bits, which a load can do on the way.
 template <class To, class From>
 concept WidensFirst =
     LoadsWidened<From> && !IsBool<To> && !Translates<To, From> && !NarrowsDirectly<To, From> &&

@@ -1,5 +1,5 @@
-// Conversions from 8-bit types by table look-up, a whole register of bytes at a time.
-// The compiler fills the tables from scalar/cast.h, and says where a scheme does not fit.
+// Conversions from 8-bit types by table look-up, a whole register of bytes at a time. The tables
+// are filled at compile time from scalar/cast.h, which also shows which pairs each scheme fits.
 #pragma once
 
 #include "engine/cpu/simd/vector/batch.h"
@@ -15,7 +15,7 @@ struct ByteTable {
     for (int slot = 0; slot < kSlots; ++slot) bytes[16 * slot + index] = uint8_t(value);
   }
 
-  // See look_up.
+  // The contract of look_up in portable.h says what an index beyond the table gives.
   TYPEDCOPY_INLINE Bytes operator[](Bytes index) const {
     return look_up(load<Bytes>(bytes), index);
   }
@@ -36,11 +36,11 @@ TYPEDCOPY_INLINE Bytes with_sign(Bytes magnitude, Bytes sign) {
   return magnitude | Bytes(Shorts(sign & 0x80) >> (8 - F::bits));
 }
 
-// Where look_up wraps: any function from bytes to bytes, as a chain of tables. Table k is indexed
-// by x - 16k, so it answers for every x from 16k on, and holds the difference from the table before
-// it. Where the function repeats itself there is no difference, and no table. Two things make it do
-// so more: a source with a sign goes by its magnitude, and between floats the steady rise is taken
-// out.
+// Computes any function from bytes to bytes as a sum over a chain of tables, if look_up wraps.
+// Table k is indexed by x - 16k, so it answers for every x from 16k on, and holds the difference
+// from the table before it. Where the function repeats itself there is no difference, and so no
+// table. Two things make it repeat more: a signed source is looked up by its magnitude, and between
+// floats the steady rise of the codes is subtracted first.
 template <class To, class From>
 struct Translation {
   static constexpr bool by_magnitude = IsSigned<From>;
@@ -89,7 +89,7 @@ template <class To, class From>
 concept Translates = To::bits == 8 && From::bits == 8 && (IsFloat<To> || IsFloat<From>) &&
                      (kSet.looks_up_any_byte || HasShortChain<To, From>);
 
-// The result for each byte.
+// The result of the cast for each of the 256 bytes.
 template <class To, class From, bool Saturates>
 inline constexpr auto kResults = [] {
   struct {
@@ -133,7 +133,7 @@ TYPEDCOPY_INLINE Bytes translate(Bytes x, TorchCastRules cast_rules) {
   return y;
 }
 
-// Widening a float shifts its code and adds a constant, but for a few codes at each end:
+// Widening a float shifts its code and adds a constant, except for a few codes at each end:
 // subnormals, infinity and NaN. Rotated to sit side by side, they index a table of corrections.
 template <class To, class From>
 struct Widening {
@@ -187,7 +187,7 @@ TYPEDCOPY_INLINE Bytes shift_bytes_right(Bytes v) {
   return as<uint8_t>(as<uint16_t>(v) >> Count) & uint8_t(0xff >> Count);
 }
 
-// Computes the low and the high bytes of the result apart. The batch must have been spread.
+// Computes the result's low and high bytes separately. The batch must have been through `spread`.
 template <class To, class From, int Count>
   requires WidensByTable<To, From>
 TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {

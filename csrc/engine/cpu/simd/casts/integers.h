@@ -1,7 +1,7 @@
 // Integers to and from float32 and float64.
 //
-// Hardware casts int32 well and little else. So a batch whose values all fit int32 goes that
-// way, and any other through bit arithmetic that is exact for every value.
+// Hardware converts int32 well, and few other integers. So a batch whose values all fit int32 is
+// cast through it, and any other batch by bit arithmetic that is exact for every value.
 #pragma once
 
 #include "engine/cpu/simd/vector/batch.h"
@@ -38,7 +38,8 @@ TYPEDCOPY_INLINE Vector<double> int64_to_double(Vector<uint64_t> v) {
   return (as<double>((v >> 32) ^ kHigh) - kOffset) + as<double>((v & 0xffffffff) | kLow);
 }
 
-// Folds the bits that a double has no room for into one, so that only the step to float rounds.
+// Merges the low bits that a double cannot hold into one sticky bit, so that a value is rounded
+// only once, from double to float.
 template <bool Signed>
 TYPEDCOPY_INLINE Vector<uint64_t> fit_53_bits(Vector<uint64_t> v) {
   const auto beyond = Signed ? (v + (1ull << 53)) >> 54 : v >> 53;
@@ -137,7 +138,7 @@ TYPEDCOPY_INLINE auto float_to_integer(const Batch<Count>& x) {
     return float_to_integer<To, format::Float64>(to_doubles<float>(x));
   } else {
     const auto int32s = truncate_to_int32<From>(x);
-    // kUnrepresentable has 0 in its low bits. So has a float32 beyond int32, in the lowest 8.
+    // The low bits of kUnrepresentable are 0, as are the lowest 8 of any float32 beyond int32.
     constexpr bool kAlwaysRight = WrapsThroughInt32<To> || (To::bits == 8 && From::bits == 32);
     if constexpr (!kAlwaysRight) {
       if (any_unrepresentable(int32s)) [[unlikely]]

@@ -8,8 +8,9 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 extern const CastTable kCastTable;
 
-// Enough elements to fill a register at the narrowest step (floats pass through 32 bits), and to
-// spread the loop's own cost over a few cache lines: more of them for floats to narrower integers.
+// A batch has enough elements to fill a register at their narrowest (floats pass through 32 bits),
+// and to spread the loop's own cost over a few cache lines. A cast from floats to narrower integers
+// takes twice as many lines.
 template <class To, class From>
 inline constexpr int kBatchElements = [] {
   const int fills_register = kVectorBytes / min(4, min(Real<To>::bytes, Real<From>::bytes));
@@ -59,7 +60,8 @@ template <class To, class From, class Op>
       } else {
         stream_batch(to, y);
       }
-      if ((at += kElements) <= last) [[likely]]
+      at += kElements;
+      if (at <= last) [[likely]]
         continue;
       if (at == t.cols) break;
       at = last;

@@ -26,7 +26,7 @@ TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
   }
 }
 
-// In bits, since the lowest power of two is a subnormal float32, which the processor may flush.
+// This works on bits, as the lowest power of two is a subnormal float32, which may be flushed.
 template <IsNarrow From, int Count>
 TYPEDCOPY_INLINE auto power_of_two_to_double(const Batch<Count>& x) {
   using format::Float64;
@@ -37,7 +37,7 @@ TYPEDCOPY_INLINE auto power_of_two_to_double(const Batch<Count>& x) {
   });
 }
 
-// Floats that round to To as the doubles would.
+// Narrows doubles to floats that then round to To exactly as the doubles themselves would.
 template <IsNarrow To, int Count>
 TYPEDCOPY_INLINE auto doubles_to_odd_floats(const Batch<Count>& x) {
   auto y = doubles_to_floats(each<uint64_t>(x, [](auto v) { return round_to_odd<To>(v); }));
@@ -51,15 +51,15 @@ TYPEDCOPY_INLINE auto doubles_to_odd_floats(const Batch<Count>& x) {
   return y;
 }
 
-// The short ways below take no NaN. `Origin`, the format that the floats came from, may rule out
-// more: a sign, a fraction, a subnormal.
+// The fast paths below must not be given NaN. `Origin`, the scalar format that the floats came
+// from, may rule out more cases: a sign, a fraction or a subnormal.
 
 template <class Origin>
 TYPEDCOPY_INLINE Words magnitude_of(Words v) {
   return IsSigned<Origin> ? v & ~kSign32 : v;
 }
 
-// With the halves apart, half as many registers need rounding.
+// Once the floats' high and low 16 bits are separated, half as many registers need rounding.
 TYPEDCOPY_INLINE Shorts round_to_bfloat16_in_slots(Register a, Register b) {
   Register lost, kept;
   unzip_both<2>(a, b, lost, kept);
@@ -69,7 +69,7 @@ TYPEDCOPY_INLINE Shorts round_to_bfloat16_in_slots(Register a, Register b) {
 template <class Origin, int Count>
 TYPEDCOPY_INLINE auto round_to_bfloat16(const Batch<Count>& x) {
   return collect<2>(merge(x, [](Register a, Register b) {
-    // 8 bits fit as they are.
+    // A value that came from 8 bits is exact in bfloat16, and needs no rounding.
     return Origin::bits == 8 ? unzip_slots<2, 1>(a, b) : Register(round_to_bfloat16_in_slots(a, b));
   }));
 }
@@ -87,9 +87,9 @@ TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, TorchCastRule
   return each<uint8_t>(codes, [=](Bytes v) { return min(v, limit); });
 }
 
-// As in `encode`, a sum leaves the rounded significand in its low half and the binade in its high
-// half, which add up to the code. The multiplier that makes the magic
-// number also starts the low half at minus the lowest binade.
+// As in `encode`, adding a magic number leaves the rounded significand in the low half of the sum
+// and the binade in its high half, and the two add up to the code. The multiplier that makes the
+// magic number also starts the low half at minus the lowest binade.
 template <class To, class Origin, int Count>
 TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, TorchCastRules cast_rules) {
   using In = InFloat32<To>;

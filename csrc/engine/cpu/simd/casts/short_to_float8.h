@@ -1,16 +1,16 @@
-// half and bfloat16 to the 8-bit floats, without the way through float32: in 16-bit lanes at first,
-// and in bytes as soon as they can. It is all integer arithmetic, so flushing changes nothing.
+// Casts half and bfloat16 to the 8-bit floats without going through float32: in 16-bit lanes at
+// first, then in bytes. It is all integer arithmetic, so flushing subnormals changes nothing.
 #pragma once
 
 #include "engine/cpu/simd/casts/byte_tables.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-// Each way below rounds the magnitudes of two registers to one register of codes, in the order of
-// pack_slots, and leaves those that are too large for the caller to clamp.
+// ByShifting and BySpans each round the magnitudes in two registers to one register of codes, in
+// the order of pack_slots. The caller clamps the codes that are too large.
 struct Rounded {
   Bytes codes;
-  Bytes sizes;  // a code is right if this is below the way's `kBound`, which no NaN is
+  Bytes sizes;  // a code is right if its size is below the method's kBound; a NaN's never is
 };
 
 // If the biases are equal, subnormals line up too, and the code is the magnitude's high bits. If
@@ -18,9 +18,11 @@ struct Rounded {
 template <class To, class From>
 struct ByShifting {
   static constexpr int kShift = From::mantissa_bits - To::mantissa_bits;
-  static constexpr uint16_t kBinade = From::mantissa + 1, kHalfway = 1 << (kShift - 1);
+  static constexpr uint16_t kBinade = From::mantissa + 1;
+  static constexpr uint16_t kHalfway = 1 << (kShift - 1);
   static constexpr bool kDoubles = To::bias == From::bias + 1;
-  static constexpr int kBound = min<int>((From::nonfinite + kDoubles * kBinade) >> kShift, 255);
+  static constexpr int kBound =
+      min<int>((From::nonfinite + (kDoubles ? kBinade : 0)) >> kShift, 255);
 
   TYPEDCOPY_INLINE static Rounded round(Shorts a, Shorts b, TorchCastRules cast_rules) {
     const auto shifted = [=](Shorts v) __attribute__((always_inline)) {
@@ -37,9 +39,9 @@ struct ByShifting {
   }
 };
 
-// For a To of less range. Magnitudes rise by a fixed step for each normal code, so they fall into
-// spans of two steps, each with an even code and the odd one after it. The span's number and one
-// comparison of the rest then round to nearest even.
+// Rounds to a To that has less range than From. Magnitudes rise by kStep for each normal code, so
+// they fall into spans of 2 * kStep, each with an even code and the odd one after it. The span's
+// number and one comparison of the rest (the offset in the span) then round to nearest even.
 //
 // Call that the steady code. It is too low among To's subnormals, but no span there has more than
 // two codes either, and two tables say which they are and where they change. Beyond the subnormals
@@ -51,8 +53,8 @@ struct BySpans {
   static constexpr uint16_t kStep = 1 << kShift, kSpan = 2 * kStep;
   static constexpr uint16_t kOrigin =
       ((From::bias - To::bias - To::mantissa_bits) << From::mantissa_bits) - kStep / 2;
-  static constexpr uint8_t kLead = To::mantissa_bits
-                                   << To::mantissa_bits;  // span 0 is below code 0
+  // The steady code of span 0 lies this far below code 0.
+  static constexpr uint8_t kLead = To::mantissa_bits << To::mantissa_bits;
   static constexpr int kBound = min<int>((From::nonfinite - kOrigin) / kSpan, 128);
   static constexpr uint8_t kFlip = kSpan > 128 ? 0x80 : 0;  // for a rest to compare as signed
 
@@ -66,7 +68,9 @@ struct BySpans {
         return min<int>(cast_one<To, From>(kOrigin + span * kSpan + rest, {}), To::mantissa + 1);
       };
       int first = kSpan - 1;
-      for (int by = kStep; by > 0; by /= 2) first -= code(first - by) == code(first) ? by : 0;
+      for (int by = kStep; by > 0; by /= 2) {
+        if (code(first - by) == code(first)) first -= by;
+      }
       tables.last_code.set(span, code(first));
       tables.first_rest.set(span, first ^ kFlip);
     }
@@ -108,7 +112,7 @@ concept NarrowsDirectly =
     To::bits == 8 && To::mantissa_bits < From::mantissa_bits &&
     (Shifts<To, From> || HasSpans<To, From>);
 
-// False, with nothing of use in y, for a batch that has a NaN or a value far beyond To's range.
+// Returns false, and leaves y meaningless, if the batch has a NaN or a value far beyond To's range.
 template <class To, class From, int Count>
   requires NarrowsDirectly<To, From>
 TYPEDCOPY_INLINE bool narrow_directly(Batch<Count / 2>& y, const Batch<Count>& x,
@@ -122,7 +126,7 @@ TYPEDCOPY_INLINE bool narrow_directly(Batch<Count / 2>& y, const Batch<Count>& x
     largest = i == 0 ? sizes : max(largest, sizes);
     y.part[i] = collect<2>(Register(with_sign<To>(min(codes, limit), Bytes(sign_slots(a, b)))));
   }
-  // With the bound moved to 128, the high bit tells.
+  // Move the bound to 128, so that a byte's high bit tells whether it has reached the bound.
   if constexpr (Way::kBound < 128)
     largest = add_saturating(largest, Bytes{} + uint8_t(128 - Way::kBound));
   if constexpr (Way::kBound > 128)

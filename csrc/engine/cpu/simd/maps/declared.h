@@ -1,4 +1,4 @@
-// Makes CPU functions of declared code. The compiler is given this ahead of the generated source.
+// Makes CPU functions of declared kernels. The compiler reads this ahead of the generated source.
 #pragma once
 
 #include "engine/cpu/simd/maps/map_narrow.h"
@@ -40,15 +40,17 @@ constexpr Function element_function() {
 
 template <class Code, class T>
 [[gnu::flatten]] void run_body(const Body& shared, int64_t first, int64_t last) {
-  const Body body = shared;  // so that no store of the code's can be taken to change it
+  const Body body = shared;  // a local, so the compiler knows that no store changes it
   if constexpr (Code::kLoops == 0) {
     Code::template run<T>(body, nullptr);
   } else {
     constexpr int kInner = Code::kLoops - 1;
     while (first < last) {
       int64_t at[Code::kLoops];
-      for (int64_t i = kInner, rest = first; i >= 0; rest /= body.each[i--])
+      for (int64_t i = kInner, rest = first; i >= 0; --i) {
         at[i] = rest % body.each[i];
+        rest /= body.each[i];
+      }
       const int64_t count = std::min(last - first, body.each[kInner] - at[kInner]);
       for (int64_t i = 0; i < count; ++i, ++at[kInner]) Code::template run<T>(body, at);
       first += count;

@@ -1,4 +1,4 @@
-// Sums and largest magnitudes. The order of a sum is the same in every instruction set.
+// The kernels for sum and amax. A sum adds in the same order in every instruction set.
 #pragma once
 
 #include "engine/cpu/map/strip.h"
@@ -43,7 +43,7 @@ TYPEDCOPY_INLINE auto halve_to(V v) {
   }
 }
 
-// Folds elements of the format F, in the type that they compute in.
+// Folds elements of the scalar format F, in the type that they compute in.
 template <template <class> class Combine, class F>
 struct Folder {
   using Wide = FormatOf<Computed<F>>;
@@ -55,7 +55,8 @@ struct Folder {
   using Line = Batch<kParts>;
   // One core reads memory a third faster from several places at once, if they are far apart.
   static constexpr int kStreams = 4;
-  static constexpr int64_t kLongRun = 1 << 14, kPage = 4096;
+  static constexpr int64_t kLongRun = 1 << 14;
+  static constexpr int64_t kPage = 4096;
   static constexpr bool kAmaxesAsStored = F::bytes == 2 && std::is_same_v<Op, Amax<float>>;
 
   TYPEDCOPY_INLINE static Line load_line(const char* src) {
@@ -72,7 +73,7 @@ struct Folder {
     }
   }
 
-  // What the steps of a run have gathered, with the `count` elements that are left of it.
+  // Reduces a run's partial totals to one value, and folds in the run's last `count` elements.
   TYPEDCOPY_INLINE static One finish(Line total, const char* src, int64_t count) {
     TYPEDCOPY_UNROLL for (int half = kParts / 2; half > 0; half /= 2) {
       TYPEDCOPY_UNROLL for (int i = 0; i < half; ++i) {
@@ -90,7 +91,7 @@ struct Folder {
     return one;
   }
 
-  // Magnitudes of 16 bits keep their order too, and a register holds twice as many.
+  // 16-bit magnitudes also keep their order as integers, and unwidened, twice as many fit a vector.
   template <int Runs>
   TYPEDCOPY_INLINE static void start_amaxes(Line (&totals)[Runs], const char* src, int64_t pitch,
                                             int64_t count) {
@@ -115,7 +116,8 @@ struct Folder {
       if (count >= kLongRun / kStreams) {
         const int64_t taken = count / kVectorBytes * kVectorBytes;
         start_amaxes(totals, src, pitch, taken);
-        count -= taken, src += taken * F::bytes;
+        count -= taken;
+        src += taken * F::bytes;
       }
     }
     for (; count >= kPerLine; count -= kPerLine, src += kPerLine * F::bytes) {
@@ -174,7 +176,7 @@ struct Folder {
   }
 };
 
-// Any other format is folded from a buffer.
+// Any other scalar format is first cast into a buffer, and folded from there.
 template <class F>
 concept IsFoldedAsStored = (IsFloat<F> && F::bits >= 32) || std::is_same_v<F, format::Half> ||
                            std::is_same_v<F, format::BFloat16>;

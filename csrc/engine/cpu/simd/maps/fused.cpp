@@ -1,4 +1,4 @@
-// The fused casts go by the type that they compute in, so they do not multiply with the types.
+// The fused casts are compiled for each type that they compute in, not for each stored type.
 #include "scalar/fused.h"
 
 #include "engine/cpu/simd/maps/map.h"

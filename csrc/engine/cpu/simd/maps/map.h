@@ -26,7 +26,7 @@ template <class Function, class Out, class... In>
   }
 }
 
-// The end of a row, filled up with a value that the function is known to accept.
+// The end of a row, padded to a batch with its first value, which the function is known to accept.
 template <class T>
 struct Padded {
   T values[kMapBatch];
@@ -49,8 +49,8 @@ template <auto batches, class Out, class... In>
   __builtin_memcpy(out + whole, last, rest * sizeof(Out));
 }
 
-// A compiler's loop cannot stream, so whole lines pass through a buffer. It is short, so that the
-// processor can read the next part while it writes this one.
+// A loop that the compiler vectorises cannot stream, so whole lines pass through a buffer. The
+// buffer is short, so that the processor can read the next part while it writes this one.
 template <auto batches, class Out, class... In>
 void map_run_streaming(const Strip& strip, int64_t count, Out* out, const In*... in) {
   constexpr int kBytes = 512, kPart = kBytes / sizeof(Out);
@@ -75,7 +75,7 @@ void map_rows(const Strip& strip) {
     const auto row = [&](int k) {
       return strip.operands[k].data + r * strip.operands[k].stride.row;
     };
-    // A complex number may lie across the start of every line.
+    // A complex dst can be aligned to only half its size, and then no element starts a line.
     const auto run = streams && uintptr_t(row(0)) % sizeof(Out) == 0
                          ? map_run_streaming<batches, Out, In...>
                          : map_run<batches, Out, In...>;

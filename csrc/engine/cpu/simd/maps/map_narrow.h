@@ -1,5 +1,5 @@
-// The loop around a function of floats, for operands that are all of one 16-bit format. The casts
-// are part of the loop, so memory stays busy while it computes.
+// The loop around a function of floats, for operands that all have one 16-bit scalar format. The
+// casts are part of the loop, so memory stays busy while it computes.
 #pragma once
 
 #include "engine/cpu/simd/casts/batch_cast.h"

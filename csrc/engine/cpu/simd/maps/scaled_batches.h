@@ -1,5 +1,5 @@
-// Cuts a strip with one scale for each row into whole batches, which is all that a kernel of
-// scaled.h takes. Short rows share a batch, and the ends of ragged ones are padded.
+// Cuts a strip with one scale for each row into whole batches, since the kernels of scaled.h take
+// nothing else. Short rows share a batch, and the ends of ragged ones are padded.
 #pragma once
 
 #include "engine/cpu/map/strip.h"
@@ -21,7 +21,7 @@ struct Factor {
     return Floats(splat(load<float>(data + row * pitch + offsets[piece])));
   }
 
-  // As bytes, each piece fills a slot.
+  // Each piece's factor in a slot of its own, since a piece of one-byte elements fills one slot.
   TYPEDCOPY_INLINE Floats of_batch(int64_t row) const {
     return by_slot([&](int piece) { return of(row, piece); });
   }
@@ -33,10 +33,10 @@ struct Batches {
   int64_t dst_pitch, src_pitch;
   int64_t rows, cols;  // the pieces differ in their factors only if a row is one batch
   Factor scale, bias;
-  bool streams;  // and every row of dst is aligned
+  bool streams;  // only set if every row of dst is aligned
 };
 
-// `step` casts one batch of the row.
+// Stores `compute(src)` for each batch of one row.
 template <class To, class From, class Compute>
 TYPEDCOPY_INLINE void for_each_batch(const Batches& batches, int64_t row, Compute compute) {
   char* dst = batches.dst + row * batches.dst_pitch;
@@ -44,9 +44,14 @@ TYPEDCOPY_INLINE void for_each_batch(const Batches& batches, int64_t row, Comput
   const char* const end = src + batches.cols * From::bytes;
   do {
     const auto y = compute(src);
-    batches.streams ? stream_batch(dst, y) : store_batch(dst, y);
+    if (batches.streams) {
+      stream_batch(dst, y);
+    } else {
+      store_batch(dst, y);
+    }
     dst += kScaledBatch * To::bytes;
-  } while ((src += kScaledBatch * From::bytes) < end);
+    src += kScaledBatch * From::bytes;
+  } while (src < end);
 }
 
 struct Batcher {
@@ -76,7 +81,7 @@ struct Batcher {
   }
 
  private:
-  // Whether rows are long enough to pad their starts for it.
+  // Whether to stream rows that are not aligned. They must be long enough to repay a padded start.
   TYPEDCOPY_INLINE bool streams_ragged() const {
     return kSet.streams && strip.streams && strip.cols * dst_width >= kMinStreamedRow;
   }
@@ -101,7 +106,7 @@ struct Batcher {
             false};
   }
 
-  // Each `sharers` rows as one.
+  // Joins every `sharers` rows into one row, which is one batch long.
   TYPEDCOPY_INLINE static Batches joined(Batches batches, int sharers) {
     const auto join = [=](Factor& factor) {
       for (int i = 0; i < kPieces; ++i) factor.offsets[i] = i * sharers / kPieces * factor.pitch;
@@ -126,7 +131,8 @@ struct Batcher {
     run_padded(rest, rest.cols);
   }
 
-  // Takes up to a cache line or a batch off a row. It goes through a buffer, since dst may be src.
+  // Runs the first `count` elements of a row, at most a cache line or a batch, and removes them
+  // from it. They go through a buffer: dst may be src, so no element may be computed twice.
   TYPEDCOPY_INLINE void run_padded(Batches& row, int64_t count) const {
     if (count == 0) return;
     alignas(kCacheLine) char dst[4 * kMaxBatch], src[4 * kMaxBatch] = {};

@@ -5,8 +5,8 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-// Groups of `Size` adjacent elements on one side; on the other, a plane for each member. A block of
-// them is a deck with `kRounds` registers for each plane.
+// One side has groups of `Size` adjacent elements, and the other has a plane for each member. They
+// are moved kPerBlock groups at a time, in a deck with kRounds registers for each plane.
 template <int Width, int Size>
 struct Groups {
   // A riffle needs an even number of registers.
@@ -56,12 +56,12 @@ void interleave(const Tile& tile) {
   }
 }
 
-// Takes the first `rows` members of each group: one of them, for a slice with a step.
+// Takes the first `rows` members of each group. A slice with a step takes only one.
 template <int Width, int Size>
 void deinterleave(const Tile& tile) {
   using G = Groups<Width, Size>;
   // The members that are not taken may lie past the end of the last group's memory.
-  const int64_t whole = tile.cols - (tile.rows < Size);
+  const int64_t whole = tile.cols - (tile.rows < Size ? 1 : 0);
   if (whole < G::kPerBlock) return transpose<Width>(tile);
   const Tile t = tile;
   for (int64_t c = 0; c < whole; c += G::kPerBlock) {
@@ -74,7 +74,8 @@ void deinterleave(const Tile& tile) {
       store(plane + col * Width + i % G::kRounds * kVectorBytes, deck[i]);
     }
   }
-  for (int64_t r = 0; whole < t.cols && r < t.rows; ++r) {
+  if (whole == t.cols) return;
+  for (int64_t r = 0; r < t.rows; ++r) {
     move<Width>(t.dst + r * t.dst_stride.row + whole * Width, t.src + (whole * Size + r) * Width);
   }
 }

@@ -1,4 +1,4 @@
-// The kernels that only move bits go by element width, so they do not multiply with the types.
+// The kernels that only move bits are compiled for each element width, not for each type.
 #include "engine/cpu/simd/moves/groups.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {

@@ -7,7 +7,7 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-// Calls f with a function from an index to its offset, so that f's loops need not ask which kind.
+// Calls f with a function from an index to its offset, so that f's loops need not test for kListed.
 template <class F>
 TYPEDCOPY_INLINE void with_offsets(int64_t stride, const int64_t* table, F f) {
   if (stride == kListed) return f([=](int64_t i) TYPEDCOPY_LAMBDA { return table[i]; });
@@ -35,7 +35,7 @@ TYPEDCOPY_INLINE void move(char* dst, const char* src) {
   }
 }
 
-// At least two cache lines. A store that straddles two costs as much as two stores.
+// Moves at least two cache lines. It aligns dst, as a store that straddles two lines costs double.
 TYPEDCOPY_INLINE void move_long(char* dst, const char* src, int64_t bytes) {
   move<kCacheLine>(dst, src);
   int64_t at = kCacheLine - uintptr_t(dst) % kCacheLine;
@@ -45,8 +45,8 @@ TYPEDCOPY_INLINE void move_long(char* dst, const char* src, int64_t bytes) {
   move<kCacheLine>(dst + bytes - kCacheLine, src + bytes - kCacheLine);
 }
 
-// Calls f with a function that moves `bytes`. A short run takes no loop: one block, or two that
-// overlap.
+// Calls f with a function that moves `bytes`. A short run needs no loop: it takes one move of a
+// fixed size, or two that overlap.
 template <int Block = 2 * kCacheLine, class F>
 TYPEDCOPY_INLINE void with_mover(int64_t bytes, F f) {
   if (bytes == Block)
@@ -90,23 +90,25 @@ void cells(const Tile& tile) {
   move_cells(tile, tile.extras->cell * Width);
 }
 
-// Only whole cache lines are streamed: a part of one costs memory a read and a write. So rows that
-// follow each other on both sides go as one.
+// Only whole cache lines are streamed, since part of a line costs memory both a read and a write.
+// So rows that follow each other on both sides are streamed as one.
 [[gnu::noinline]] inline void stream_rows(const Tile& tile, int width) {
   const Tile t = tile;
   const Extras extras = *t.extras;
   const auto to = [&](int64_t r) TYPEDCOPY_LAMBDA {
     return offset_of(r, t.dst_stride.row, extras.dst_offsets);
   };
-  const int64_t row_bytes = t.cols * width, overhang = extras.overhang * width;
-  // A line that a row covers in part goes through the cache, and a miss would hold up all that
-  // follow it.
-  constexpr int64_t kLeadRows = 4, kLinesPerStep = 8;
+  const int64_t row_bytes = t.cols * width;
+  const int64_t overhang = extras.overhang * width;
+  // A line that a row covers only in part goes through the cache, and a miss would hold up all
+  // later stores. So those lines are prefetched a few rows ahead.
+  constexpr int64_t kLeadRows = 4;
   const auto fetch_ends = [&](int64_t r) TYPEDCOPY_LAMBDA {
     const uintptr_t start = uintptr_t(t.dst + to(r)), end = start + row_bytes;
     if (!extras.continues && start % kCacheLine) prefetch(start);
     if (overhang == 0 && end % kCacheLine) prefetch(end);
   };
+  constexpr int64_t kLinesPerStep = 8;
   Prefetcher prefetcher(extras.ahead,
                         t.rows * (row_bytes - overhang) / kCacheLine / kLinesPerStep + 1);
   uint64_t lines = 0;
@@ -115,7 +117,7 @@ void cells(const Tile& tile) {
     char* const dst = t.dst + to(r);
     const char* const src = t.src + r * t.src_stride.row;
     int64_t bytes = row_bytes;
-    while (++r < t.rows && t.src_stride.row == row_bytes && t.dst + to(r) == dst + bytes)
+    for (++r; r < t.rows && t.src_stride.row == row_bytes && t.dst + to(r) == dst + bytes; ++r)
       bytes += row_bytes;
     const int64_t owned = bytes - overhang;
     int64_t at = min<int64_t>(bytes, -uintptr_t(dst) % kCacheLine);
@@ -167,8 +169,11 @@ void fill(const Tile& tile) {
       store(dst, value);
       int64_t at = Block - uintptr_t(dst) % Block / Width * Width;  // so as not to straddle lines
       for (; at + 3 * Block < last; at += 4 * Block) {
-        TYPEDCOPY_UNROLL for (int i = 0; prefetches && i < 4 * Block; i += kCacheLine)
+        if (prefetches) {
+          TYPEDCOPY_UNROLL for (int i = 0; i < 4 * Block; i += kCacheLine) {
             prefetch(uintptr_t(dst) + at + i + 2048);
+          }
+        }
         TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + at + i * Block, value);
       }
       for (; at < last; at += Block) store(dst + at, value);

@@ -9,15 +9,19 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 template <int Width>
 using Held = std::conditional_t<Width <= 8, Word<Width>, Vector<char, Width>>;
 
-// A long row. Element by element, too few lines are in flight to keep memory busy. So a side that
-// has gaps is prefetched.
+// Moves one long row. Element by element, too few lines are in flight to keep memory busy, so a
+// side that has gaps is prefetched.
 template <int Width>
 [[gnu::noinline]] void move_spaced(char* dst, int64_t dst_step, const char* src, int64_t src_step,
                                    int64_t count) {
-  constexpr int kLead = 256, kUnroll = Width <= 4 ? 8 : 4;
+  constexpr int kLead = 256;
+  constexpr int kUnroll = Width <= 4 ? 8 : 4;
   const auto in_batches = [&](auto move_batch) TYPEDCOPY_LAMBDA {
-    for (; count >= kUnroll; count -= kUnroll, dst += kUnroll * dst_step, src += kUnroll * src_step)
+    for (; count >= kUnroll; count -= kUnroll) {
       move_batch();
+      dst += kUnroll * dst_step;
+      src += kUnroll * src_step;
+    }
   };
   if (Width <= 4 && src_step == Width) {  // one load serves several stores
     in_batches([&]() TYPEDCOPY_LAMBDA {

@@ -1,9 +1,9 @@
 // Moves that exchange rows and columns, all by one shuffle network.
 //
-// A riffle, as of a deck of N cards, sends card i to place 2i mod (N - 1). Transposing a matrix
-// of R rows sends element i to place R * i mod (N - 1). So log2(R) riffles transpose any matrix
-// with a power of two of rows, and as many inverse riffles one with a power of two of columns.
-// Each slot of the registers holds a matrix of its own.
+// A riffle, as of a deck of N cards, sends card i to place 2i mod (N - 1). Transposing a matrix of
+// R rows sends element i to place R * i mod (N - 1). So log2(R) riffles transpose a matrix if R is
+// a power of two, and log2(C) inverse riffles do if its number of columns C is. A deck is an array
+// of registers, and each slot of them holds a matrix of its own.
 #pragma once
 
 #include "engine/cpu/simd/moves/strided.h"
@@ -41,7 +41,7 @@ constexpr bool is_power_of_two(int n) { return (n & (n - 1)) == 0; }
 // The deck, a matrix of Rows x Cols, becomes one of Cols x Rows.
 template <int Width, int Rows, int Cols, int Count>
 TYPEDCOPY_INLINE void transpose_deck(Register (&deck)[Count]) {
-  // The inverse costs three instructions to the riffle's one, below 32 bits.
+  // For elements below 32 bits, an inverse riffle costs three times as much as a riffle.
   constexpr int kInverseCost = Width < 4 ? Cols * Cols * Cols : Cols;
   if constexpr (is_power_of_two(Rows) && (!is_power_of_two(Cols) || Rows <= kInverseCost)) {
     riffle<Width, Rows>(deck);
@@ -65,7 +65,7 @@ TYPEDCOPY_INLINE V gather_slots(F at) {
   }
 }
 
-// Where the `Count` rows or columns of a block lie: `from(p, i)[k]` is the address of number i + k.
+// The addresses of `Count` evenly spaced rows or columns: `from(p, i)[k]` is that of number i + k.
 template <int Count>
 struct Even {
   int64_t stride;
@@ -85,7 +85,7 @@ struct Even {
   }
 };
 
-// The same by a table, which is made if the spacing is even.
+// Like Even, but reads the offsets from a table. For an even stride it makes a table of its own.
 template <int Count>
 struct Listed {
   int64_t stride;
@@ -96,7 +96,7 @@ struct Listed {
     TYPEDCOPY_UNROLL for (int i = 0; i < Count; ++i) even[i] = i * stride;
   }
 
-  // They are copied out of the table, which the compiler would read again after every store.
+  // The addresses are copied out, or the compiler would read the table again after every store.
   template <class Byte>
   struct Addresses {
     Byte* all[Count];
@@ -113,11 +113,12 @@ struct Listed {
   }
 };
 
-// A block of a transpose, in registers: one slot high and `Bytes` wide.
+// A register block: the part of a tile that is transposed at once, one slot high and `Bytes` wide.
 template <int Width, int Bytes>
 struct Block {
   using V = Vector<long long, min(Bytes, kVectorBytes)>;
-  static constexpr int kRows = 16 / Width, kCols = Bytes / Width, kDecks = Bytes / sizeof(V);
+  static constexpr int kRows = 16 / Width, kCols = Bytes / Width;
+  static constexpr int kDecks = Bytes / sizeof(V);
   V decks[kDecks][kRows];
 
   template <class F>
@@ -147,9 +148,9 @@ struct Block {
   }
 };
 
-// Blocks go along src's runs or along dst's: the side that is not followed is visited in pieces,
-// which only the first-level cache makes cheap. Streaming has neither side there, so it takes two
-// lines of each run of src, and then goes on along dst.
+// Register blocks follow either src's runs or dst's. The other side is visited in small pieces,
+// which is cheap only in the first-level cache. When streaming, neither side is in that cache, so
+// the walk takes two lines of each run of src, and then goes on along dst.
 enum class Walk { AlongSrc, AlongDst, Streaming };
 
 template <int Width, int Bytes, Walk How, template <int> class Rows>
@@ -183,7 +184,7 @@ template <int Width, int Bytes, Walk How, template <int> class Rows>
   }
 }
 
-// Of narrow elements, a whole cache line takes more registers than there are.
+// For narrow elements, a register block as wide as a cache line would need too many registers.
 constexpr int widest_block(int width) { return width < 4 ? kVectorBytes : kCacheLine; }
 
 template <int Width, Walk How = Walk::AlongSrc, int Bytes = widest_block(Width)>
@@ -191,9 +192,10 @@ void transpose(const Tile& tile) {
   if (min(tile.rows, tile.cols) * Width < 16) return strided<Width>(tile);
   if constexpr (How == Walk::Streaming) {
     transpose_blocks<Width, Bytes, How, Listed>(tile);
+  } else if (tile.dst_stride.row == kListed) {
+    transpose_blocks<Width, Bytes, How, Listed>(tile);
   } else {
-    tile.dst_stride.row == kListed ? transpose_blocks<Width, Bytes, How, Listed>(tile)
-                                   : transpose_blocks<Width, Bytes, How, Even>(tile);
+    transpose_blocks<Width, Bytes, How, Even>(tile);
   }
 }
 

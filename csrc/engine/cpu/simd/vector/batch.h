@@ -64,8 +64,8 @@ TYPEDCOPY_INLINE bool any_bit(const Batch<Count>& x) {
   return any_bit(all);
 }
 
-// Lanes of twice the width, with the halves that `low` and `high` make of each register.
-// The batch must have been spread.
+// Makes lanes of twice the width, whose halves are what `low` and `high` make of each register. The
+// batch must have been through `spread`.
 template <int Width, int Count, class Low, class High>
 TYPEDCOPY_INLINE Batch<2 * Count> zip(const Batch<Count>& x, Low low, High high) {
   return split(
@@ -92,7 +92,7 @@ struct PickSlotOfSecond {
   static constexpr int of(int i, int lanes) { return i + (i * kSlots / lanes == Slot ? lanes : 0); }
 };
 
-// The register whose slot i is that of the floats of(i).
+// A register whose slot i is slot i of the register `of(i)`.
 template <int Last = kSlots - 1, class Of>
 TYPEDCOPY_INLINE Floats by_slot(Of of) {
   if constexpr (Last == 0) {
@@ -156,7 +156,7 @@ TYPEDCOPY_INLINE auto pack(const Batch<Count>& x) {
   return collect<From / To>(pack_in_slots<To, From>(x));
 }
 
-// Bytes that are zero exactly where the elements of `Width` bytes were. They need collecting.
+// A byte for each element of `Width` bytes, zero exactly if the element is. `collect` must follow.
 template <int Width, int Count>
 TYPEDCOPY_INLINE auto squeeze(const Batch<Count>& x) {
   if constexpr (Width == 1) {
@@ -166,7 +166,7 @@ TYPEDCOPY_INLINE auto squeeze(const Batch<Count>& x) {
   }
 }
 
-// Bytes with the high bits of the elements of `Width` bytes. They need collecting too.
+// A byte for each element of `Width` bytes, with the element's high bit. `collect` must follow.
 template <int Width, int Count>
 TYPEDCOPY_INLINE auto signs_of(const Batch<Count>& x) {
   if constexpr (Width == 1) {

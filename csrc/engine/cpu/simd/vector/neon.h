@@ -120,7 +120,7 @@ TYPEDCOPY_INLINE Bytes look_up(Bytes table, Bytes index) {
   return Bytes(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(index)));
 }
 
-// An instruction reads 64 entries, and leaves alone the lanes whose index is beyond them.
+// One instruction looks up 64 entries, and leaves alone the lanes whose index is beyond them.
 TYPEDCOPY_INLINE Bytes look_up_any(const uint8_t* table, Bytes index) {
   uint8x16_t found = vqtbl4q_u8(vld1q_u8_x4(table), uint8x16_t(index));
   TYPEDCOPY_UNROLL for (int first = 64; first < 256; first += 64) {

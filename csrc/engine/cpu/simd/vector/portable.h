@@ -14,7 +14,7 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 // What truncation to int32 gives for NaN, and for a value that does not fit.
 inline constexpr int32_t kUnrepresentable = INT32_MIN;
 
-// The formats that load_widened takes. The last of these is the high byte of a half.
+// The scalar formats that load_widened takes. The last, float8_e5m2, is the high byte of a half.
 template <class F>
 concept LoadsWidened =
     kSet.loads_widened &&
@@ -51,8 +51,8 @@ TYPEDCOPY_INLINE V load_slots(const char* from, int64_t stride) {
   return v;
 }
 
-// The same for slots that lie anywhere, each `offsets[i]` bytes after `from`. If there are fewer
-// than the register has, each is repeated.
+// A register whose slots lie anywhere, each `offsets[i]` bytes after `from`. If there are fewer
+// offsets than slots, each fills several slots in a row.
 template <int Count>
 TYPEDCOPY_INLINE Register gather_slots(const char* from, const int64_t (&offsets)[Count]) {
   Register v;
@@ -79,7 +79,7 @@ TYPEDCOPY_INLINE void store_groups(char* to, const Register (&planes)[Size]) {
     store(to + i * Width, as<Word<Width>>(planes[i % Size])[i / Size]);
 }
 
-// As many elements as there are 32-bit lanes, as int32 or float32. It reads no further.
+// Loads one element for each 32-bit lane, widened to int32 or float32. It reads no further.
 template <class F>
 TYPEDCOPY_INLINE Register load_widened(const char* from) {
   using Wide = std::conditional_t<IsFloat<F>, format::Float32, format::Signed<32>>;
@@ -96,14 +96,14 @@ TYPEDCOPY_INLINE Register unzip_slots(Register a, Register b) {
   return shuffle<Word<Width>, PickUnzip<16 / Width, Parity>>(a, b);
 }
 
-// Both at once, for lanes of 1 or 2 bytes.
+// The even and the odd lanes at once, for lanes of 1 or 2 bytes.
 template <int Width>
 TYPEDCOPY_INLINE void unzip_both(Register a, Register b, Register& even, Register& odd) {
   even = unzip_slots<Width, 0>(a, b);
   odd = unzip_slots<Width, 1>(a, b);
 }
 
-// Lanes of `Width` bytes at half their width. Each must fit that, unsigned.
+// Narrows lanes of `Width` bytes to half that width. Each value must fit there, unsigned.
 template <int Width>
 TYPEDCOPY_INLINE Register pack_slots(Register a, Register b) {
   return unzip_slots<Width / 2, 0>(a, b);
@@ -124,8 +124,8 @@ TYPEDCOPY_INLINE Register squeeze_slots(Register a, Register b) {
 // For each 16 bits, a byte with the same high bit. Its other bits may be anything.
 TYPEDCOPY_INLINE Register sign_slots(Register a, Register b) { return unzip_slots<1, 1>(a, b); }
 
-// For each 32 bits, 16: the signed low half, plus the high half shifted right. The high half must
-// be below 2^15, and the result neither negative nor as much as 2^(16 - Shift).
+// Makes 16 bits of each 32: the signed low half, plus the high half shifted right. The high half
+// must be below 2^15, and the result must be at least 0 and below 2^(16 - Shift).
 template <int Shift>
 TYPEDCOPY_INLINE Register sum_halves_in_slots(Register a, Register b) {
   return Register(Shorts(unzip_slots<2, 0>(a, b)) + (Shorts(unzip_slots<2, 1>(a, b)) >> Shift));
@@ -153,7 +153,7 @@ TYPEDCOPY_INLINE bool any_equal(Vector<int32_t> v, int32_t value) {
   return any_bit(Register(v == value));
 }
 
-// Of an even number of registers of floats.
+// Whether any float in the registers is NaN. Count must be even.
 template <int Count>
 TYPEDCOPY_INLINE bool any_nan(const Register (&v)[Count]) {
   Register found{};
@@ -176,25 +176,25 @@ TYPEDCOPY_INLINE V shift_right(V v, V count) {
   return count < kBits ? v >> (count % kBits) : V{};
 }
 
-// a + b, or 255 if that is less.
+// a + b, clamped to 255.
 TYPEDCOPY_INLINE Bytes add_saturating(Bytes a, Bytes b) { return a + min(b, ~a); }
 
-// a - b, or the least that a lane holds if that is more. For Bytes and Shorts, and for signed bytes
-// if b is not negative.
+// a - b, clamped to the least value that a lane holds. It takes Bytes and Shorts, and also signed
+// bytes if b is not negative.
 template <class V>
 TYPEDCOPY_INLINE V subtract_saturating(V a, V b) {
   if constexpr (kIsSigned<V>) return max(a, b + INT8_MIN) - b;
   return max(a, b) - b;
 }
 
-// v, plus `By` in each byte of the lanes where a > b. That must be 1 or -1. The lanes are signed,
-// and have 1 or 2 bytes. With 2, no sum may carry.
+// Adds `By`, which is 1 or -1, to each byte of v in the lanes where a > b. The lanes are signed,
+// and have 1 or 2 bytes. In lanes of 2 bytes, no byte's sum may carry.
 template <int By, class V>
 TYPEDCOPY_INLINE Bytes add_if_greater(Bytes v, V a, V b) {
   return By > 0 ? v - Bytes(a > b) : v + Bytes(a > b);
 }
 
-// Negates the bytes of v where those of `sign` are negative. Where they are 0, v must be too.
+// Negates the bytes of v where those of `sign` are negative. Where `sign` is 0, v must be 0 too.
 TYPEDCOPY_INLINE Bytes apply_sign(Bytes v, Bytes sign) { return as<int8_t>(sign) < 0 ? -v : v; }
 
 // Tables
@@ -206,7 +206,7 @@ TYPEDCOPY_INLINE Bytes look_up(Bytes table, Bytes index) {
       [=](int i) { return index[i] < 16 ? table[i / 16 * 16 + index[i]] : uint8_t{0}; }));
 }
 
-// The entries of a table of 256 bytes.
+// Looks up each index in a table of 256 bytes.
 TYPEDCOPY_INLINE Bytes look_up_any(const uint8_t* table, Bytes index) {
   return Bytes(lanes_of<uint8_t>([=](int i) { return table[index[i]]; }));
 }
@@ -221,7 +221,7 @@ TYPEDCOPY_INLINE Register to_doubles(Register v) {
   return Register(__builtin_convertvector(half, Vector<double>));
 }
 
-// The same for halves, as floats.
+// The low (0) or high (1) half of a whole register of float16s, as floats.
 template <int Half>
 TYPEDCOPY_INLINE Register halves_to_floats(Register v) {
   const auto half = load<Vector<uint16_t, kVectorBytes / 2>>((HalfRegister*)&v + Half);
@@ -238,7 +238,7 @@ TYPEDCOPY_INLINE Register narrow_and_join(V a, V b) {
   }(std::make_integer_sequence<int, kVectorBytes / sizeof(T)>{});
 }
 
-// These keep that order too.
+// The next two conversions also give all the lanes of a, and then all those of b.
 TYPEDCOPY_INLINE Register doubles_to_floats(Register a, Register b) {
   return narrow_and_join<float>(as<double>(a), as<double>(b));
 }
@@ -248,7 +248,7 @@ TYPEDCOPY_INLINE Register floats_to_halves(Register a, Register b) {
   return narrow_and_join<uint16_t>(encode<Half>(Words(a), {}), encode<Half>(Words(b), {}));
 }
 
-// To int32, or else to kUnrepresentable.
+// Truncates to int32. NaN, and a value that does not fit, give kUnrepresentable.
 TYPEDCOPY_INLINE Register truncate_floats(Register v) {
   const Floats x = Floats(v);
   return Register(
@@ -260,8 +260,8 @@ TYPEDCOPY_INLINE Register truncate_doubles(Register a, Register b) {
   return narrow_and_join<int32_t>(fitted(as<double>(a)), fitted(as<double>(b)));
 }
 
-// float32 or float64 to the nearest signed integer of its width that is no further from zero.
-// NaN gives 0.
+// Truncates float32 or float64 to the signed integer of the same width, and clamps a value that
+// does not fit. NaN gives 0.
 template <IsFloat F>
 TYPEDCOPY_INLINE Register truncate_saturating(Register v) {
   using W = Word<F::bytes>;

@@ -11,8 +11,8 @@ TYPEDCOPY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
-// Takes a kernel's share of what lies ahead, and spreads it evenly over the kernel's steps. In one
-// burst the prefetches would fill the queue of misses and stall the kernel.
+// Takes a kernel's share of a later tile's source, and prefetches it evenly over the kernel's
+// iterations. In one burst the prefetches would fill the queue of misses and stall the kernel.
 class Prefetcher {
  public:
   TYPEDCOPY_INLINE Prefetcher(Ahead* ahead, int64_t steps) {
@@ -20,7 +20,8 @@ class Prefetcher {
     ahead_ = *ahead;
     const int64_t runs = (ahead->runs - ahead->done + ahead->kernels - 1) / ahead->kernels;
     --ahead->kernels;
-    ahead_.runs = ahead->done += runs;
+    ahead->done += runs;
+    ahead_.runs = ahead->done;
     const int64_t lines = runs * (ahead_.run_bytes + kCacheLine - 1) / kCacheLine;
     per_step_ = (lines + steps - 1) / steps;
     start_run();
@@ -29,8 +30,13 @@ class Prefetcher {
   TYPEDCOPY_INLINE void step() {
     for (int64_t i = 0; i < per_step_; ++i) {
       prefetch(line_);
-      if ((line_ += kCacheLine) < end_) continue;
-      if (++ahead_.done == ahead_.runs) return void(per_step_ = 0);
+      line_ += kCacheLine;
+      if (line_ < end_) continue;
+      ++ahead_.done;
+      if (ahead_.done == ahead_.runs) {
+        per_step_ = 0;
+        return;
+      }
       start_run();
     }
   }

@@ -99,8 +99,8 @@ TYPEDCOPY_INLINE V zip_slots(V a, V b) {
   return shuffle<Word<Width>, PickZip<16 / Width, Half>>(a, b);
 }
 
-// Widening by `Ratio` within slots gives whole registers in order if `spread` comes first;
-// narrowing does if `collect` comes last.
+// Operations that change the width by `Ratio` work within slots. To keep the elements in order
+// across whole registers, call `spread` before widening, and `collect` after narrowing.
 template <int Ratio>
 TYPEDCOPY_INLINE Register spread(Register v) {
   return shuffle<Word<16 / Ratio>, PickTransposed<Ratio>>(v, v);

@@ -1,7 +1,7 @@
-// What the instruction set that this folder is being compiled for can do.
+// The capabilities of the instruction set that simd/ is being compiled for.
 //
-// A kernel chooses its way by a capability. It never asks for a set's name, and never takes the
-// width of a register for a sign of anything else.
+// A kernel chooses its method by a capability. It never asks for a set's name, and never infers
+// anything else from the width of a register.
 #pragma once
 
 // TYPEDCOPY_OPERATIONS is the header with the set's own operations.
@@ -25,11 +25,11 @@ inline constexpr int kVectorBytes = TYPEDCOPY_VECTOR_BYTES;
 // x86 shuffles are cheap within a slot of 16 bytes, and dear across slots.
 inline constexpr int kSlots = kVectorBytes / 16;
 
-// Each says that some operations of portable.h are an instruction or two.
+// Each flag says that the operations of portable.h named beside it take only an instruction or two.
 struct Capabilities {
   bool streams = false;               // store_streaming, which then does bypass the cache
   bool looks_up = false;              // look_up
-  bool look_up_wraps = false;         // and it reads only the low four bits of an index below 128
+  bool look_up_wraps = false;         // look_up reads only the low four bits of an index below 128
   bool looks_up_any_byte = false;     // look_up_any
   bool packs = false;                 // pack_slots, which is cheaper than unzip_slots
   bool converts_halves = false;       // halves_to_floats, floats_to_halves
