@@ -15,7 +15,7 @@ class Warnings : c10::WarningHandler {
  public:
   Warnings() : guard_(this) {}
 
-  static inline py::handle issue;  // a function of Python that takes the message
+  static inline py::handle issue;  // a Python function that takes the message
 
  private:
   void process(const c10::Warning& warning) override {
@@ -26,7 +26,8 @@ class Warnings : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_;
 };
 
-// Runs the body of a function of Python. pybind11's dispatch would double the time of a small copy.
+// Runs the body of a function that Python calls, and translates its exceptions and warnings.
+// pybind11 could do that, but its dispatch would double the time of a small copy.
 template <class Body>
 PyObject* guarded(const Body& body) {
   try {
@@ -40,7 +41,7 @@ PyObject* guarded(const Body& body) {
   return nullptr;
 }
 
-// The same for a METH_FASTCALL function.
+// This overload is for a METH_FASTCALL function, and first checks the number of arguments.
 template <class Body>
 PyObject* guarded(Py_ssize_t count, Py_ssize_t arity, const Body& body) {
   return guarded([&] {
@@ -66,7 +67,7 @@ PyMethodDef method_with_keywords(const char* name) {
           METH_VARARGS | METH_KEYWORDS, nullptr};
 }
 
-// Such as a proxy of torch.fx.
+// Whether an object has __torch_function__ without being a tensor, as a proxy of torch.fx does.
 inline bool imitates_tensor(PyObject* object) {
   return !THPVariable_CheckExact(object) && !THPVariable_Check(object) &&
          PyObject_HasAttrString(object, "__torch_function__");
@@ -75,7 +76,7 @@ inline bool imitates_tensor(PyObject* object) {
 // The class of the mode that `torch.set_default_device` and `with torch.device(...)` enter.
 inline py::handle default_device_mode;
 
-// A default device does not count, since it only concerns the functions that make tensors.
+// The mode of a default device does not count, since it only affects functions that make tensors.
 inline bool is_function_mode_active() {
   if (!at::impl::torch_function_mode_enabled()) [[likely]]
     return false;
@@ -87,7 +88,8 @@ inline bool is_function_mode_active() {
   return false;
 }
 
-// What only Python knows of whether a tensor is ours: see ownership.h for the rest.
+// Gives a reason to leave a tensor to torch that only Python can see, or null. The other reasons
+// are in torch/core/ownership.h.
 inline const char* why_overridden(PyObject* tensor) {
   if (!THPVariable_CheckExact(tensor)) return "a subclass of Tensor";
   return is_function_mode_active() ? "a torch function mode is active" : nullptr;

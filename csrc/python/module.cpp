@@ -1,5 +1,5 @@
-// The extension module. typedcopy/_ops/interface.py gives these functions their public faces.
-// Those that can delegate return None for "not ours", and Python then calls torch.
+// The extension module. typedcopy/_ops/interface.py wraps these functions for users. A function
+// that can delegate returns None for a call that it leaves to torch, and Python then calls torch.
 #include <ATen/EmptyTensor.h>
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/as_strided_native.h>
@@ -24,7 +24,8 @@ namespace typedcopy::python {
 namespace {
 
 const char* why_delegated(PyObject* dst, PyObject* src) {
-  const Tensor &to = tensor_argument(dst, "dst"), &from = tensor_argument(src, "src");
+  const Tensor& to = tensor_argument(dst, "dst");
+  const Tensor& from = tensor_argument(src, "src");
   if (const char* reason = why_overridden(dst)) return reason;
   if (!THPVariable_CheckExact(src)) return why_overridden(src);
   return typedcopy::why_delegated(to, from);
@@ -83,11 +84,11 @@ py::object pair_needs_staging(PyObject* const* args) {
   return py::bool_(needs_staging(tensor_argument(args[0], "dst"), tensor_argument(args[1], "src")));
 }
 
-// (tuple of dsts, tuple of srcs, non_blocking) -> True, or None if any pair is not ours. Either
-// way, all has been checked that can be.
+// (tuple of dsts, tuple of srcs, non_blocking) -> True, or None if any pair has to go to torch. In
+// both cases every pair is first checked as far as it can be, so that an error precedes any write.
 py::object foreach_copy(PyObject* const* args) {
-  const py::tuple dsts = py::handle(args[0]).cast<py::tuple>(),
-                  srcs = py::handle(args[1]).cast<py::tuple>();
+  const py::tuple dsts = py::handle(args[0]).cast<py::tuple>();
+  const py::tuple srcs = py::handle(args[1]).cast<py::tuple>();
   const bool non_blocking = bool_argument(args[2], "non_blocking");
   TORCH_CHECK(dsts.size() == srcs.size(), "dsts has ", dsts.size(), " tensors, but srcs has ",
               srcs.size());
@@ -96,7 +97,8 @@ py::object foreach_copy(PyObject* const* args) {
   int64_t elements = 0;
   bool on_host = true;
   for (size_t i = 0; i < dsts.size(); ++i) {
-    PyObject *dst = PyTuple_GET_ITEM(dsts.ptr(), i), *src = PyTuple_GET_ITEM(srcs.ptr(), i);
+    PyObject* dst = PyTuple_GET_ITEM(dsts.ptr(), i);
+    PyObject* src = PyTuple_GET_ITEM(srcs.ptr(), i);
     if (imitates_tensor(dst) || imitates_tensor(src)) continue;
     try {
       const bool is_ours = !why_delegated(dst, src);
@@ -148,7 +150,7 @@ py::object classify(PyObject* const* args) {
   return py::make_tuple(int(type_id(THPVariable_Unpack(args[0]))), int(type_id(*src.tensor)));
 }
 
-// (dst, src, non_blocking) -> what the kernels would do, for a pair that has an arm
+// (dst, src, non_blocking) -> what the kernels would do, for a pair that the table can copy
 py::object describe(PyObject* const* args) {
   const Source src = source_of_copy(args[0], args[1]);
   TORCH_CHECK(!src.why_delegated, src.why_delegated);
@@ -178,9 +180,9 @@ py::object read_known_tensor(PyObject* const*) {
                         *static_cast<const int16_t*>(x.const_data_ptr()));
 }
 
-// (locate, warn) -> (instruction set, the names of the scalar types that this torch has)
-// locate(backend, problem) gives the path of a backend's library or "", and hears of a library
-// that would not run.
+// (locate, warn) -> (instruction set, the names of the scalar types that this torch has).
+// locate(backend, problem) returns the path of a backend's library, or "". If that library would
+// not run, locate is called again with the problem.
 py::object initialize(PyObject* const* args) {
   Warnings::issue = py::handle(args[1]).inc_ref();
   default_device_mode =

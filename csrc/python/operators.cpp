@@ -14,8 +14,8 @@ namespace {
 
 using c10::IValue, c10::TypeKind, ops::Operator;
 
-// The values of one call. Python holds their tensors until it is over, so these are only borrowed:
-// to count a reference, torch may take the GIL and count one to the Python object too.
+// The arguments of one call. Python keeps their tensors alive until the call ends, so they are only
+// borrowed: to count a reference, torch may take the GIL and count one on the Python object too.
 class BorrowedValues : public c10::SmallVector<IValue, 16> {
  public:
   BorrowedValues() = default;
@@ -34,11 +34,11 @@ class BorrowedValues : public c10::SmallVector<IValue, 16> {
     on_host &= tensor.is_cpu();
   }
 
-  int64_t elements = 0;  // of the largest
+  int64_t elements = 0;  // of the largest tensor
   bool on_host = true;
 };
 
-// An argument as Python gives it. One that may be a tensor or a number is two in the schema.
+// A parameter of the Python function. If it takes a tensor or a number, the schema has two for it.
 struct Parameter {
   const char* name;
   TypeKind kind;
@@ -85,8 +85,8 @@ struct Parameter {
   }
 };
 
-// The direct call of one operator, as a function of Python: (out or None, *arguments). It returns
-// None for arguments that have to go through torch.ops.
+// A Python function, (out or None, *arguments), that calls one operator without the dispatcher. It
+// returns None if the arguments have to go through torch.ops.
 class DirectCall {
  public:
   // Returns the function, and the operator's name with its namespace.
@@ -94,7 +94,7 @@ class DirectCall {
     static PyMethodDef definition{
         "call", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(enter)), METH_FASTCALL,
         nullptr};
-    const auto* direct = new DirectCall(op);  // for good, as the operator is
+    const auto* direct = new DirectCall(op);  // never freed, like the operator itself
     const auto function =
         py::reinterpret_steal<py::object>(PyCFunction_New(&definition, py::capsule(direct).ptr()));
     return py::make_tuple(function, op.schema().name());

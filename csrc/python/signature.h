@@ -19,8 +19,8 @@ class Signature {
   Signature(std::vector<Parameter> parameters, int positional)
       : parameters_(std::move(parameters)), positional_(positional) {}
 
-  // Borrows each argument into its slot, which must be null. False if there is one too many, one
-  // with an unknown keyword, or two for one slot. `kwargs` may be null.
+  // Puts a borrowed reference to each argument in its slot, which must be null. Returns false for
+  // too many arguments, an unknown keyword, or two arguments for one slot. `kwargs` may be null.
   bool bind(PyObject* args, PyObject* kwargs, std::span<PyObject*> slots) const {
     if (PyTuple_GET_SIZE(args) > positional_) return false;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); ++i) {

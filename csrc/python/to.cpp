@@ -44,7 +44,7 @@ c10::Device as_device(PyObject* object) {
     if (PyUnicode_CompareWithASCIIString(object, "cpu") == 0) return c10::kCPU;
     return c10::Device(py::handle(object).cast<std::string>());
   }
-  // An index is one of the current accelerator's, which torch.device knows on every release.
+  // An int is an index on the current accelerator. torch.device resolves that on every release.
   return as_device(
       py::handle(reinterpret_cast<PyObject*>(&THPDeviceType))(py::handle(object)).ptr());
 }
@@ -59,11 +59,13 @@ std::optional<c10::ScalarType> as_dtype(PyObject* object) {
   return {};
 }
 
-// Each overload gives the device and the dtype, or nothing if the arguments are not of its types.
+// Each by_* function reads the device and the dtype for one overload of Tensor.to. It returns
+// nothing if the arguments do not have that overload's types.
 using Options = std::optional<c10::TensorOptions>;
 
 Options by_device(const ToArguments& given) {
-  const bool has_device = !is_left_out(given[kDevice]), has_dtype = !is_left_out(given[kDtype]);
+  const bool has_device = !is_left_out(given[kDevice]);
+  const bool has_dtype = !is_left_out(given[kDtype]);
   const auto dtype = has_dtype ? as_dtype(given[kDtype]) : std::nullopt;
   if ((has_device && !is_device(given[kDevice])) || (has_dtype && !dtype)) return {};
   const auto options = c10::TensorOptions().dtype(dtype);
@@ -75,7 +77,7 @@ Options by_dtype(const ToArguments& given) {
   return dtype ? Options(*dtype) : std::nullopt;
 }
 
-// To torch, a number in this place is a CPU tensor of the widest dtype of its kind.
+// torch takes a number in place of `other` as a CPU tensor of the widest dtype of its kind.
 Options by_tensor(const ToArguments& given) {
   if (!given[kOther]) return {};
   if (THPVariable_CheckExact(given[kOther])) {
@@ -92,8 +94,8 @@ bool has_valid_flags(const ToArguments& given) {
          (is_left_out(given[kMemoryFormat]) || THPMemoryFormat_Check(given[kMemoryFormat]));
 }
 
-// As in torch, the first overload that fits is the one. torch documents the name `other`, though it
-// parses only `tensor`.
+// As in torch, the first overload that fits is used. Both `other` and `tensor` are accepted as the
+// keyword, since torch documents the first but parses only the second.
 std::optional<Target> parse_to(PyObject* args, PyObject* kwargs, ToArguments& given) {
   static const std::pair<Signature, Options (*)(const ToArguments&)> overloads[] = {
       {overload({named("device", kDevice), named("dtype", kDtype)}), by_device},

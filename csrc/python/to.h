@@ -5,8 +5,8 @@
 
 namespace typedcopy::python {
 
-// Returns None for a call that is not ours, and for arguments that fit no overload. Python hands
-// both to torch, so the errors are torch's own.
+// Returns None for a call that is left to torch, and for arguments that fit no overload. Python
+// hands both to torch, so the errors are torch's own.
 PyObject* to(PyObject* module, PyObject* args, PyObject* kwargs);
 
 // (fallback) -> a function that calls `to`, and then `fallback` with the same arguments if that

@@ -28,7 +28,7 @@ inline bool is_plain_number(PyObject* object) {
   return PyFloat_CheckExact(object) || PyLong_CheckExact(object);
 }
 
-// To say no, torch's test has to ask the metaclass of Tensor, which is slow.
+// Numbers are ruled out first, since THPVariable_Check would ask Tensor's metaclass, which is slow.
 inline bool is_tensor(PyObject* object) {
   return THPVariable_CheckExact(object) || (!is_plain_number(object) && THPVariable_Check(object));
 }
@@ -71,7 +71,7 @@ inline at::DimVector integers_argument(PyObject* object, const char* name) {
   return values;
 }
 
-// Of Python's own numbers, where they fit.
+// Converts a Python bool, int, float or complex. Other types and ints over 64 bits give nothing.
 inline std::optional<c10::Scalar> as_number(PyObject* object) {
   if (PyBool_Check(object)) return object == Py_True;
   if (!PyLong_Check(object)) {
@@ -87,7 +87,7 @@ inline std::optional<c10::Scalar> as_number(PyObject* object) {
   return {};
 }
 
-// NumPy's numbers too. Not a tensor, whose gradient would be lost.
+// Accepts NumPy's numbers as well as Python's. Refuses a tensor, whose gradient would be lost.
 inline c10::Scalar number_argument(PyObject* object, const char* name, const char* what) {
   if (const auto number = as_number(object)) return *number;
   const auto is = [&](const char* kind) {
@@ -106,7 +106,7 @@ inline py::object wrap(Tensor tensor) {
   return py::reinterpret_steal<py::object>(THPVariable_Wrap(std::move(tensor)));
 }
 
-// Holds on to the function for good.
+// The reference that this takes to the function is never released.
 inline Locator locator_of(PyObject* function) {
   return [locate = py::handle(function).inc_ref()](const char* backend, const char* problem) {
     const py::gil_scoped_acquire gil;

@@ -1,6 +1,4 @@
 // convert and find_overflow, in every mode and with terms of each kind.
-#include <utility>
-
 #include "checks.h"
 #include "engine/map/convert.h"
 #include "scalar/hard_values.h"
@@ -20,7 +18,11 @@ class RandomTerm {
       tensor_ = Tensor::input(scalar, random_broadcast(sizes), 8);
       widens_ = &scalar == &scalar_for<double>() && !one_in(4);
     } else if (one_in(3)) {
-      one_in(2) ? set_number(below(200) - 100) : set_number(uint64_t(below(100)));
+      if (one_in(2)) {
+        set_number(below(200) - 100);
+      } else {
+        set_number(uint64_t(below(100)));
+      }
     } else {
       set_number(one_in(4) ? hard_value(scalar_for<double>()).as<double>() : ordinary_number());
     }
@@ -44,7 +46,7 @@ class RandomTerm {
   bool widens_ = false;
 };
 
-// Half of its values lie at the ties and the ends of the range of `to`.
+// Half of the tensor's values lie at the ties of `to` and at the ends of its range.
 Tensor random_src(const ScalarInfo& to, const Shape& sizes) {
   const ScalarInfo& from = random_scalar(to.kind == Kind::Complex ? is_real : is_number);
   Tensor src = Tensor::input(from, one_in(8) ? random_broadcast(sizes) : sizes, 2);
@@ -77,8 +79,8 @@ struct Call {
   ConvertInputs inputs() const { return {src, scale, bias, seed}; }
 
   std::string describe() const {
-    constexpr const char *kOverflows[] = {"torch", "saturate", "raise"},
-                         *kRoundings[] = {"torch", "nearest", "stochastic"};
+    constexpr const char* kOverflows[] = {"torch", "saturate", "raise"};
+    constexpr const char* kRoundings[] = {"torch", "nearest", "stochastic"};
     return std::string(to.name) + " from " + src.scalar().name + (is_affine() ? ", affine" : "") +
            ", overflow=" + kOverflows[int(overflow)] + ", rounding=" + kRoundings[int(rounding)];
   }
@@ -109,7 +111,7 @@ struct Call {
     if (!is_integer(to) && !to.range.is_signed && x < 0) return false;
     const bool rounds_once = cast_rules.rounds_once && !is_integer(*value.scalar);
     if (rounding == Rounding::Torch && is_narrow_float(to) && !rounds_once) x = value.as<float>();
-    // Whether it raises must not depend on the seed.
+    // Stochastic rounding is left out, since whether convert raises must not depend on the seed.
     if (rounding != Rounding::Stochastic) x = rounded(x, to, rounding);
     return limits.low <= x && x <= limits.high;
   }
@@ -125,7 +127,7 @@ void check_values(const TestRuntime& runtime, const Call& call) {
   dst.expect("convert to " + call.describe(), formula, runtime.cast_rules(call.to));
 }
 
-// A scale or a bias would move the values off their ties.
+// This check has no scale or bias, since either would move the values off their ties.
 void check_ties(const cpu::Machine& machine, const ScalarInfo& to, const ScalarInfo& from) {
   const Tensor src = Tensor::hard_for(to, from);
   const RandomTerm none(/*is_given=*/false, {}, 0);
@@ -136,7 +138,7 @@ void check_ties(const cpu::Machine& machine, const ScalarInfo& to, const ScalarI
   }
 }
 
-// Only the first is reported. So each one that is found is set to 0, to uncover the next.
+// find_overflow reports only the first misfit, so each one found is set to 0 to uncover the next.
 void check_misfits(const TestRuntime& runtime) {
   Call call{random_shape(100), Overflow::Raise};
   const TorchCastRules cast_rules = runtime.cast_rules(call.to);
@@ -152,7 +154,8 @@ void check_misfits(const TestRuntime& runtime) {
       fail("find_overflow for %s: %jd, not %jd", call.describe().c_str(), got, want);
       return;
     }
-    if (want <= std::exchange(last, want)) return;
+    if (want <= last) return;
+    last = want;
     call.src.set(*first, Value::of(0.f));
   }
 }

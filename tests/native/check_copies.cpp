@@ -37,20 +37,26 @@ cpu::CopyPlan check_copy(const cpu::Machine& machine, const Layout& layout, cons
   return plan;
 }
 
-// Several of them make a tile's rows or columns.
+// The sizes are so short that a tile's rows or columns span several dimensions.
 Shape short_sizes() {
   constexpr int64_t kSizes[] = {2, 3, 4, 5, 7, 8, 12, 14, 16, 24, 32, 64};
   Shape sizes;
-  for (int64_t tries = 3 + below(4), numel = 1; tries > 0; --tries) {
+  int64_t numel = 1;
+  for (int64_t tries = 3 + below(4); tries > 0; --tries) {
     const int64_t size = kSizes[below(std::size(kSizes))];
-    if (numel * size <= 100'000) numel *= sizes.emplace_back(size);
+    if (numel * size > 100'000) continue;
+    sizes.push_back(size);
+    numel *= size;
   }
   return sizes;
 }
 
 Shape permuted_strides(Sizes sizes, int64_t stride) {
   Shape strides(sizes.size());
-  for (const int64_t i : random_order(sizes.size())) stride = (strides[i] = stride) * sizes[i];
+  for (const int64_t i : random_order(sizes.size())) {
+    strides[i] = stride;
+    stride *= sizes[i];
+  }
   return strides;
 }
 
@@ -62,8 +68,8 @@ cpu::CopyPlan check_random_copy(cpu::Machine machine) {
   const auto strides = [&](int width, bool repeats) {
     return permutes ? permuted_strides(sizes, width) : random_strides(sizes, width, repeats);
   };
-  const Shape to = strides(dst.width, /*repeats=*/false),
-              from = strides(src.width, /*repeats=*/true);
+  const Shape to = strides(dst.width, /*repeats=*/false);
+  const Shape from = strides(src.width, /*repeats=*/true);
   Layout layout;
   for (size_t i = 0; i < sizes.size(); ++i) layout.push({sizes[i], to[i], from[i]});
   if (one_in(2)) machine.cache_bytes = 0;  // plan as for a large copy
@@ -96,12 +102,12 @@ int check_casts(const cpu::Machine& machine) {
 }
 
 Coverage check_layouts(const cpu::Machine& machine, int cases) {
-  std::set<cpu::StageKind> steps;
+  std::set<cpu::StageKind> kinds;
   for (int i = 0; i < cases; ++i) {
     const cpu::CopyPlan plan = check_random_copy(machine);
-    for (int stage = 0; stage < plan.length; ++stage) steps.insert(plan.stages[stage].kind);
+    for (int stage = 0; stage < plan.length; ++stage) kinds.insert(plan.stages[stage].kind);
   }
-  return {int(steps.size()), int(cpu::StageKind::Scatter) + 1};
+  return {int(kinds.size()), int(cpu::StageKind::Scatter) + 1};
 }
 
 }  // namespace typedcopy::checks

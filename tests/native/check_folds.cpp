@@ -15,7 +15,7 @@ bool is_summable(const ScalarInfo& scalar) {
   return scalar.kind == Kind::Float || scalar.kind == Kind::Complex;
 }
 
-// Small powers of two, which every float holds, and whose sum is exact in any order.
+// The addends are small powers of two, which every float holds and which sum exactly in any order.
 Tensor random_addends(const ScalarInfo& scalar, const Shape& sizes) {
   Tensor src = Tensor::input(scalar, sizes);
   src.assign([&](const Index&) {
@@ -26,7 +26,7 @@ Tensor random_addends(const ScalarInfo& scalar, const Shape& sizes) {
   return src;
 }
 
-// The blocks in which a dst of these sizes gathers src.
+// Returns the lengths of the blocks of src that each sum to one element of dst.
 Shape lengths_for(const Shape& dst, const Shape& src) {
   Shape lengths(src.size() - dst.size(), kWholeDimension);
   for (const int64_t size : dst) lengths.push_back(size == 1 ? kWholeDimension : 1);
@@ -38,7 +38,8 @@ void expect_fold(const TestRuntime& runtime, const std::string& what, Fold fold,
   Grid grid(src.sizes(), lengths);
   std::vector<Complex> totals(numel(grid.sizes()), 0);
   for_each_index(src.sizes(), [&](const Index& index) {
-    Complex &total = totals[grid.block_of(index).position], x = src[index].as<Complex>();
+    Complex& total = totals[grid.block_of(index).position];
+    Complex x = src[index].as<Complex>();
     total = fold == Fold::Sum ? total + x : Complex(std::max(total.re, std::abs(x.re)));
   });
   // `clear` leaves bits of 0, even in a type that has no zero.
@@ -76,7 +77,8 @@ void check_fold(const TestRuntime& runtime, Fold fold) {
               lengths_for(kept, sizes));
 }
 
-// Each is cut into parts with a rest: along its runs or across them, as the layout falls.
+// These sums are long enough to be cut into parts, with a remainder. The random layout decides
+// whether the cuts go along the runs or across them.
 void check_long_sums(const cpu::Machine& machine) {
   const int64_t length = 70'000 + below(70'000), rows = 600 + below(300);
   check_sum(TestRuntime(machine), {length}, {});
@@ -87,7 +89,8 @@ void check_long_sums(const cpu::Machine& machine) {
   check_sum_blocks(TestRuntime(machine), {rows, 70}, {290, 1});
 }
 
-// Exact sums cannot tell whether they were cut. With one accumulator, this is off by 1e-4.
+// An exact sum cannot show whether it was cut into parts. With one accumulator, this inexact sum
+// would be off by 1e-4.
 void check_rounding_error(const TestRuntime& runtime) {
   const int64_t rows = 100'000;
   Tensor src({&scalar_for<float>()}, {rows, 2}, {2, 1});

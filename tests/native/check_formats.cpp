@@ -30,7 +30,7 @@ const ScalarInfo& random_value_type() {
   return *std::ranges::find(scalars(), std::string_view("BFloat16"), &ScalarInfo::name);
 }
 
-// As callers have them: not lazy views, and half of the time dense.
+// Like the operands of real callers, this is never a lazy view. Half of the time it is contiguous.
 Tensor operand(const ScalarInfo& scalar, const Shape& sizes) {
   Shape strides(sizes.size(), 1);
   for (size_t i = sizes.size() - 1; i > 0; --i) strides[i - 1] = strides[i] * sizes[i];

@@ -113,9 +113,9 @@ bool agrees_in_random_layout(const cpu::Machine& machine, const Definition& func
   return agrees(TestRuntime(machine), function, rule, dst, inputs, is_in_place);
 }
 
-// A scale for each row has kernels of its own: for rows that share a batch, are whole batches, or
-// are ragged. They take their shortest ways in the odd rows, which have finite values, an ordinary
-// scale and no bias.
+// A scale for each row has its own kernels, for rows that share a batch, fill whole batches, or are
+// ragged. The odd rows have finite values, an ordinary scale and no bias, so that those kernels
+// take their fastest paths there.
 bool agrees_by_rows(const cpu::Machine& machine, const Definition& function, const ScalarInfo& to,
                     const ScalarInfo& from, bool saturates) {
   const ScalarInfo& floats = scalar_for<float>();
@@ -164,7 +164,7 @@ Coverage check_fused(const cpu::Machine& machine, int cases) {
   for (const Definition& function : functions) {
     bool agrees = agrees_by_rows(machine, function);
     for (int i = 0; i <= cases / 50; ++i) agrees &= agrees_in_random_layout(machine, function);
-    coverage.reached += agrees;
+    if (agrees) ++coverage.reached;
   }
   return coverage;
 }

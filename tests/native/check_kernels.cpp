@@ -1,6 +1,6 @@
-// Checks the torch-free half against plain loops, bit for bit, on every instruction set that the
-// processor has. Needing no torch, it runs under sanitizers, cross-compilers and emulators: see
-// tools/check_kernels.py.
+// Checks the engine against plain loops, bit for bit, on every instruction set that the
+// processor has. It needs no torch, so it runs under sanitizers, cross-compilers and
+// emulators: see tools/check_kernels.py.
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -8,7 +8,7 @@
 #include "checks.h"
 #include "support/samples.h"
 
-// See engine/cpu/machine.cpp for the list.
+// The build defines TYPEDCOPY_INSTRUCTION_SETS: see csrc/engine/cpu/machine.cpp.
 #define DECLARE(set, is_supported)  \
   namespace typedcopy::cpu::set {   \
   void check_operations(int cases); \
@@ -31,7 +31,8 @@ void check_instruction_set(const cpu::Machine& machine, int cases) {
   restart_samples();  // so that a failure is the same when its set is checked alone
   check_operations(machine.isa, cases);
   const int pairs = check_casts(machine);
-  const Coverage stages = check_layouts(machine, cases), functions = check_fused(machine, cases);
+  const Coverage stages = check_layouts(machine, cases);
+  const Coverage functions = check_fused(machine, cases);
   check_convert(machine, cases);
   check_quantize(machine, cases);
   check_folds(machine, cases);

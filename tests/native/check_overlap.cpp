@@ -44,20 +44,20 @@ int64_t extent(StoredType stored, Sizes sizes, Sizes strides) {
   return count * stored.width();
 }
 
-// The input often takes after dst, since views that nearly coincide are the hard ones.
+// The input often has dst's type, sizes or strides, since views that nearly coincide are hardest.
 void check_random_views() {
-  const StoredType to = random_stored_type(random_scalar()),
-                   from = one_in(2) ? to : random_stored_type(random_scalar());
-  const Shape sizes = small_sizes(1),
-              strides = random_strides(sizes, 1 + below(3), /*repeats=*/false);
+  const StoredType to = random_stored_type(random_scalar());
+  const StoredType from = one_in(2) ? to : random_stored_type(random_scalar());
+  const Shape sizes = small_sizes(1);
+  const Shape strides = random_strides(sizes, 1 + below(3), /*repeats=*/false);
   const Shape input_sizes = one_in(2)   ? sizes
                             : one_in(2) ? random_broadcast(sizes)
                                         : small_sizes(0);
   const Shape input_strides = input_sizes.size() == sizes.size() && !one_in(3)
                                   ? strides
                                   : random_strides(input_sizes, 1 + below(3), /*repeats=*/true);
-  const int64_t written = extent(to, sizes, strides),
-                read = extent(from, input_sizes, input_strides);
+  const int64_t written = extent(to, sizes, strides);
+  const int64_t read = extent(from, input_sizes, input_strides);
   Bytes memory(read + written + read);
   const Array dst{&memory[read], to, sizes, strides};
   const int64_t start = one_in(4) ? read : below(read + written + 1);
@@ -68,7 +68,7 @@ void check_random_views() {
          to.scalar->name);
 }
 
-// Always to say no would be safe too, but would cost a copy.
+// can_write_beside must allow these views. To refuse them would be safe, but would cost a copy.
 void check_harmless_views() {
   char matrix[8][6];
   const Shape sizes{4, 3}, strides{6, 1};

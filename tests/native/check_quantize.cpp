@@ -63,7 +63,7 @@ void check_codes(const TestRuntime& runtime, const ScalarInfo& code, const Tenso
                formula, runtime.cast_rules(code));
 }
 
-// One hard value decides its whole block, so in most cases they are rare.
+// One hard value decides the scale of its whole block, so most cases have few of them.
 void check_blocks(const TestRuntime& runtime, Rounding rounding) {
   const Shape sizes = random_shape(5000), lengths = random_lengths(sizes);
   const ScalarInfo& from = random_scalar(is_real);
@@ -73,7 +73,7 @@ void check_blocks(const TestRuntime& runtime, Rounding rounding) {
   check_codes(runtime, random_scalar(is_code), src, lengths, rounding, scales);
 }
 
-// Any other scale than 1 would move the values off their ties.
+// The scale is 1, since any other would move the values off their ties.
 void check_ties(const TestRuntime& runtime, const ScalarInfo& code, Rounding rounding) {
   Tensor one = Tensor::plain(scalar_for<float>(), {1});
   one.set({{0}}, Value::of(1.f));
@@ -81,7 +81,7 @@ void check_ties(const TestRuntime& runtime, const ScalarInfo& code, Rounding rou
     check_codes(runtime, code, Tensor::hard_for(code, *from), {kWholeDimension}, rounding, one);
 }
 
-// Enough for two slabs for each thread, whichever dimension is outermost.
+// The tensor is large enough to give each thread two slabs, whichever dimension is outermost.
 void check_slabs(const TestRuntime& runtime, const Shape& lengths, Rounding rounding) {
   const ScalarInfo& from = one_in(2) ? scalar_for<float>() : scalar_for<double>();
   const Shape sizes{400 + below(50), (900 + below(100)) * runtime.threads() / from.width + 30};
@@ -113,7 +113,7 @@ void check_dequantize(const TestRuntime& runtime) {
              formula, runtime.cast_rules(dst.scalar()));
 }
 
-// As in a checkpoint: dense, in blocks along the rows, and with few codes or scales that are hard.
+// The data is like a checkpoint's: dense, in blocks along the rows, with few hard codes or scales.
 void check_checkpoint(const TestRuntime& runtime, const ScalarInfo& code, const ScalarInfo& to,
                       int64_t length) {
   const int64_t blocks = 4096 / length + below(8);

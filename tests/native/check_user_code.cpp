@@ -11,7 +11,7 @@
 namespace typedcopy::checks {
 namespace {
 
-// It tells its operands apart, and its result shows the type that it was computed in.
+// The result changes if the operands are swapped, and shows the type that it was computed in.
 template <class T>
 T expression(T x, T y, double factor) {
   return x * T(factor) - y;
@@ -33,8 +33,8 @@ void check_expression(const cpu::Machine& machine) {
   const ScalarInfo &declared = scalar_for<float>(), &seen = scalar_for<double>();
   const auto random_type = [&]() -> auto& { return one_in(3) ? random_scalar(is_real) : declared; };
   const Shape sizes = random_sizes(one_in(10) ? 100'000 : 3000);
-  const Tensor dst = Tensor::output(random_type(), sizes),
-               x = Tensor::input(random_type(), sizes, 4);
+  const Tensor dst = Tensor::output(random_type(), sizes);
+  const Tensor x = Tensor::input(random_type(), sizes, 4);
   const ScalarInfo& y_type = random_type();
   const Tensor y = Tensor::input(y_type, random_broadcast(sizes), 4);
   const double factor = ordinary_number();
@@ -62,7 +62,7 @@ enum BodyTensorName { kInput, kZeros, kLoops, kOutput };
 
 void measure(Body& body) { std::copy_n(body.tensors[kLoops].size, 2, body.each); }
 
-// It adds, so that it shows an output that was not cleared and a point that ran twice.
+// The body adds to its output, which exposes an output that was not cleared or a point run twice.
 void run_body(const Body& body, int64_t first, int64_t last) {
   const BodyTensor<const float, 2> input(body.tensors[kInput], "input");
   const BodyTensor<const float, 1> zeros(body.tensors[kZeros], "zeros");
@@ -77,7 +77,8 @@ constexpr declared::Function kTranspose{.measure = measure, .run_body = run_body
 
 void check_body(const TestRuntime& runtime) {
   const ScalarInfo& seen = scalar_for<float>();
-  const int64_t most = one_in(8) ? 400 : 12, rows = below(most), cols = below(most);
+  const int64_t most = one_in(8) ? 400 : 12;
+  const int64_t rows = below(most), cols = below(most);
   const Shape sizes{rows, cols}, row{cols};
   const Tensor input = Tensor::input(one_in(2) ? seen : random_scalar(is_real), sizes, 4);
   const Tensor output = Tensor::output(one_in(2) ? seen : random_scalar(is_real), {cols, rows});

@@ -1,4 +1,5 @@
-// The checks, each for one instruction set. `cases` is how many random ones the cheapest may run.
+// Each check runs on one instruction set. `cases` is the number of random cases for the cheapest
+// checks, and the others run a fraction of it.
 #pragma once
 
 #include "engine/cpu/machine.h"
@@ -14,9 +15,9 @@ struct Coverage {
 
 // Returns how many pairs of types there are.
 int check_casts(const cpu::Machine& machine);
-// Returns the kinds of stage that the plans had.
+// Returns how many kinds of stage the copy plans had.
 Coverage check_layouts(const cpu::Machine& machine, int cases);
-// Returns the functions that agree with their definitions.
+// Returns how many of the fused functions agree with their definitions.
 Coverage check_fused(const cpu::Machine& machine, int cases);
 
 void check_convert(const cpu::Machine& machine, int cases);
@@ -26,7 +27,7 @@ void check_folds(const cpu::Machine& machine, int cases);
 void check_fill(const cpu::Machine& machine, int cases);
 void check_user_code(const cpu::Machine& machine, int cases);
 
-// It runs no kernel.
+// This check runs no kernel, so it needs no machine.
 void check_overlap(int cases);
 
 }  // namespace typedcopy::checks

@@ -14,14 +14,14 @@
 namespace typedcopy::checks {
 namespace {
 
-// FNV-1a
+// The digest is FNV-1a.
 void print(const char* what, const ScalarInfo& to, const ScalarInfo& from, const Bytes& results) {
   uint64_t digest = 0xcbf29ce484222325;
   for (const uint8_t byte : results) digest = (digest ^ byte) * 0x100000001b3;
   std::printf("%s %s from %s: %016jx\n", what, to.name, from.name, uintmax_t{digest});
 }
 
-// Whole rows of 128 elements.
+// The inputs are padded to a multiple of 128 elements.
 Bytes inputs(const ScalarInfo& scalar) {
   Bytes bytes = scalar.width == 2 ? every_short() : values(scalar, 4096);
   for (const char byte : hard_values(scalar, scalars())) bytes.push_back(byte);
@@ -34,23 +34,26 @@ void print_casts(const cpu::Machine& machine, const ScalarInfo& to, const Scalar
   const int64_t count = src.size() / from.width;
   Bytes results(2 * count * to.width);
   for (const bool on : {false, true}) {
-    cpu::run_short(machine, &results[on * count * to.width], src.data(), count,
-                   {{&to}, {&from}, {on, on, on}});
+    const int64_t offset = on ? count * to.width : 0;
+    cpu::run_short(machine, &results[offset], src.data(), count, {{&to}, {&from}, {on, on, on}});
   }
   print("cast", to, from, results);
 }
 
 // The scales are finite and not 0, since a NaN that arithmetic makes has the processor's own sign.
 void print_fused(const Runtime& runtime, const ScalarInfo& to, const ScalarInfo& from, Bytes& src) {
-  const int64_t count = src.size() / from.width, length = 32, blocks = count / length, one = 1;
+  const int64_t count = src.size() / from.width;
+  const int64_t length = 32, blocks = count / length;
+  const int64_t one = 1;
   std::vector<float> factors(blocks);
   for (float& factor : factors) factor = (1 + below(9999)) / 777.f;
   Bytes results(count * to.width);
   const auto row = [&](void* data, const ScalarInfo& scalar, const int64_t& size) {
     return Array{static_cast<char*>(data), {&scalar}, {&size, 1}, {&one, 1}};
   };
-  const Array dst = row(results.data(), to, count), x = row(src.data(), from, count),
-              scales = row(factors.data(), scalar_for<float>(), blocks);
+  const Array dst = row(results.data(), to, count);
+  const Array x = row(src.data(), from, count);
+  const Array scales = row(factors.data(), scalar_for<float>(), blocks);
 
   convert(runtime, {.to = to, .from = from, .is_affine = true, .overflow = Overflow::Saturate}, dst,
           {.src = x, .scale = {.number = std::complex(0.37)}, .bias = {.number = int64_t{3}}});

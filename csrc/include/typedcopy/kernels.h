@@ -12,13 +12,13 @@
 
 namespace typedcopy::detail {
 
-// The operator checks the other inputs against the first. An undefined one is left out.
+// An undefined input is passed as None. The operator checks the other inputs against the first.
 inline at::Tensor call_element_kernel(const c10::OperatorHandle& op, at::TensorList inputs,
                                       at::ArrayRef<at::Scalar> scalars) {
   c10::Stack arguments;
   for (const at::Tensor& input : inputs) {
     arguments.push_back(input.defined() ? input : c10::IValue());
-    arguments.emplace_back();  // the number that could stand in its place
+    arguments.emplace_back();  // the schema's Scalar?, for an input that is a number
   }
   arguments.insert(arguments.end(), scalars.begin(), scalars.end());
   arguments.emplace_back();  // dtype

@@ -1,8 +1,8 @@
 // typedcopy for C++. The calls go through torch's dispatcher.
 //
-// In an extension of Python, add typedcopy.get_include() to the include path, and link nothing. The
-// process must have run `import torch, typedcopy`, with the binding built.
-// In a program without Python, link the target that CMake's typedcopy_add_table makes.
+// In a Python extension, add typedcopy.get_include() to the include path, and link nothing. The
+// process must have run `import torch, typedcopy`, with the binding built. In a program without
+// Python, link the target that CMake's typedcopy_add_table makes.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,7 +13,7 @@
 namespace typedcopy {
 namespace detail {
 
-void start();  // in that target's library
+void start();  // defined in the library that typedcopy_add_table makes
 
 inline c10::OperatorHandle find_schema(const char* name) {
 #ifdef TYPEDCOPY_STANDALONE
@@ -34,7 +34,7 @@ c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
 
 }  // namespace detail
 
-// typedcopy.copy_: as dst.copy_(src, non_blocking). Returns dst.
+// Works as dst.copy_(src, non_blocking) does, and returns dst.
 inline const at::Tensor& copy_(const at::Tensor& dst, const at::Tensor& src,
                                bool non_blocking = false) {
   static const auto op =
@@ -43,7 +43,7 @@ inline const at::Tensor& copy_(const at::Tensor& dst, const at::Tensor& src,
   return dst;
 }
 
-// typedcopy.to: as src.to(options, ...). Options that are not set are src's.
+// Works as src.to(options, ...) does. Options that are not set are taken from src.
 inline at::Tensor to(const at::Tensor& src, at::TensorOptions options, bool non_blocking = false,
                      bool copy = false,
                      std::optional<at::MemoryFormat> memory_format = std::nullopt) {

@@ -18,7 +18,7 @@ void remember_source(AutogradContext* context, const Tensor& src) {
   context->saved_data["device"] = src.device();
 }
 
-// The engine sums the gradient of a src that was broadcast.
+// If src was broadcast, torch's autograd engine sums this gradient to the shape of src.
 Tensor source_gradient(AutogradContext* context, const Tensor& grad) {
   if (!grad.defined()) return grad;
   const c10::ScalarType dtype = context->saved_data["dtype"].toScalarType();
@@ -47,7 +47,7 @@ struct Copied : torch::autograd::Function<Copied> {
   }
 };
 
-// By pointer, the new tensor is no input of the node.
+// The new tensor is passed by pointer, so that autograd does not take it for an input of the node.
 struct CopiedToFresh : torch::autograd::Function<CopiedToFresh> {
   static Tensor forward(AutogradContext* context, const Tensor& src, const Tensor* fresh,
                         bool non_blocking) {

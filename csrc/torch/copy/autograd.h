@@ -8,10 +8,10 @@ namespace typedcopy {
 // Throws if autograd forbids recording a write to dst.
 void check_gradient(const Tensor& dst);
 
-// Checks that, copies, bumps dst's version, and makes the copy dst's history.
+// Calls check_gradient, copies, bumps dst's version, and records the copy as dst's history.
 void copy_with_gradient(const Tensor& dst, const Tensor& src, bool non_blocking);
 
-// The same for a tensor that was made for the purpose, and which it returns.
+// Copies into a newly allocated tensor, and returns that tensor with the copy as its history.
 Tensor fill_with_gradient(const Tensor& fresh, const Tensor& src, bool non_blocking);
 
 }  // namespace typedcopy

@@ -21,7 +21,8 @@ namespace {
 
 using c10::DispatchKey;
 
-// False if there is nothing to copy, whatever the types.
+// Checks the shapes, and warns if an imaginary part is lost. Returns false if there is nothing to
+// copy, in which case the types do not matter.
 bool check_elements(const Tensor& dst, const Tensor& src) {
   if (!is_dense(dst) || !is_dense(src)) return true;
   check_shapes(dst, src);
@@ -37,13 +38,13 @@ c10::Device resolved_device(const Tensor& src, const c10::TensorOptions& options
   return c10::impl::VirtualGuardImpl(device.type()).getDevice();
 }
 
-// Like torch, but a tensor that only resembles the format, such as a transpose, does not pass.
+// Stricter than torch: a tensor that only resembles the memory format, such as a transpose, fails.
 bool has_format(const Tensor& src, c10::MemoryFormat format) {
   return format == c10::MemoryFormat::Preserve ||
          (src.suggest_memory_format() == format && src.is_contiguous(format));
 }
 
-// On the CPU, torch's dispatcher would take as long as the allocation does.
+// Pageable CPU memory is allocated directly, since the dispatcher would double the time.
 Tensor allocate_like(const Tensor& src, c10::TensorOptions options, c10::MemoryFormat format) {
   const bool is_pageable = options.device().is_cpu() && !options.pinned_memory();
   const c10::ScalarType dtype = options.dtype().toScalarType();
@@ -59,7 +60,8 @@ Tensor allocate_like(const Tensor& src, c10::TensorOptions options, c10::MemoryF
   return with_strides(at::infer_dense_strides(src.sizes(), src.strides()));
 }
 
-// For the casts within our own operators. A device's own copy may well be ours.
+// Our own operators cannot delegate a whole call, so they use this for a cast in which we differ
+// from torch. It runs on the host, since a device's aten::copy_ may lead back to our table.
 Tensor cast_on_host_by_torch(const Tensor& src, c10::ScalarType dtype) {
   const c10::NoGradGuard no_grad;
   const Tensor plain = at::empty(src.sizes(), src.options().device(c10::kCPU));

@@ -7,20 +7,20 @@
 
 namespace typedcopy {
 
-// The whole contract, for a pair that is ours.
+// Does all that Tensor.copy_ does, for a pair that why_delegated does not leave to torch.
 void copy_native(const Tensor& dst, const Tensor& src, bool non_blocking);
 
-// Its parts, for callers that arrange them otherwise.
+// The next four functions are the parts of copy_native, for callers that arrange them differently.
 
 // Throws whatever copy_native would, and writes nothing.
 void check_copy(const Tensor& dst, const Tensor& src);
 bool records_gradient(const Tensor& dst, const Tensor& src);
-// The values only, with no autograd and no version counter.
+// Copies the values only, without autograd or the version counter.
 void copy_values(const Tensor& dst, const Tensor& src, bool non_blocking);
 // Bumps dst's version and counts the copy.
 void finish_copy(const Tensor& dst);
 
-// Where the result of `to` lives. Unset options are src's.
+// The arguments of `to`. Options that are not set are taken from src.
 struct Target {
   c10::TensorOptions options;
   bool non_blocking = false;
@@ -29,11 +29,11 @@ struct Target {
 };
 
 const char* why_delegated(const Tensor& src, const Target& target);
-// Whether src is all that the target asks for, so that `to` returns src itself.
+// Whether src already meets the target, so that `to` returns src itself.
 bool is_at(const Tensor& src, const Target& target);
-// Always a new tensor.
+// Always returns a new tensor.
 Tensor copy_to(const Tensor& src, const Target& target);
-// The one or the other.
+// Returns src if it meets the target, and otherwise a copy.
 Tensor to_native(const Tensor& src, const Target& target);
 
 }  // namespace typedcopy

@@ -15,7 +15,7 @@ bool has_known_memory(const Tensor& tensor) {
          ((is_plain(tensor) && is_dense(tensor)) || tensor.is_quantized());
 }
 
-// Of a tensor that is not empty.
+// The tensor must not be empty.
 Extent extent_of(const Tensor& tensor) {
   int64_t last = 0;
   for (int64_t i = 0; i < tensor.dim(); ++i) last += (tensor.size(i) - 1) * tensor.stride(i);
@@ -29,7 +29,7 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
   return a.has_storage() && b.has_storage() && a.is_alias_of(b);
 }
 
-// The program that is being recorded may later be given tensors that overlap.
+// Tracing calls for staging, since the recorded program may later be given tensors that overlap.
 bool is_tracing() {
   return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) ||
          c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY);

@@ -1,4 +1,4 @@
-// What keeps a copy right when it is left to torch, which corrupts or crashes on some inputs.
+// Precautions for a copy that is left to torch, which corrupts data or crashes on some inputs.
 // typedcopy/_ops/delegation.py uses these too.
 #pragma once
 
@@ -8,13 +8,13 @@ namespace typedcopy {
 
 // Throws for memory on which torch would crash.
 void check_for_torch(const Tensor& tensor, const char* name);
-// The same for the source of `to`, unless it will not be read.
+// Checks the source of `to` in that way, unless `to` will not read it.
 void check_for_torch(const Tensor& src, const Target& target);
 
-// Whether torch is sure to be right only if src is first copied to a new tensor of dst's dtype.
+// Whether src must first be copied to a new tensor of dst's dtype for torch's copy to be safe.
 bool needs_staging(const Tensor& dst, const Tensor& src);
 
-// Each is ours if it can be, and otherwise torch's, with those precautions.
+// These two use our kernels if they can, and otherwise call torch with the precautions above.
 void copy_anywhere(const Tensor& dst, const Tensor& src, bool non_blocking);
 Tensor to_anywhere(const Tensor& src, const Target& target);
 

@@ -7,7 +7,7 @@
 
 namespace typedcopy {
 
-// For a pair that has an arm.
+// The table must have a copy for the pair: see has_arm.
 std::string explain(const Tensor& dst, const Tensor& src, bool non_blocking);
 
 }  // namespace typedcopy

@@ -16,9 +16,9 @@
 namespace typedcopy {
 namespace {
 
-// Showing that a copy is independent of the others takes about as long as moving half of this.
+// Proving one copy independent of the others takes about as long as moving half this many bytes.
 constexpr int64_t kMinMeanBytes = 16 << 10;
-// On a device, a launch is a small part of a copy that moves this much.
+// A device copy of this many bytes gains little from a batch, as its launch is a small part of it.
 constexpr int64_t kMaxBatchedBytes = 64 << 20;
 
 int64_t bytes_moved(const Job& job) {
@@ -35,7 +35,7 @@ Access access_to(const Tensor& tensor, bool writes) {
   return {Extent(array_of(view_of(tensor), "a tensor")), writes};
 }
 
-// Whether the order cannot matter: nothing is written that anything else touches.
+// Whether the jobs can run in any order: none records a gradient or writes what another touches.
 bool are_independent(std::span<const Job> jobs) {
   std::vector<Access> accesses;
   for (const auto& [dst, src] : jobs) {
@@ -72,12 +72,15 @@ void check_later_gradients(std::span<const Job> jobs) {
   }
 }
 
-// Each of the next two copies the values in an order of its own, or does nothing and gives false.
+// The next two functions copy the values out of order, or else do nothing and return false.
 
 bool copy_on_threads(std::span<const Job> jobs, bool non_blocking) {
   const TorchRuntime host;
   int64_t total = 0, elements = 0;
-  for (const Job& job : jobs) total += bytes_moved(job), elements += job.dst->numel();
+  for (const Job& job : jobs) {
+    total += bytes_moved(job);
+    elements += job.dst->numel();
+  }
   const bool worth_sharing = elements > kSerialElements && total >= 2 * kBytesPerThread &&
                              total >= kMinMeanBytes * std::ssize(jobs);
   if (!worth_sharing || host.threads() == 1 || !are_independent(jobs)) return false;

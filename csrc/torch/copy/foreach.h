@@ -12,7 +12,8 @@ struct Job {
   const Tensor* src;
 };
 
-// For pairs that are ours and have passed check_copy. The result is that of copying them in order.
+// The result is that of copying the pairs in order. Each pair must have passed check_copy, and none
+// may be one that why_delegated leaves to torch.
 void foreach_copy_native(std::span<const Job> jobs, bool non_blocking);
 
 }  // namespace typedcopy

@@ -17,10 +17,10 @@ namespace {
 
 // Most copies are one short run, and planning would take them longer than copying does.
 [[gnu::flatten]] bool copy_short_run(View dst, View src) {
-  c10::TensorImpl &to = *dst.tensor.unsafeGetTensorImpl(),
-                  &from = *src.tensor.unsafeGetTensorImpl();
-  const ScalarInfo &dst_scalar = kTable.scalars[dst.scalar],
-                   &src_scalar = kTable.scalars[src.scalar];
+  c10::TensorImpl& to = *dst.tensor.unsafeGetTensorImpl();
+  c10::TensorImpl& from = *src.tensor.unsafeGetTensorImpl();
+  const ScalarInfo& dst_scalar = kTable.scalars[dst.scalar];
+  const ScalarInfo& src_scalar = kTable.scalars[src.scalar];
   const int64_t count = to.numel();
   if (count != from.numel() || count > kBytesPerThread ||
       Work{count, dst_scalar.width + src_scalar.width}.shares() >= 2) {
@@ -37,7 +37,7 @@ namespace {
 
 }  // namespace
 
-// Memory that torch did not allocate, such as a mapped file, is not ours to advise on.
+// Only memory from torch's allocator counts, so that a mapped file is never asked for huge pages.
 bool is_fresh(const Tensor& dst) {
   return dst.is_cpu() && dst.numel() >= (1 << 16) && dst.is_non_overlapping_and_dense() &&
          dst.storage().allocator() == c10::GetDefaultCPUAllocator() &&
@@ -60,7 +60,8 @@ void copy_cpu(View dst, View src) {
     case Overlap::Possible:
       Staging staging = stage_overlap(transfer);
       const Memory buffer = host.allocate(staging.bytes);
-      staging.unpack.src = staging.pack.dst = buffer.get();
+      staging.pack.dst = buffer.get();
+      staging.unpack.src = buffer.get();
       run_transfer(host, staging.pack, /*fresh=*/true);
       run_transfer(host, staging.unpack);
   }

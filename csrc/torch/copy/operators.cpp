@@ -23,13 +23,14 @@ Tensor to_operator(const Tensor& src, c10::TensorOptions options, bool non_block
 
 static_assert(with_scattered_options<copy_anywhere> == copy_anywhere);
 
-// What torch would refuse is declined, so that the error is torch's own. The modes and transforms
-// above this kernel have had their turn.
+// Whether accelerated_copy takes a pair. It declines what torch would refuse, so that the error is
+// torch's own. Modes and transforms need no check, since the dispatcher has already run them.
 bool accepts(const Tensor& dst, const Tensor& src) {
   if (!is_plain(dst) || !is_plain(src) || !has_arm(dst, src)) return false;
   if (why_foreign(dst.scalar_type(), src.scalar_type())) return false;
   for (const Tensor* tensor : {&dst, &src}) {
-    // torch's public functions negate only these lazily, and it refuses most others.
+    // torch's public functions set the negative bit only on floats wider than a byte, and its copy
+    // refuses that bit on most other dtypes.
     const bool is_wide_float =
         (tensor->is_floating_point() || tensor->is_complex()) && tensor->itemsize() > 1;
     if (tensor->is_neg() && !is_wide_float) return false;
@@ -38,7 +39,7 @@ bool accepts(const Tensor& dst, const Tensor& src) {
          at::get_overlap_status(dst, src) != at::MemOverlapStatus::Partial;
 }
 
-// Autograd and the version counter lie above this kernel too.
+// The dispatcher handles autograd and the version counter before it reaches this function.
 Tensor& accelerated_copy(Tensor& dst, const Tensor& src, bool non_blocking) {
   if (dst.is_same(src)) return dst;
   if (!accepts(dst, src)) {
@@ -50,13 +51,13 @@ Tensor& accelerated_copy(Tensor& dst, const Tensor& src, bool non_blocking) {
   return dst;
 }
 
-// torch has done autograd and the version counter by the time that it gets here.
+// torch has handled autograd and the version counter before it calls aten::_copy_from.
 Tensor copy_from(const Tensor& src, const Tensor& dst, bool non_blocking) {
   copy_values(dst, src, non_blocking);
   return dst;
 }
 
-// For good: tensors of the device may outlive anything that could own the registration.
+// The registration is never undone, since the device's tensors may outlive any owner of it.
 void register_copy_from(c10::DeviceType device) {
   const auto add = [](c10::DispatchKey key, torch::CppFunction&& kernel) {
     (new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__))
@@ -64,7 +65,7 @@ void register_copy_from(c10::DeviceType device) {
   };
   add(c10::computeDispatchKey(c10::kFloat, c10::kStrided, c10::Device(device)),
       torch::CppFunction(copy_from));
-  // The fallbacks would resolve these bits with a copy, which would come back here.
+  // torch's fallbacks would resolve the lazy sign bits with a copy, which would come back here.
   add(c10::DispatchKey::Conjugate, torch::CppFunction::makeFallthrough());
   add(c10::DispatchKey::Negative, torch::CppFunction::makeFallthrough());
 }
@@ -81,10 +82,10 @@ void register_device_copies() {
   }
 }
 
-// The kernels are composite: they see tensors ahead of autograd, modes and transforms, and leave
-// to ATen's operators whatever those need to see.
+// These operators are composite, so they get their tensors before autograd, modes and transforms
+// do. Whenever one of those has to see a copy, they call ATen's operators.
 void register_operators() {
-  static torch::Library* const library = [] {
+  [[maybe_unused]] static torch::Library* const library = [] {
     auto* m =
         new torch::Library(torch::Library::DEF, "typedcopy", std::nullopt, __FILE__, __LINE__);
     m->def(
@@ -96,7 +97,6 @@ void register_operators() {
            with_scattered_options<copy_anywhere>);
     return m;
   }();
-  static_cast<void>(library);
 }
 
 void define_opaque_copy(const std::string& space) {

@@ -5,16 +5,16 @@
 
 namespace typedcopy {
 
-// Makes the table the aten::_copy_from of each backend that asks for it, for good.
+// Registers the table as aten::_copy_from for each backend that asks for it. It is never undone.
 void register_device_copies();
 
-// Defines torch.ops.typedcopy, for good. One binding in a process may.
+// Defines torch.ops.typedcopy. That is never undone, so only one binding in a process may do it.
 void register_operators();
 
-// `_opaque_copy` in that namespace: `copy_` as an operator that a compiler does not look into.
+// Defines `_opaque_copy` in the namespace `space`. It is a `copy_` that compilers do not look into.
 void define_opaque_copy(const std::string& space);
 
-// Sends aten::copy_ on the CPU through the table while more calls have entered than left.
+// aten::copy_ on the CPU goes through the table until every enter has been matched by a leave.
 void enter_acceleration();
 void leave_acceleration();
 

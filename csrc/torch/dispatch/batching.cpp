@@ -19,8 +19,11 @@ struct Batch {
       if (!is_tensor(values[i])) continue;
       const auto* wrapper = at::functorch::maybeGetBatchedImpl(wrapped[i].toTensor());
       const bool is_batched = wrapper && wrapper->level() == level;
-      (is_batched ? batched : shared).push_back(i);
-      if (!is_batched) continue;
+      if (!is_batched) {
+        shared.push_back(i);
+        continue;
+      }
+      batched.push_back(i);
       values[i] = wrapper->value().movedim(wrapper->bdim(), 0);
       size = wrapper->value().sym_size(wrapper->bdim());
     }
@@ -51,7 +54,8 @@ Tensors run_leading(const Operator& op, Batch& batch) {
 
 Tensors run_one_by_one(const Operator& op, const Batch& batch, const Shapes& shapes) {
   std::vector<std::vector<Tensor>> parts(shapes.size());
-  for (int64_t at = 0, count = batch.size.guard_int(__FILE__, __LINE__); at < count; ++at) {
+  const int64_t count = batch.size.guard_int(__FILE__, __LINE__);
+  for (int64_t at = 0; at < count; ++at) {
     std::vector<IValue> values = batch.values;
     for (const size_t i : batch.batched) values[i] = values[i].toTensor().select(0, at);
     const Tensors results = op.through_dispatcher(std::move(values));

@@ -93,9 +93,9 @@ std::string spelled(const c10::Scalar& value, bool as_double) {
   if (value.isComplex()) return c10::str(value.toComplexDouble());
   char text[32];
   const double x = value.toDouble();
-  return {text, (as_double ? std::to_chars(text, std::end(text), x)
-                           : std::to_chars(text, std::end(text), float(x)))
-                    .ptr};
+  const auto written = as_double ? std::to_chars(text, std::end(text), x)
+                                 : std::to_chars(text, std::end(text), float(x));
+  return {text, written.ptr};
 }
 
 bool is_number_of_input(const c10::FunctionSchema& schema, size_t index) {

@@ -1,4 +1,4 @@
-// One call of an operator. Each operator derives from Call, and is cut in three:
+// One call of an operator. Each operator derives from Call, and has three parts:
 //
 //   meta      checks the arguments, and gives the shapes of the results. It touches no data.
 //   run       hands arrays to the engine.
@@ -37,36 +37,36 @@ struct Input {
   bool is_given() const { return tensor.defined() || number; }
   bool needs_gradient() const { return ops::needs_gradient(tensor); }
 
-  // Whether torch would promote float32 values of this rank to double beside it.
+  // Whether torch would promote a float32 tensor of this rank to double when it meets this input.
   bool widens(int64_t rank) const { return is_double() && (tensor.dim() > 0 || rank == 0); }
   bool is_double() const { return tensor.defined() && tensor.scalar_type() == c10::kDouble; }
 
   void check_real() const;
-  // A seed is a tensor, drawn by one of torch's operators, so that ours are pure functions.
+  // A seed is a tensor that one of torch's operators drew, so our operators stay pure functions.
   void check_seed() const;
   uint64_t seed(const Runtime& runtime) const;
 
   Input with(const Tensor& other) const { return {name, index, other, number}; }
 
   Array array() const;
-  // As torch does, this reads a CPU tensor at once if the work is for a device.
+  // If the work runs on a device, a CPU tensor is read at once and becomes a number, as in torch.
   Term term(const Runtime& runtime) const;
 };
 
-// torch gives a gradient the dtype of its tensor, and float8 rounds most scaled ones to 0. So these
-// throw, in an operator that scales, for a float8 input that needs a gradient and for such a
-// result.
+// torch gives a gradient the dtype of its tensor, and float8 rounds most scaled gradients to 0. So
+// an operator that scales calls these, which throw for a float8 input that needs a gradient and for
+// a float8 result.
 void check_scaled_gradient(const Input& input);
 void check_scaled_gradient(c10::ScalarType result);
 
-// The one element of a tensor, as the declarations read it.
+// Returns the only element of a tensor. A dtype that the declarations redefine is read their way.
 c10::Scalar item_of(const Tensor& tensor);
 
-// Of a result, or of any other tensor that is ours to write.
+// Returns the checked array of a result, or of any other tensor that the operator may write.
 Array result_array(const Tensor& tensor);
 
 Number number_of(const c10::Scalar& value);
-// The shortest digits that name a value, as a double or else as a float.
+// Returns the shortest digits that identify a value as a double, or as a float if not `as_double`.
 std::string spelled(const c10::Scalar& value, bool as_double = true);
 
 // What `backward` is given, and where it leaves the gradients.
@@ -91,7 +91,7 @@ struct Gradients {
   }
 };
 
-// What `backward` reads.
+// The inputs and results that have to be saved for `backward`.
 struct Saved {
   c10::SmallVector<int, 8> inputs;  // by Input::index
   c10::SmallVector<int, 2> results;
@@ -100,8 +100,8 @@ struct Saved {
 // How vmap runs an operator.
 enum class Batching {
   OneByOne,
-  Broadcast,  // once: it works element by element on inputs that broadcast
-  Leading,    // once: it takes one more leading dimension in all its tensors
+  Broadcast,  // in one call, since it works element by element on inputs that broadcast
+  Leading,    // in one call, since it accepts an extra leading dimension on all its tensors
 };
 
 // The arguments of a call, and the schema that they fit.
@@ -116,15 +116,15 @@ class Call {
   virtual ~Call() = default;
 
   virtual Shapes meta() const = 0;
-  // The results share no memory with the inputs, or are an input element for element.
+  // Each result either shares no memory with the inputs, or is an input, element for element.
   virtual void run(const Runtime& runtime, const Tensors& results) const = 0;
 
   // Whether `run` may throw when it has written a part of a result.
   virtual bool may_fail_midway() const { return false; }
 
-  // Called if an input needs a gradient. Throws if there is none for it.
+  // This is called if an input needs a gradient. It throws if the operator has none for that input.
   virtual Saved save() const { return {}; }
-  // The default is for operators that are themselves the gradient of another.
+  // The default throws, which suits an operator that is itself the gradient of another.
   virtual void backward(Gradients& gradients) const;
 
   virtual Batching batching() const { return Batching::OneByOne; }
@@ -134,7 +134,9 @@ class Call {
   Input next_input();
   const IValue& next() { return arguments_.values[position_++]; }
   Values next_several(int count) {
-    return arguments_.values.slice(std::exchange(position_, position_ + count), count);
+    const Values several = arguments_.values.slice(position_, count);
+    position_ += count;
+    return several;
   }
   template <class T>
   std::optional<T> next_optional() {
@@ -142,9 +144,9 @@ class Call {
   }
   std::optional<at::DimVector> next_optional_sizes();
 
-  // For a `str` argument: the index of its value among the choices.
+  // Reads a `str` argument, and returns the index of its value among the choices.
   int next_choice(std::initializer_list<std::string_view> choices);
-  // For a `str?`, whose choices are in the order of the enum.
+  // Reads a `str?` argument. The choices must be in the order of the enum.
   template <class Enum>
   std::optional<Enum> next_optional_choice(std::initializer_list<std::string_view> choices) {
     if (!arguments_.values[position_].isNone()) return Enum(next_choice(choices));
@@ -152,7 +154,7 @@ class Call {
     return {};
   }
 
-  // What the operator is the gradient of.
+  // Names the operator whose gradient this one is, for the error about a second derivative.
   virtual std::string primal() const;
 
  private:
@@ -160,7 +162,7 @@ class Call {
   int position_ = 0;
 };
 
-// Whether the argument at that index is the number of the Input before it.
+// Whether the argument at `index` is a `Scalar?` that forms one Input with the `Tensor?` before it.
 bool is_number_of_input(const c10::FunctionSchema& schema, size_t index);
 
 }  // namespace typedcopy::ops

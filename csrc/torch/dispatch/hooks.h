@@ -1,4 +1,4 @@
-// What torch offers in Python alone. The module fills this in before it defines any operator.
+// Services that only Python offers. The extension module sets them before it defines any operator.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,8 @@ namespace typedcopy::ops {
 struct Hooks {
   // No C++ exception becomes an OverflowError on its way out of the dispatcher.
   void (*raise_overflow)(const std::string& message);
-  // Of the innermost transform. The C++ header for this needs one that torch does not ship.
+  // Returns the level of the innermost functorch transform. The C++ header that declares this
+  // includes another that torch does not ship.
   int64_t (*current_level)();
 };
 inline Hooks hooks;

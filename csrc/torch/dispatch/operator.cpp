@@ -55,13 +55,16 @@ Tensors allocate(const Shapes& shapes, c10::Device device) {
   return results;
 }
 
-// What a copy would hand to torch has no other implementation to go to.
+// Throws for a tensor that a copy would leave to torch, since these operators have no fallback.
 void check_runnable(const Tensor& tensor, const std::string& name) {
-  const char* reason = tensor.is_quantized() || tensor.is_nested() ? why_foreign(tensor)
-                       : tensor.layout() != c10::kStrided          ? "a sparse tensor"
-                       : tensor.is_cpu() || tensor.is_meta()
-                           ? nullptr
-                           : why_foreign(tensor.device(), c10::kStrided, tensor.scalar_type());
+  const char* reason = nullptr;
+  if (tensor.is_quantized() || tensor.is_nested()) {
+    reason = why_foreign(tensor);
+  } else if (tensor.layout() != c10::kStrided) {
+    reason = "a sparse tensor";
+  } else if (!tensor.is_cpu() && !tensor.is_meta()) {
+    reason = why_foreign(tensor.device(), c10::kStrided, tensor.scalar_type());
+  }
   TORCH_CHECK_NOT_IMPLEMENTED(!reason, "typedcopy's kernels cannot take ", name, " (", reason, ")");
 }
 
@@ -70,7 +73,7 @@ void check_fits(const Tensor& out, const Shape& shape) {
               out.sym_sizes(), ", but the result has ", c10::SymIntArrayRef(shape.sizes));
 }
 
-// Whether the engine can write it while it reads the inputs.
+// Whether the engine can write straight into `out` while it reads the inputs.
 bool takes_result(const Tensor& out, Arguments inputs) {
   if (out.numel() == 0) return true;
   const Array dst = result_array(out);
@@ -109,7 +112,8 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
   const std::string name = name_in(schema), qualified = space + "::" + name;
   static auto& defined = *new std::map<std::string, Operator*>;
   if (defined.contains(qualified)) return *defined[qualified];
-  auto& op = *(defined[qualified] = new Operator(std::move(make), std::move(short_path)));
+  auto& op = *new Operator(std::move(make), std::move(short_path));
+  defined[qualified] = &op;
   auto& library =
       *new torch::Library(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
   const auto add = [&](const std::string& overload, DispatchKey key, BoxedBody body) {
@@ -142,8 +146,10 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
   op.out_handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "out");
   for (const auto key : {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatched,
                          DispatchKey::Functionalize}) {
-    add(name + ".out", key,
-        [&op](auto, auto values) { return op.into_out(std::move(values)), Tensors(); });
+    add(name + ".out", key, [&op](auto, auto values) {
+      op.into_out(std::move(values));
+      return Tensors();
+    });
   }
   return op;
 }
@@ -180,7 +186,8 @@ Tensors Operator::directly(Values values) const {
 void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
   const Profiled event(schema().name().c_str(), [&] { return Values(values); });
   check_out(values);
-  const Tensor &out = values.back().toTensor(), &anchor = check_tensors(values);
+  const Tensor& out = values.back().toTensor();
+  const Tensor& anchor = check_tensors(values);
   const Values inputs(values.data(), values.size() - 1);
   const auto call = bind(inputs);
   const Shapes shapes = call->meta();
@@ -204,7 +211,7 @@ void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {
 Tensors Operator::compute(Values values, const Call& call) const {
   const Tensor& anchor = check_tensors(values);
   Tensors results = allocate(call.meta(), anchor.device());
-  std::optional<c10::NoGradGuard> no_grad;  // for the views that it may take
+  std::optional<c10::NoGradGuard> no_grad;  // for the views that `run` may take
   if (any_needs_gradient(values)) no_grad.emplace();
   call.run(TorchRuntime(anchor), results);
   stats.count_native();
@@ -216,7 +223,7 @@ Tensors Operator::fake(Values values) const {
   return allocate(bind(values)->meta(), c10::kMeta);
 }
 
-// As the functional operator and a copy, both of which every transform understands.
+// `out` is written by the functional operator and then a copy, since every transform knows both.
 void Operator::into_out(std::vector<IValue> values) const {
   check_out(values);
   const Tensor out = torch::jit::pop(values).toTensor();
@@ -244,7 +251,10 @@ const Tensor& Operator::check_tensors(Values values) const {
     if (!tensor.defined()) continue;
     any = &tensor;
     if (tensor.is_cpu() && is_dense(tensor) && tensor.dim() == 0 && is_optional(i)) continue;
-    if (!anchor) anchor = &tensor, anchor_name = &name;
+    if (!anchor) {
+      anchor = &tensor;
+      anchor_name = &name;
+    }
     TORCH_CHECK(tensor.device() == anchor->device(), name, " is on the device ", tensor.device(),
                 ", but ", *anchor_name, " is on ", anchor->device());
     check_runnable(tensor, name);

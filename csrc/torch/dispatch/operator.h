@@ -16,24 +16,24 @@ inline std::string name_in(const std::string& schema) { return schema.substr(0, 
 class Operator {
  public:
   using Maker = std::function<std::unique_ptr<Call>(Arguments)>;
-  // The result of a direct call that needs no gradient, if its arguments are so plain that it can
-  // do without a Call. For any others, also for wrong ones, it gives an undefined tensor.
+  // A shortcut for a direct call that needs no gradient. It returns the result if the arguments are
+  // simple enough to need no Call. For all others, wrong ones too, it returns an undefined tensor.
   using ShortPath = std::function<Tensor(Values)>;
 
-  // Registers it with torch, for good, unless a load that was interrupted has done so. An operator
-  // with one result and an argument `dtype` can have the overload `out`, which takes that tensor
-  // last.
+  // Registers an operator with torch, unless an interrupted load already has. That is never undone.
+  // An operator with one result and an argument `dtype` can have the overload `out`, which takes
+  // the tensor to write as its last argument.
   static const Operator& define(const std::string& space, const std::string& schema, Maker make,
                                 bool has_out = false, ShortPath short_path = {});
 
   const c10::FunctionSchema& schema() const { return *schema_; }
   std::unique_ptr<Call> bind(Values values) const { return make_({schema(), values}); }
 
-  // In whichever way the arguments need.
+  // Makes a direct call if the arguments allow it, and otherwise goes through the dispatcher.
   Tensors operator()(std::vector<IValue> values) const;
   Tensors through_dispatcher(std::vector<IValue> values) const;
 
-  // Whether a direct call would serve.
+  // Whether a call with these arguments may skip the dispatcher.
   static bool are_plain(Values values);
   Tensors directly(Values values) const;
   // The last value is `out`.
@@ -43,14 +43,14 @@ class Operator {
   Operator(Maker make, ShortPath short_path)
       : make_(std::move(make)), short_path_(std::move(short_path)) {}
 
-  // The kernels of the dispatcher.
+  // The dispatcher calls these for real tensors, for meta tensors, and for the overload `out`.
   Tensors compute(Values values, const Call& call) const;
   Tensors fake(Values values) const;
   void into_out(std::vector<IValue> values) const;
 
-  // Checks what all operators ask of their tensors. Returns one that is where the work will be.
+  // Checks what all operators ask of their tensors. Returns one on the device that does the work.
   const Tensor& check_tensors(Values values) const;
-  // Fills in `dtype` if it is missing.
+  // Checks `out`, which is the last value, and sets `dtype` to its dtype if that was not given.
   void check_out(std::span<IValue> values) const;
 
   const Maker make_;
@@ -68,14 +68,14 @@ class Builtin {
     bool has_out;
   };
 
-  // For the operator of a Python function, whose signature is in codegen/signature/builtin.py.
+  // Registers the operator of a Python function. Its signature is in codegen/signature/builtin.py.
   template <class C>
   Builtin(std::type_identity<C>, const char* name) : Builtin(name, maker<C>(), nullptr) {}
-  // For an operator that only other operators call. Its class has the schema.
+  // Registers an operator that only other operators call. Its schema is C::kSchema.
   template <class C>
   explicit Builtin(std::type_identity<C>) : Builtin(name_in(C::kSchema), maker<C>(), C::kSchema) {}
 
-  // Defines them all in a namespace of torch.ops. `functions` has the schemas that C++ lacks.
+  // Defines every Builtin in a namespace of torch.ops. `functions` has the schemas that C++ lacks.
   static void define_all(const std::string& space, const std::vector<Declaration>& functions);
   static const Operator& named(std::string_view name);
 

@@ -12,10 +12,10 @@ using torch::autograd::AutogradContext, torch::autograd::variable_list;
 // A call is kept as one flat tuple, which compiled autograd can hash and pass through Python. Each
 // argument and each result starts with its tag.
 enum Tag : int64_t {
-  kValue,        // then the value
-  kSizes,        // then a list, as its length and its items
-  kTensor,       // then its dtype, and its sizes as a list
-  kSavedTensor,  // the same; the tensor is the next of the saved ones
+  kValue,        // followed by the value
+  kSizes,        // followed by a list: its length, then its items
+  kTensor,       // followed by the dtype, then the sizes as a list
+  kSavedTensor,  // as kTensor, and the tensor itself is the next of the saved ones
 };
 
 struct Record {
@@ -36,9 +36,13 @@ struct Record {
   }
 
   void add(const IValue& value) {
-    outline.emplace_back(int64_t{value.isList() ? kSizes : kValue});
-    value.isList() ? add_list(value.toListRef())
-                   : outline.push_back(value.isTensor() ? IValue() : value);
+    if (value.isList()) {
+      outline.emplace_back(int64_t{kSizes});
+      add_list(value.toListRef());
+    } else {
+      outline.emplace_back(int64_t{kValue});
+      outline.push_back(value.isTensor() ? IValue() : value);
+    }
   }
 };
 
@@ -63,8 +67,9 @@ class Replay {
   size_t used_ = 0;
 };
 
-// torch refuses C++ nodes under functorch, since those of users run ahead of its interpreters. Ours
-// is made within the dispatcher, for one level, just as the nodes of ATen's operators are.
+// Hides functorch's state while our node is made. torch refuses custom C++ nodes under functorch,
+// since a user's node runs ahead of functorch's interpreters. Ours is safe: it is made inside the
+// dispatcher, for one level, as the nodes of ATen's operators are.
 struct HiddenTransforms {
   std::unique_ptr<at::functorch::FuncTorchTLSBase> state =
       std::move(at::functorch::functorchTLSAccessor());
@@ -88,7 +93,7 @@ struct OperatorNode : torch::autograd::Function<OperatorNode> {
 
   static variable_list backward(AutogradContext* context, variable_list grads) {
     for (Tensor& grad : grads) {
-      // torch's own formulas give such gradients: that of sgn, and that of a sparse embedding.
+      // torch's formulas can give a ZeroTensor (for sgn) or a sparse gradient (for an embedding).
       if (grad.defined() && grad._is_zerotensor()) grad.reset();
       if (grad.defined() && grad.is_sparse()) grad = grad.to_dense();
     }
@@ -121,7 +126,7 @@ struct OperatorNode : torch::autograd::Function<OperatorNode> {
     for (auto& source : gradients.sources) {
       if (source) by_edge.push_back(std::move(source->gradient));
     }
-    by_edge.emplace_back();  // for the record
+    by_edge.emplace_back();  // for the Record* argument of `forward`
     return by_edge;
   }
 };
@@ -144,8 +149,8 @@ Tensors record(const Operator& op, Values values, const Call& call,
       record.add(values[i]);
       continue;
     }
-    record.add(inputs.emplace_back(values[i].toTensor()),
-               std::ranges::count(kept.inputs, int(i)) > 0);
+    inputs.push_back(values[i].toTensor());
+    record.add(inputs.back(), std::ranges::count(kept.inputs, int(i)) > 0);
     if (!has_gradient && needs_gradient(inputs.back())) {
       throw_no_gradient(op.schema().arguments()[i].name(),
                         "a result of " + dtype_name(results[0].scalar_type()) + " has no gradient");

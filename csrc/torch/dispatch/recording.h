@@ -9,7 +9,7 @@ namespace typedcopy::ops {
 Tensors record(const Operator& op, Values values, const Call& call,
                c10::function_ref<Tensors()> forward);
 
-// Throws for a dual tensor of forward AD, whose tangent would be dropped without a word.
+// Throws for a dual tensor of forward AD, whose tangent would otherwise be silently dropped.
 void refuse_forward_gradients(Arguments arguments);
 
 }  // namespace typedcopy::ops

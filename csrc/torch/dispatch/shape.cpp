@@ -41,7 +41,8 @@ Order order_of(const Tensor& model) {
       if (TORCH_GUARD_OR_FALSE(strides[inner].sym_lt(strides[outer]))) break;
       if (TORCH_GUARD_OR_FALSE(strides[inner].sym_gt(strides[outer])) ||
           TORCH_GUARD_OR_FALSE(sizes[inner].sym_gt(sizes[outer]))) {
-        std::swap(order[before], order[std::exchange(at, before)]);
+        std::swap(order[before], order[at]);
+        at = before;
       }
     }
   }

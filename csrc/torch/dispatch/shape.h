@@ -1,4 +1,4 @@
-// What a result will be like. Sizes and strides may be symbols.
+// The sizes, strides and dtype that a result will have. Sizes and strides may be symbolic.
 #pragma once
 
 #include "torch/core/checks.h"
@@ -10,7 +10,8 @@ struct Shape {
   c10::ScalarType dtype;
 
   static Shape contiguous(c10::SymIntArrayRef sizes, c10::ScalarType dtype);
-  // In that format. To preserve is to be laid out as `model.to(dtype)` is, if it has these sizes.
+  // Gives a shape in the memory format. Preserve means the strides of `model.to(dtype)` if `model`
+  // has these sizes, and contiguous strides if it does not.
   static Shape like(const Tensor& model, c10::SymIntArrayRef sizes, c10::ScalarType dtype,
                     c10::MemoryFormat format = c10::MemoryFormat::Preserve);
 

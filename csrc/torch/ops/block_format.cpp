@@ -1,5 +1,5 @@
-// A format's schemas have only the arguments that it has a use for: see
-// codegen/signature/block_formats.py.
+// A block format's schemas have only the arguments that it has a use
+// for: see codegen/signature/block_formats.py.
 #include "torch/ops/block_format.h"
 
 #include "engine/blocks/calls.h"
@@ -13,7 +13,7 @@ namespace {
 using blocks::Codec;
 
 struct BlockFormat {
-  Libraries& libraries;  // of its file
+  Libraries& libraries;  // of its declaration file
   int index;
 
   const Codec& on(Backend backend) const {
@@ -42,7 +42,8 @@ class FormatCall : public Call {
   const BlockFormat& format_;
 
  protected:
-  // Every backend's library has the facts, with only its own kernels.
+  // `codec` is the host's, and serves to describe the block format. Only the codec of a tensor's
+  // own backend has the kernels to run on it.
   const Codec& codec;
   const Codec& codec_for(const Tensor& any) const { return format_.on(type_of(any).backend); }
 
@@ -70,7 +71,8 @@ class FormatCall : public Call {
     check_rank(input);
   }
 
-  // The kernels store scales of the source's dtype as torch does.
+  // The kernels store such scales with torch's bits for the input's dtype, so the declarations must
+  // not have redefined that dtype.
   void check_holds_scales(const Input& input) const {
     const ScalarInfo& scalar = declared_scalar(input.tensor.scalar_type(), input.name);
     TORCH_CHECK_TYPE(codec.scale_dtype || blocks::can_hold_scales(scalar), codec.name,
@@ -97,7 +99,7 @@ class FormatCall : public Call {
                 ", but scales has ", wanted);
   }
 
-  // What a length must be, if a call gives it.
+  // Checks the length of a block where the call chooses it. `what` starts the error message.
   void check_length(const c10::SymInt& length, const char* what) const {
     TORCH_CHECK_VALUE(can_be_equal(length % codec.per_byte, 0), what, length, ", but ", codec.name,
                       " has two codes in a byte, so a block must have an even size");
@@ -121,7 +123,10 @@ class FormatCall : public Call {
 
   static void store_global_scale(const Runtime& runtime, const Array& dst, const Input& scale) {
     Term term = scale.term(runtime);
-    if (term.array) term.array->sizes = term.array->strides = {};
+    if (term.array) {
+      term.array->sizes = {};
+      term.array->strides = {};
+    }
     fill(runtime, dst, term);
   }
 };
@@ -187,7 +192,7 @@ struct QuantizeBlocks : EncodingCall {
   const Input scales = next_input();
   const std::optional<Input> zero_points = next_input_if(codec.traits.has_zero_points);
 
-  // Given scales show the size of a block.
+  // If scales are given and `block` is not, their shape gives the length of a block.
   c10::SymInt length() const override {
     if (wanted_block || !scales.is_given() || is_equal(scales.tensor.sym_size(-1), 0))
       return EncodingCall::length();
@@ -316,7 +321,7 @@ struct DequantizeBlocks : FormatCall {
     declared_scalar(dtype, "dtype");
   }
 
-  // `sizes` are the result's.
+  // `sizes` are those of the decoded result.
   void check_scales(c10::SymIntArrayRef sizes) const {
     const auto own = scales.tensor.sym_sizes();
     const auto shapes = [&] {

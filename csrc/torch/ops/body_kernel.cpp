@@ -49,7 +49,8 @@ struct BodyForward : KernelCall {
     }
   }
 
-  // Empty where symbols would not follow C++, which divides negative numbers towards 0.
+  // Evaluates the formula for a size on SymInts. Returns nothing if there is no formula, or if a
+  // division has a negative operand: C++ rounds that towards 0, and symbolic sizes do not.
   std::optional<c10::SymInt> follow(std::span<const Instruction> formula) const {
     SymSizes stack;
     for (const Instruction& instruction : formula) {
@@ -77,7 +78,7 @@ struct BodyForward : KernelCall {
     return stack.empty() ? std::nullopt : std::optional(stack[0]);
   }
 
-  // By the compiled C++, which fixes each symbol to its present value.
+  // Has the compiled C++ work out the outputs' sizes. This pins each symbolic size to its value.
   std::unique_ptr<Body> measure(c10::ScalarType declared) const {
     auto body = std::make_unique<Body>();
     body->parameters = pack_parameters(parameters, declared);
@@ -137,8 +138,11 @@ struct BodyForward : KernelCall {
     check_float8_gradients(inputs, check_dtypes(inputs));
     Saved saved;
     for (const size_t read : description.backward[0].reads) {
-      read < inputs.size() ? saved.inputs.push_back(inputs[read].index)
-                           : saved.results.push_back(read - inputs.size());
+      if (read < inputs.size()) {
+        saved.inputs.push_back(inputs[read].index);
+      } else {
+        saved.results.push_back(read - inputs.size());
+      }
     }
     return saved;
   }
@@ -164,13 +168,16 @@ struct BodyForward : KernelCall {
   }
 };
 
-// Of all inputs at once. It is given only the tensors that the code mentions, and the sizes of all.
+// Computes the gradients of all inputs at once. It is given the sizes of every tensor, but only
+// those tensors that the code mentions.
 struct BodyGradient : KernelCall {
   using KernelCall::KernelCall;
 
   const size_t count = description.inputs.size() + description.outputs.size();
-  const Inputs tensors = next_inputs(count), grads = next_inputs(description.outputs.size());
-  const Values sizes = next_several(count), parameters = next_parameters();
+  const Inputs tensors = next_inputs(count);
+  const Inputs grads = next_inputs(description.outputs.size());
+  const Values sizes = next_several(count);
+  const Values parameters = next_parameters();
   const c10::ScalarType declared = next().toScalarType();
 
   const declared::Argument& argument(size_t i) const {
@@ -206,7 +213,11 @@ struct BodyGradient : KernelCall {
     for (size_t i = 0; i < count; ++i) {
       const ScalarInfo& wide = seen(argument(i), declared);
       const at::DimVector own = sizes[i].toDimVector();
-      tensors[i].is_given() ? run.read(i, tensors[i].array(), wide) : run.read_sizes(i, own);
+      if (tensors[i].is_given()) {
+        run.read(i, tensors[i].array(), wide);
+      } else {
+        run.read_sizes(i, own);
+      }
       if (i < results.size()) {
         run.write(count + i, result_array(results[i]), wide);
       } else if (const Input& grad = grads[i - results.size()]; grad.is_given()) {

@@ -32,7 +32,8 @@ struct Convert : Call {
     return is_affine() && is_integer ? Overflow::Saturate : Overflow::Torch;
   }
 
-  // torch would promote such a result, so the dtype of src is unlikely to be what is meant.
+  // Asks for a dtype where torch would promote the result, as for an integer src with a float
+  // scale. The default, which is the dtype of src, is then unlikely to be what the caller meant.
   void check_default_dtype(const Input& term) const {
     if (wanted || !term.is_given() || !c10::isIntegralType(dtype(), /*includeBool=*/true)) return;
     const bool is_fraction =
@@ -83,13 +84,19 @@ struct Convert : Call {
         throw_overflow(runtime, results[0].sizes(), *first);
       }
     }
-    how.is_plain_cast() ? copy_values(results[0], src.tensor, /*non_blocking=*/false)
-                        : convert(runtime, how, dst, inputs);
+    if (how.is_plain_cast()) {
+      copy_values(results[0], src.tensor, /*non_blocking=*/false);
+    } else {
+      convert(runtime, how, dst, inputs);
+    }
   }
 
   void throw_overflow(const Runtime& runtime, at::IntArrayRef sizes, int64_t flat) const {
     at::DimVector index(sizes.size());
-    for (int64_t i = sizes.size() - 1; i >= 0; flat /= sizes[i--]) index[i] = flat % sizes[i];
+    for (int64_t i = sizes.size() - 1; i >= 0; --i) {
+      index[i] = flat % sizes[i];
+      flat /= sizes[i];
+    }
     const auto element = [&](const Tensor& tensor) {
       Tensor one = tensor.defined() ? tensor.expand(sizes) : tensor;
       for (size_t i = 0; one.defined() && i < index.size(); ++i) one = one.select(0, index[i]);
@@ -145,7 +152,7 @@ struct Convert : Call {
       const bool is_affine =
           gradients.has(scale) || gradients.has(bias) || scale.number || bias.number;
       if (!is_affine) return gradients.set(input, sum_to(grad, source));
-      // What has to be summed stays wide until then.
+      // A gradient that has to be summed stays in float32 or double until after the sum.
       const bool is_final =
           are_same(grad.sym_sizes(), source.sizes) && !c10::isComplexType(source.dtype);
       const c10::ScalarType held = is_final ? source.dtype : any_wide ? c10::kDouble : c10::kFloat;
@@ -156,7 +163,8 @@ struct Convert : Call {
     set(bias, {}, {});
   }
 
-  // A sample's noise goes by its own positions, and its promotion by its own ranks.
+  // vmap runs the samples one by one where a batch dimension would change the result: the noise
+  // depends on positions, and promotion to double and memory formats depend on ranks.
   Batching batching() const override {
     const bool is_by_sample = rounding == Rounding::Stochastic || scale.is_double() ||
                               bias.is_double() || memory_format != c10::MemoryFormat::Preserve;

@@ -11,7 +11,7 @@
 namespace typedcopy::ops {
 namespace {
 
-// Both schemas start with the inputs and the parameters.
+// The schemas of the kernel and of its gradient both start with the inputs and the parameters.
 struct Expression : KernelCall {
   using KernelCall::KernelCall;
 
@@ -36,7 +36,7 @@ struct Expression : KernelCall {
     map.finish();
   }
 
-  // Of the inputs and of what `shape` has already.
+  // Returns the shape to which the inputs broadcast, together with any tensors already in `shape`.
   Shape broadcast(Broadcast&& shape, c10::ScalarType dtype) const {
     for (const Input& input : inputs) {
       if (input.tensor.defined()) shape.add(input.tensor, input.name);
@@ -118,7 +118,7 @@ struct ElementForward : Expression {
   }
 };
 
-// Of one input, at the shape of the result.
+// Computes the gradient of one input. It has the shape of the result, and the caller sums it.
 struct ElementGradient : Expression {
   using Expression::Expression;
 
@@ -144,7 +144,7 @@ struct ElementGradient : Expression {
 
 bool is_real_number(const IValue& value) { return value.isDouble() || value.isInt(); }
 
-// The code that takes and gives elements of a real float type as they are stored, if there is any.
+// Finds the compiled loop that reads and writes a real float type as it is stored, or gives null.
 cpu::StripKernel find_for_stored(const Kernel& kernel, const ScalarInfo& stored,
                                  c10::ScalarType dtype) {
   const int type = kernel.type_index(dtype);

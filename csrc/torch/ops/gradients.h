@@ -12,7 +12,7 @@ inline Tensor real_part(const Tensor& tensor) {
   return tensor.defined() && tensor.is_complex() ? at::real(tensor) : tensor;
 }
 
-// convert(src, dtype, scale=...)
+// Calls convert(src, dtype, scale=...), where the scale is a tensor, a number or absent.
 inline Tensor scaled(const Tensor& src, c10::ScalarType dtype, const Tensor& scale = {},
                      const std::optional<c10::Scalar>& number = {}) {
   return Builtin::named("convert")({src, dtype, scale.defined() ? scale : IValue(), number,

@@ -14,7 +14,7 @@ const declared::Description& describe_in(const Kernel& kernel, Backend backend) 
       kernel.libraries.find(backend))[kernel.index];
 }
 
-// Of an integer or a bool.
+// `scalar` must be an integer type or bool.
 bool holds_exactly(const ScalarInfo& scalar, const c10::Scalar& value) {
   const int bits = scalar.kind == Kind::Bool ? 1 : value_bits(scalar);
   if (value.type() == c10::kUInt64) return bits == 64;
@@ -79,7 +79,8 @@ c10::ScalarType KernelCall::check_dtypes(const Inputs& inputs) const {
                   dtype_name(dtype), ", but ", description.name, " declares torch.", own,
                   " for it");
     } else if (!first) {
-      type_index(dtype, (first = &input)->name);
+      first = &input;
+      type_index(dtype, input.name);  // throws unless the kernel is declared for this dtype
     } else {
       TORCH_CHECK(dtype == first->tensor.scalar_type(), input.name, " has the dtype ",
                   dtype_name(dtype), ", but ", first->name, " has ",

@@ -16,7 +16,12 @@ bool lacks_only_ones(c10::SymIntArrayRef shorter, c10::SymIntArrayRef longer) {
   size_t matched = 0;
   for (const c10::SymInt& size : longer) {
     const bool is_next = matched < shorter.size() && is_one(size) == is_one(shorter[matched]);
-    if (is_next ? !can_be_equal(size, shorter[matched++]) : !is_one(size)) return false;
+    if (is_next) {
+      if (!can_be_equal(size, shorter[matched])) return false;
+      ++matched;
+    } else if (!is_one(size)) {
+      return false;
+    }
   }
   return matched == shorter.size();
 }
@@ -60,7 +65,7 @@ struct Grid {
         c10::SymIntArrayRef(sizes), "; pass the block that the scale was made for");
   }
 
-  // A checked scale in the grid's own shape.
+  // Views a scale that has passed check_scale in the shape of the grid.
   Tensor fitted(const Input& scale) const {
     const Tensor& tensor = scale.tensor;
     if (!tensor.defined()) return tensor;
@@ -98,7 +103,7 @@ struct QuantizingCall : Call {
     return grid;
   }
 
-  // Also writes the given scales, if there are any, into `scales`.
+  // Returns the engine's options, and writes the caller's scales, if there are any, into `scales`.
   Quantization prepare(const Runtime& runtime, const Grid& grid, const Array& scales) const {
     const auto drawn = is_stochastic ? std::optional(seed.seed(runtime)) : std::nullopt;
     if (scale.is_given()) {
@@ -251,7 +256,7 @@ struct FakeQuantize : QuantizingCall {
     return {{src.index, scale.index, seed.index}, {}};
   }
 
-  // Under a scale that was found, nothing saturates.
+  // Nothing saturates under a scale that was found from src, so the gradient then passes unchanged.
   void backward(Gradients& gradients) const override {
     const Tensor& grad = gradients.of_results[0];
     if (!scale.is_given()) return gradients.set(src, grad);
@@ -267,7 +272,7 @@ struct FakeQuantize : QuantizingCall {
   }
 };
 
-// With given scales.
+// The gradient of src or of the scales, for a fake_quantize that was given its scales.
 struct FakeQuantizeGradient : QuantizingCall {
   static constexpr char kSchema[] =
       "_fake_quantize_gradient(Tensor src, ScalarType dtype, int[]? block, Tensor? scale, "
@@ -295,7 +300,11 @@ struct FakeQuantizeGradient : QuantizingCall {
     const FakeQuantization fake{prepare(runtime, grid, scales), numeric_scalar(dtype, "dtype"),
                                 src.array(), scales, grad.array()};
     const Array dst = result_array(results[0]);
-    is_of_scale ? fake.gradient_of_scales(runtime, dst) : fake.gradient_of_src(runtime, dst);
+    if (is_of_scale) {
+      fake.gradient_of_scales(runtime, dst);
+    } else {
+      fake.gradient_of_src(runtime, dst);
+    }
   }
 
   std::string primal() const override { return "fake_quantize"; }

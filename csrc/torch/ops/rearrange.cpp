@@ -1,4 +1,4 @@
-// Kernels that are copies between views. Each returns a new, contiguous tensor.
+// Operators that are copies between views. Each returns a new, contiguous tensor.
 #include "engine/copy/rearrange.h"
 #include "torch/copy/host.h"
 #include "torch/ops/gradients.h"
@@ -45,7 +45,7 @@ struct Transpose : Call {
   }
 };
 
-// The two directions of taking every n-th element.
+// The base of Stride, which takes every n-th element, and Inflate, which puts zeros between them.
 struct Stepping : Call {
   using Call::Call;
 
@@ -120,7 +120,7 @@ struct Inflate : Stepping {
   }
 };
 
-// The gradient of `stride`, which may have zeros after the last element too.
+// The gradient of `stride`. Unlike `inflate`, it may also put zeros after the last element.
 struct InflateTo : Inflate {
   static constexpr char kSchema[] = "_inflate_to(Tensor x, int[] steps, SymInt[] sizes) -> Tensor";
   using Inflate::Inflate;

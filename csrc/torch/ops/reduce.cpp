@@ -1,4 +1,4 @@
-// Sums: typedcopy.kernels.reduce, and that of a broadcast input's gradient.
+// Two sums: typedcopy.kernels.reduce, and _sum_to for the gradient of an input that was broadcast.
 #include <bit>
 
 #include "engine/map/sum.h"
@@ -36,8 +36,10 @@ struct Reduce : Call {
   void run(const Runtime& runtime, const Tensors& results) const override {
     Array dst = result_array(results[0]);
     at::DimVector sizes(results[0].sizes()), strides(results[0].strides());
-    sizes.push_back(1), strides.push_back(1);
-    dst.sizes = sizes, dst.strides = strides;
+    sizes.push_back(1);
+    strides.push_back(1);
+    dst.sizes = sizes;
+    dst.strides = strides;
     sum(runtime, dst, x.array(), {int(threads), int(loads)});
   }
 

@@ -1,4 +1,4 @@
-// Holds the casts that use a GPU's conversion instructions to cast_one, bit for bit and NaN
+// Compares the casts that use a GPU's conversion instructions with cast_one, bit for bit and NaN
 // included. It runs NVIDIA's host versions of those instructions.
 #include <cstdio>
 #include <string_view>
@@ -14,7 +14,8 @@ namespace {
 bool takes_all = false;
 int pairs = 0, failures = 0;
 
-// A narrow float keeps at most the top 19 bits of a float32, so ties and their neighbours are here.
+// A narrow float keeps at most the top 19 bits of a float32. So every pattern of the top 20 bits,
+// with three endings, covers each tie and its neighbours.
 template <class F, class Visit>
 void for_each_value(Visit visit) {
   if (F::bytes < 4 || takes_all) {

@@ -1,5 +1,5 @@
-// Each vector operation of one instruction set, against its definition in simd/portable.h, on all
-// that the contract there allows. Like that folder, this is compiled once for each set.
+// Checks each vector operation against its definition in engine/cpu/simd/vector/portable.h, on all
+// inputs that the contract there allows. This file is compiled once for each instruction set.
 #include "../checks.h"
 #include "../support/samples.h"
 #include "engine/cpu/simd/vector/vector.h"
@@ -10,7 +10,7 @@ namespace {
 using checks::random_word;
 using format::Float32, format::Float64;
 
-// Lanes of every size, from 0 to all ones, and many at the edges of a power of two.
+// The lanes have every magnitude from 0 to all ones, and many are next to a power of two.
 template <class W>
 Register random_lanes() {
   return portable::lanes_of<W>([](int) {
@@ -20,7 +20,7 @@ Register random_lanes() {
   });
 }
 
-// Half of them are within reach of the integers.
+// Half of the floats have exponents in or near the range of the integers of their width.
 template <IsFloat F>
 Register random_floats() {
   using W = Word<F::bytes>;
@@ -31,7 +31,7 @@ Register random_floats() {
   });
 }
 
-// In a register, a test should now and then find nothing.
+// Keeps one random lane of `v`, so that a test such as any_bit now and then finds nothing.
 Register in_one_lane(Register v, Register elsewhere) {
   const int lane = random_word() % (kVectorBytes / 4);
   return portable::lanes_of<uint32_t>([&](int i) { return Words(i == lane ? v : elsewhere)[i]; });
@@ -124,7 +124,7 @@ void check_shorts() {
   expect("squeeze_slots", Bytes(squeeze_slots(a, b)) == 0,
          Bytes(portable::squeeze_slots(a, b)) == 0);
   expect("sign_slots", Bytes(sign_slots(a, b)) & 0x80, Bytes(portable::sign_slots(a, b)) & 0x80);
-  // High halves of 0x4000 to 0x7fff, and low ones of -0x400 to 0x3ff.
+  // The high halves range from 0x4000 to 0x7fff, and the low ones from -0x400 to 0x3ff.
   const auto halves = [](Register v) {
     return Register(Shorts((Words(v) & 0x3fff07ff) | 0x40000000) - Shorts(splat<uint32_t>(0x400)));
   };
@@ -179,7 +179,10 @@ void check_floats() {
 
 void check_operations(int cases) {
   for (int i = 0; i < cases; ++i) {
-    check_width<1>(), check_width<2>(), check_width<4>(), check_width<8>();
+    check_width<1>();
+    check_width<2>();
+    check_width<4>();
+    check_width<8>();
     check_memory();
     check_shorts();
     check_bytes();

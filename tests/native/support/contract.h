@@ -7,19 +7,19 @@
 
 namespace typedcopy::checks {
 
-// The finite values of a type.
+// The least and the greatest finite value of a type.
 struct Limits {
   long double low, high;
 
   explicit Limits(const ScalarInfo& scalar);
 };
 
-// To a value of that type, as if its range had no end. `Torch` truncates to an integer, and is
-// `Nearest` otherwise.
+// Rounds x to a value of `to`, as if that type's range had no end. `Torch` truncates if `to` is an
+// integer, and acts as `Nearest` otherwise.
 long double rounded(long double x, const ScalarInfo& to, Rounding rounding, uint64_t seed = 0,
                     int64_t position = 0);
 
-// What the plain cast to that type is given in the end.
+// Returns the value after rounding and saturation, which is what the plain cast to `to` then takes.
 Value settled(const Value& value, const ScalarInfo& to, Overflow overflow, Rounding rounding,
               uint64_t seed, int64_t position);
 
@@ -30,7 +30,7 @@ class Grid {
 
   // How many blocks there are along each dimension.
   const Shape& sizes() const { return sizes_; }
-  // Valid until the next call.
+  // The reference is valid until the next call.
   const Index& block_of(const Index& element);
 
  private:

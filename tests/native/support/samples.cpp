@@ -86,9 +86,12 @@ Shape random_sizes(int64_t most) {
   constexpr int64_t kSizes[] = {2,  2,  3,  3,  4,  5,   7,   8,   9,   12,  15,  16,   17,   31,
                                 32, 33, 64, 65, 70, 127, 128, 130, 256, 300, 520, 1024, 1100, 9000};
   Shape sizes;
-  for (int64_t rank = 1 + below(2) + below(4), numel = 1; rank > 0; --rank) {
+  int64_t numel = 1;
+  for (int64_t rank = 1 + below(2) + below(4); rank > 0; --rank) {
     const int64_t size = kSizes[below(std::size(kSizes))];
-    if (numel * size <= most) numel *= sizes.emplace_back(size);
+    if (numel * size > most) continue;
+    sizes.push_back(size);
+    numel *= size;
   }
   return sizes;
 }

@@ -16,7 +16,7 @@ uint64_t random_word();
 inline int64_t below(int64_t n) { return random_word() % n; }
 inline bool one_in(int64_t n) { return below(n) == 0; }
 
-// 0 to count - 1.
+// Returns the numbers from 0 to count - 1, shuffled.
 Shape random_order(int64_t count);
 
 inline bool is_number(const ScalarInfo& scalar) { return scalar.kind != Kind::Opaque; }
@@ -30,30 +30,32 @@ const ScalarInfo& random_scalar(bool (*is_wanted)(const ScalarInfo&));
 StoredType random_stored_type(const ScalarInfo& scalar);
 TorchCastRules random_cast_rules();
 
-// Every pattern of a short type. For the others, stretches of small numbers, of numbers with few
-// bits (which land on ties) and of noise, since a batch picks its way by its worst value.
+// A type of 1 or 2 bytes goes through every bit pattern. A wider type gets separate stretches of
+// small numbers, of numbers with few bits (which land on ties) and of noise, since the worst value
+// in a batch decides which path the kernel takes.
 Bytes values(const ScalarInfo& scalar, int64_t count);
 
-// The patterns of 16 bits in order, so that most batches hold nothing that spoils a short way.
+// Returns all 16-bit patterns in order, so that most batches can take a kernel's fast path.
 Bytes every_short();
 
-// Small enough to be finite in a float8. Half of them have so few bits that they land on ties.
+// The number is small enough to be finite in a float8, and half of the time has so few bits that it
+// can land on a tie.
 double ordinary_number();
 
-// One of the elements in `pool`.
+// Picks one of the elements in `pool`.
 Value random_value(const ScalarInfo& scalar, const Bytes& pool);
-// One of scalar/hard_values.h, or of `values`.
+// Picks a value from those of scalar/hard_values.h and of `values`.
 Value hard_value(const ScalarInfo& scalar);
 
-// Each is at least 2, and their product at most `most`.
+// Each size is at least 2, and their product is at most `most`.
 Shape random_sizes(int64_t most);
-// The same, but now and then with sizes of 1, empty, or of rank 0.
+// Like random_sizes, but now and then the shape has sizes of 1 or 0, or has rank 0.
 Shape random_shape(int64_t most);
-// One that broadcasts to `sizes`.
+// Returns a shape that broadcasts to `sizes`.
 Shape random_broadcast(Sizes sizes);
-// In any order and with gaps. Elements share memory only if it `repeats`, by a stride of 0.
+// The strides have any order, and may leave gaps. Elements overlap only if `repeats` allows a 0.
 Shape random_strides(Sizes sizes, int width, bool repeats);
-// Those of a block: see Blocks.
+// Returns the lengths of a block along each dimension: see ScaleGrid.
 Shape random_lengths(Sizes sizes);
 
 }  // namespace typedcopy::checks

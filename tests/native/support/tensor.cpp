@@ -23,7 +23,10 @@ bool differ_only_in_nan(const Value& a, const Value& b) {
 
 std::string spelled(Sizes sizes) {
   std::string text;
-  for (const int64_t size : sizes) text.append(text.empty() ? "" : ", ") += std::to_string(size);
+  for (const int64_t size : sizes) {
+    if (!text.empty()) text += ", ";
+    text += std::to_string(size);
+  }
   return text;
 }
 
@@ -33,8 +36,11 @@ void for_each_index(Sizes sizes, const std::function<void(const Index&)>& visit)
   const int64_t count = numel(sizes);
   for (Index index{Shape(sizes.size())}; index.position < count; ++index.position) {
     visit(index);
-    for (int i = int(sizes.size()) - 1; i >= 0 && ++index.along[i] == sizes[i]; --i)
+    for (int i = int(sizes.size()) - 1; i >= 0; --i) {
+      ++index.along[i];
+      if (index.along[i] != sizes[i]) break;
       index.along[i] = 0;
+    }
   }
 }
 
@@ -101,7 +107,8 @@ bool Tensor::expect(const std::string& what, const Formula& formula,
   const Array got = *this, want = wanted;
   bool agrees = true;
   for_each_index(sizes_, [&](const Index& index) {
-    char *const is = address(got, index), *const should_be = want.data + (is - got.data);
+    char* const is = address(got, index);
+    char* const should_be = want.data + (is - got.data);
     formula(index).store(should_be, stored_, cast_rules);
     if (!agrees || std::memcmp(is, should_be, stored_.width()) == 0) return;
     if (differ_only_in_nan((*this)[index], wanted[index])) {
@@ -112,7 +119,8 @@ bool Tensor::expect(const std::string& what, const Formula& formula,
                     wanted[index].exact());
     }
   });
-  return agrees && (memory_ == wanted.memory_ || fail("%s: a gap was written", what.c_str()));
+  if (agrees && memory_ != wanted.memory_) return fail("%s: a gap was written", what.c_str());
+  return agrees;
 }
 
 }  // namespace typedcopy::checks

@@ -12,29 +12,29 @@ struct Index {
 
 void for_each_index(Sizes sizes, const std::function<void(const Index&)>& visit);
 
-// The array broadcasts.
+// The index may belong to any shape that the array broadcasts to.
 char* address(const Array& array, const Index& index);
 
 using Formula = std::function<Value(const Index&)>;
 
-// Its memory ends with its last element, so a sanitizer sees any access past that.
+// A tensor's memory ends with its last element, so a sanitizer sees any access past that.
 class Tensor {
  public:
-  // It starts `skew` bytes into its memory, and holds no particular values.
+  // The tensor starts `skew` bytes into its memory, and holds no particular values.
   Tensor(StoredType stored, Shape sizes, Shape strides, int skew = 0);
 
-  // In a random layout. The results of folds are like this, since callers allocate those
-  // themselves.
+  // A plain tensor has a random layout, but is aligned and is no lazy view. The results of folds
+  // are plain, since callers allocate those themselves.
   static Tensor plain(const ScalarInfo& scalar, const Shape& sizes);
 
-  // These have a random layout too, and now and then are lazy views or not aligned.
+  // Outputs and inputs have a random layout too, and now and then are lazy views or not aligned.
   static Tensor output(const ScalarInfo& scalar, const Shape& sizes);
-  // Its elements may share memory.
+  // The elements of an input may share memory.
   static Tensor input(const ScalarInfo& scalar, const Shape& sizes);
   // One value in `hard_one_in` is hard, and the others are ordinary.
   static Tensor input(const ScalarInfo& scalar, const Shape& sizes, int64_t hard_one_in);
 
-  // All of scalar/hard_values.h for a cast to that type, in a row.
+  // Returns a row of all the values that scalar/hard_values.h has for a cast from `scalar` to `to`.
   static Tensor hard_for(const ScalarInfo& to, const ScalarInfo& scalar);
 
   operator Array() const;
@@ -45,8 +45,8 @@ class Tensor {
   void set(const Index& index, const Value& value, TorchCastRules cast_rules = {});
   void assign(const Formula& formula, TorchCastRules cast_rules = {});
 
-  // Whether each element has the bits that the formula's value is cast to, and the gaps between
-  // them are untouched. Any NaN will do for another. If not, it reports a failure of `what`.
+  // Checks that each element has the bits of the formula's value after a cast, and that the gaps
+  // are untouched. Any NaN matches any other. On a mismatch it reports a failure of `what`.
   bool expect(const std::string& what, const Formula& formula,
               TorchCastRules cast_rules = {}) const;
 

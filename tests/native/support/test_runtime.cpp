@@ -31,8 +31,8 @@ void TestRuntime::copy_elsewhere(const Array& dst, const Array& src) const {
   });
 }
 
-// No byte to spare, so that a sanitizer sees an overrun; and not zeros, which would hide a missing
-// `clear`.
+// The allocation has no byte to spare, so that a sanitizer sees an overrun. It is not filled with
+// zeros, which would hide a missing `clear`.
 Memory TestRuntime::allocate(int64_t bytes) const {
   Memory memory(new char[bytes], std::default_delete<char[]>());
   std::memset(memory.get(), 0x4b, bytes);
@@ -43,7 +43,7 @@ void TestRuntime::download(void*, const char*, int64_t) const {
   throw std::logic_error("the host has nothing to download");
 }
 
-// Random ranges in a random order. Unlike real threads, that fails the same way every time.
+// Runs random ranges in a random order on one thread, so that a failure is the same every time.
 void TestRuntime::in_parallel(int64_t tasks, int64_t least, const Tasks& run) const {
   Shape cuts{0};
   while (tasks - cuts.back() >= 2 * least) {

@@ -1,4 +1,4 @@
-// A host that takes every liberty that engine/core/runtime.h allows, and is seeded all the same.
+// A seeded host Runtime that uses all the freedom that engine/core/runtime.h allows.
 #pragma once
 
 #include "engine/core/runtime.h"
@@ -8,7 +8,7 @@ namespace typedcopy::checks {
 
 class TestRuntime final : public Runtime {
  public:
-  // By default, now and then there is a type with which it trusts no cast.
+  // Unless `trusts_all`, it picks one type at random, and trusts no cast to or from that type.
   explicit TestRuntime(const cpu::Machine& machine, bool trusts_all = !one_in(3));
 
   const cpu::Machine& machine() const override { return machine_; }

@@ -9,7 +9,7 @@
 
 namespace typedcopy::checks {
 
-// For messages. GCC and clang both end a function's signature with "T = ...".
+// Names a type for messages. GCC and clang both end a function's signature with "T = ...".
 template <class T>
 std::string name_of() {
   const std::string signature = __PRETTY_FUNCTION__;
@@ -19,7 +19,7 @@ std::string name_of() {
 
 std::span<const ScalarInfo> scalars();
 
-// Throws if none is declared.
+// Throws if no such type is declared.
 const ScalarInfo& find_scalar(Kind kind, int width, bool is_signed);
 
 template <class T, class F = FormatOf<T>>
@@ -30,7 +30,7 @@ const ScalarInfo& scalar_for() {
 
 using Reference = void (*)(char* dst, const char* src, const Cast& cast);
 
-// Null where there is no such cast.
+// Returns null if there is no such cast.
 Reference reference_for(const ScalarInfo& dst, const ScalarInfo& src);
 
 struct Value {
@@ -54,7 +54,7 @@ struct Value {
     return to(scalar_for<T>()).bits.template get<T>();
   }
 
-  // The real part. The long double of x86-64, and that of aarch64, holds every 64-bit integer.
+  // Returns the real part. A long double holds every 64-bit integer, on x86-64 and on aarch64.
   long double exact() const;
 };
 
