@@ -216,7 +216,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Element:
+class BlockElement:
     """What the codes of a block format stand for."""
 
     name: str = field(repr=False)
@@ -228,7 +228,7 @@ class Element:
 class BlockFormat:
     name: str
     doc: str = field(repr=False)
-    element: Element
+    element: BlockElement
     block: int  # for integers, only the default
     scale: Scalar | None  # None for the type of the source
     has_global_scale: bool = False

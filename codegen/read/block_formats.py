@@ -4,7 +4,17 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..model import BlockFormat, Element, Floating, Integer, Listed, Nan, Nibble, Overflow, Scalar
+from ..model import (
+    BlockElement,
+    BlockFormat,
+    Floating,
+    Integer,
+    Listed,
+    Nan,
+    Nibble,
+    Overflow,
+    Scalar,
+)
 from .code import identifier
 from .document import Value
 from .scalars import spellings
@@ -22,12 +32,12 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 _WIDE_SCALES = ((5, 10), (8, 7), (8, 23))
 
 
-def load_elements(section: Value | None) -> dict[str, Element]:
+def load_elements(section: Value | None) -> dict[str, BlockElement]:
     entries = section.entries_in_any_case().values() if section else ()
     return {identifier(entry, in_cpp=False): _element(entry) for entry in entries}
 
 
-def _element(entry: Value) -> Element:
+def _element(entry: Value) -> BlockElement:
     every_key = sorted({key for groups in _KEYS.values() for group in groups for key in group})
     kind = entry.fields(("kind",), ("dtype", *every_key))["kind"].choice({k: k for k in _KEYS})
     required, optional = _KEYS[kind]
@@ -35,12 +45,12 @@ def _element(entry: Value) -> Element:
     dtypes = {name: name for name in ("uint8", "int8", "float4_e2m1fn_x2", "bits4x2")}
     dtype = fields["dtype"].choice(dtypes) if "dtype" in fields else "uint8"
     if kind == "float":
-        return Element(entry.name, dtype, _float4(entry, fields))
+        return BlockElement(entry.name, dtype, _float4(entry, fields))
     if kind == "table":
-        return Element(entry.name, dtype, _listed(fields["values"]))
+        return BlockElement(entry.name, dtype, _listed(fields["values"]))
     if (offset := fields["offset"].integer() if "offset" in fields else 0) not in (0, 8):
         raise fields["offset"].expected("8, or 0 for two's complement")
-    return Element(entry.name, dtype, Nibble(offset))
+    return BlockElement(entry.name, dtype, Nibble(offset))
 
 
 def _float4(entry: Value, fields: Mapping[str, Value]) -> Floating:
@@ -75,7 +85,7 @@ def _listed(values: Value) -> Listed:
 
 
 def load_formats(
-    section: Value, elements: Mapping[str, Element], scalars: Sequence[Scalar]
+    section: Value, elements: Mapping[str, BlockElement], scalars: Sequence[Scalar]
 ) -> tuple[BlockFormat, ...]:
     entries = list(section.entries().values())
     if not 1 <= len(entries) <= MAX_FORMATS:
@@ -84,20 +94,22 @@ def load_formats(
 
 
 def _chosen_element(
-    value: Value, elements: Mapping[str, Element], scalars: Sequence[Scalar]
-) -> Element:
+    value: Value, elements: Mapping[str, BlockElement], scalars: Sequence[Scalar]
+) -> BlockElement:
     if isinstance(value.data, Mapping):
         return _element(value)
-    options: dict[str, Element | Scalar] = {**elements}
+    options: dict[str, BlockElement | Scalar] = {**elements}
     options |= {name: s for name, s in spellings(scalars).items() if name not in elements}
     chosen = value.choice(options)
-    if isinstance(chosen, Element):
+    if isinstance(chosen, BlockElement):
         return chosen
     match chosen.format:
         case Floating(signed=True) as real if real.bits == 8:
-            return Element(chosen.name, chosen.dtype, replace(real, overflow=Overflow.SATURATE))
+            return BlockElement(
+                chosen.name, chosen.dtype, replace(real, overflow=Overflow.SATURATE)
+            )
         case Integer(bits=8, signed=True) as whole:
-            return Element(chosen.name, chosen.dtype, whole)
+            return BlockElement(chosen.name, chosen.dtype, whole)
     raise value.error(
         f"{chosen.name} cannot be an element; choose a signed float or integer of 8 bits, "
         f"or one of {', '.join(elements)}"
@@ -119,7 +131,7 @@ def _scale(value: Value, scalars: Sequence[Scalar]) -> Scalar | None:
 
 
 def _format(
-    entry: Value, elements: Mapping[str, Element], scalars: Sequence[Scalar]
+    entry: Value, elements: Mapping[str, BlockElement], scalars: Sequence[Scalar]
 ) -> BlockFormat:
     fields = entry.fields(
         ("element", "block", "scale"), ("doc", "global_scale", "zero_point", "nibble_order")

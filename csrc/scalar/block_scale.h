@@ -199,7 +199,7 @@ struct Scaling : Choice<uint32_t> {
 };
 
 template <class S>
-TYPEDCOPY_INLINE Scaling lost_scaling() {
+TYPEDCOPY_INLINE Scaling nan_scaling() {
   constexpr uint32_t kNan = narrowed<S>(__builtin_nanf(""));
   return {{kNan}, INFINITY, /*has_nan_scale=*/true};
 }
@@ -210,7 +210,7 @@ TYPEDCOPY_INLINE Scaling scaling_with(Choice<uint32_t> choice, uint32_t amax, fl
                                       float global_scale) {
   const float size = fabsf(factor_of<B, S>(choice.scale, {global_scale}));
   if (amax > kInfinity32 || !(size < INFINITY) || bits_of(global_scale) >= kInfinity32)
-    return lost_scaling<S>();
+    return nan_scaling<S>();
   Scaling scaling{choice, by_of<B, S>(choice.scale, global_scale)};
   if (amax < kInfinity32 &&
       (kLargest<typename B::Element> + fabsf(choice.zero_point)) * size > limit) {
@@ -225,7 +225,7 @@ TYPEDCOPY_INLINE Scaling given_scaling(Choice<uint32_t> given, uint32_t amax, fl
                                        float global_scale) {
   const bool is_wiped = !HasPowerScale<B> && lanes::view<float>(amax) != 0 &&
                         (widened<S>(given.scale) == 0 || global_scale == 0);
-  return is_wiped ? lost_scaling<S>() : scaling_with<B, S>(given, amax, limit, global_scale);
+  return is_wiped ? nan_scaling<S>() : scaling_with<B, S>(given, amax, limit, global_scale);
 }
 
 template <class B, class S, class E = typename B::Element>
@@ -252,8 +252,8 @@ TYPEDCOPY_INLINE Scaling chosen_scaling(Extremes<uint32_t> extremes, ScaleRule r
   // With a power-of-two scale, an infinity decodes to infinity again if the elements reach 2. With
   // a global scale it saturates. That scale was given, since one found from an infinity is NaN.
   const bool takes_infinity = HasPowerScale<B> ? kShorterReach<E> >= 2 : B::traits.has_global_scale;
-  if (amax == kInfinity32 && !takes_infinity) return lost_scaling<S>();
-  if (global_scale == 0 && lanes::view<float>(amax) != 0) return lost_scaling<S>();
+  if (amax == kInfinity32 && !takes_infinity) return nan_scaling<S>();
+  if (global_scale == 0 && lanes::view<float>(amax) != 0) return nan_scaling<S>();
   if constexpr (!HasPowerScale<B>) {
     // If it was the rounding of the scale that took an extreme beyond the limit, round it down.
     const Choice<uint32_t> lower{lanes::at_least(choice.scale, 2) - 1, choice.zero_point};

@@ -59,7 +59,7 @@ template <class B>
 class Trial {
  public:
   Trial(const cpu::Machine& machine, const Codec& codec, int64_t most)
-      : runtime_(machine, /*trusts_all=*/true), codec_(codec), sizes_(random_layout(most)) {
+      : runtime_(machine, /*trusts_all=*/true), codec_(codec), sizes_(random_shape(most)) {
     global_scale_.set({}, Value::of(global_));
   }
 
@@ -106,7 +106,7 @@ class Trial {
       part->assign([&](const Index&) { return with_bits(part->scalar(), random_word()); });
   }
 
-  Shape random_layout(int64_t most) const {
+  Shape random_shape(int64_t most) const {
     Shape sizes = random_sizes(most / length_);
     if (sizes.empty() || one_in(8)) sizes.push_back(1);
     sizes.back() *= length_;

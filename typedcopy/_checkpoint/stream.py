@@ -26,8 +26,8 @@ T = TypeVar("T")
 class Stream:
     def __init__(self, plan: CastPlan, pool: ThreadPoolExecutor) -> None:
         self._plan, self._pool, self._sources = plan, pool, plan.source.places
-        self._peaks: dict[Conversion, float] = {}
-        scaled = {each.source.name: each for each in plan.conversions if each.needs_peak}
+        self._amaxs: dict[Conversion, float] = {}
+        scaled = {each.source.name: each for each in plan.conversions if each.needs_amax}
         groups = ([scaled[name] for name in group] for group in vllm.joined(scaled))
         self._groups = {each: group for group in groups for each in group}
 
@@ -41,15 +41,15 @@ class Stream:
         while running:
             yield running.popleft().result()
 
-    def _peak(self, conversion: Conversion) -> float:
+    def _amax(self, conversion: Conversion) -> float:
         """Finds a weight's amax just before its cast, which then reads from the page cache."""
-        if not conversion.needs_peak:
+        if not conversion.needs_amax:
             return 0.0
-        if conversion not in self._peaks:
+        if conversion not in self._amaxs:
             group = self._groups.get(conversion, [conversion])
-            jobs = (partial(x.peak, self._sources, tile) for x in group for tile in x.tiles())
-            self._peaks |= dict.fromkeys(group, max(self._in_order(jobs)))
-        return self._peaks[conversion]
+            jobs = (partial(x.amax, self._sources, tile) for x in group for tile in x.tiles())
+            self._amaxs |= dict.fromkeys(group, max(self._in_order(jobs)))
+        return self._amaxs[conversion]
 
     def check_scales(self, shard: Shard) -> None:
         quantised = (each for each in shard.conversions if not (each.whole or each.source).is_plain)
@@ -61,12 +61,12 @@ class Stream:
         work = ((each, tile) for each in shard.conversions for tile in each.tiles())
         yield sum(each.bytes_of(tile) for each, tile in islice(work, done))
 
-        def job(conversion: Conversion, tile: Tile, peak: float) -> float:
-            conversion.convert(self._sources, targets, tile, peak)
+        def job(conversion: Conversion, tile: Tile, amax: float) -> float:
+            conversion.convert(self._sources, targets, tile, amax)
             return conversion.bytes_of(tile)
 
         unmarked = 0.0
-        for count in self._in_order(partial(job, x, tile, self._peak(x)) for x, tile in work):
+        for count in self._in_order(partial(job, x, tile, self._amax(x)) for x, tile in work):
             done += 1
             unmarked += count
             if unmarked >= BYTES_BETWEEN_MARKS:

@@ -21,11 +21,11 @@ struct BlockFormat {
   }
 };
 
-bool is_wide(c10::ScalarType dtype) {
+bool is_value_dtype(c10::ScalarType dtype) {
   return dtype == c10::kHalf || dtype == c10::kBFloat16 || dtype == c10::kFloat;
 }
 
-constexpr char kWideDtypes[] = "torch.float16, torch.bfloat16 or torch.float32";
+constexpr char kValueDtypes[] = "torch.float16, torch.bfloat16 or torch.float32";
 
 SymSizes with_last(c10::SymIntArrayRef sizes, c10::SymInt last) {
   SymSizes changed(sizes);
@@ -87,7 +87,7 @@ class FormatCall : public Call {
       check_dtype(scales, are_bytes || dtype == dtype_named(codec.scale_dtype), codec.scale_dtype,
                   codec.has_power_scale ? ", or the same bytes as torch.uint8" : "");
     } else {
-      check_dtype(scales, is_wide(dtype), nullptr, kWideDtypes);
+      check_dtype(scales, is_value_dtype(dtype), nullptr, kValueDtypes);
       check_holds_scales(scales);
     }
   }
@@ -152,9 +152,9 @@ struct EncodingCall : FormatCall {
   }
 
   void check_src() const {
-    TORCH_CHECK_TYPE(is_wide(src.tensor.scalar_type()), "src has the dtype ",
+    TORCH_CHECK_TYPE(is_value_dtype(src.tensor.scalar_type()), "src has the dtype ",
                      dtype_name(src.tensor.scalar_type()), ", but ", codec.name, " takes ",
-                     kWideDtypes);
+                     kValueDtypes);
     check_rank(src);
     check_holds_scales(src);
   }
@@ -316,7 +316,7 @@ struct DequantizeBlocks : FormatCall {
                     code == dtype_named(codec.code_dtype),
                 codec.code_dtype, ", or the same bytes as torch.uint8, torch.int8 or torch.int32");
     check_scale_dtype(scales);
-    TORCH_CHECK_TYPE(is_wide(dtype), codec.name, " decodes to ", kWideDtypes, ", not ",
+    TORCH_CHECK_TYPE(is_value_dtype(dtype), codec.name, " decodes to ", kValueDtypes, ", not ",
                      dtype_name(dtype));
     declared_scalar(dtype, "dtype");
   }

@@ -9,7 +9,7 @@
 namespace typedcopy::ops {
 namespace {
 
-using Block = std::optional<at::DimVector>;
+using BlockLengths = std::optional<at::DimVector>;
 
 // Whether `shorter` is `longer` without some of its dimensions of size 1.
 bool lacks_only_ones(c10::SymIntArrayRef shorter, c10::SymIntArrayRef longer) {
@@ -31,7 +31,7 @@ struct Grid {
   at::DimVector lengths;  // of a block, along each dimension
   SymSizes sizes;         // of a tensor with one value for each block
 
-  Grid(const Input& input, const Block& block) : input_(input), block_(block) {
+  Grid(const Input& input, const BlockLengths& block) : input_(input), block_(block) {
     const int64_t rank = input.tensor.dim();
     lengths.assign(rank, block ? 1 : kWholeDimension);
     if (!block) return;
@@ -75,10 +75,12 @@ struct Grid {
 
  private:
   const Input& input_;
-  const Block& block_;
+  const BlockLengths& block_;
 };
 
-IValue listed(const Block& block) { return block ? IValue(at::IntArrayRef(*block)) : IValue(); }
+IValue listed(const BlockLengths& block) {
+  return block ? IValue(at::IntArrayRef(*block)) : IValue();
+}
 IValue if_defined(const Tensor& tensor) { return tensor.defined() ? tensor : IValue(); }
 
 // The arguments that quantize, fake_quantize and its gradient start with.
@@ -87,7 +89,7 @@ struct QuantizingCall : Call {
 
   const Input src = next_input();
   const c10::ScalarType dtype = next().toScalarType();
-  const Block block = next_optional_sizes();
+  const BlockLengths block = next_optional_sizes();
   const Input scale = next_input();
   const bool is_stochastic = next_choice({"nearest", "stochastic"});
   const Input seed = next_input();
@@ -146,8 +148,8 @@ struct Quantize : QuantizingCall {
   }
 
   Batching batching() const override {
-    const bool keeps_layout = memory_format == c10::MemoryFormat::Preserve;
-    return keeps_layout ? QuantizingCall::batching() : Batching::OneByOne;
+    const bool keeps_strides = memory_format == c10::MemoryFormat::Preserve;
+    return keeps_strides ? QuantizingCall::batching() : Batching::OneByOne;
   }
 };
 
@@ -156,7 +158,7 @@ struct Dequantize : Call {
 
   const Input q = next_input(), scale = next_input();
   const c10::ScalarType dtype = next_optional<c10::ScalarType>().value_or(c10::kFloat);
-  const Block block = next_optional_sizes();
+  const BlockLengths block = next_optional_sizes();
 
   Shapes meta() const override {
     q.check_real();
@@ -213,7 +215,7 @@ struct SumBlocks : Call {
 
   const Input x = next_input();
   const c10::ScalarType dtype = next().toScalarType();
-  const Block block = next_optional_sizes();
+  const BlockLengths block = next_optional_sizes();
 
   Shapes meta() const override {
     TORCH_CHECK(numeric_scalar(x.tensor, x.name).kind == Kind::Float, "x must hold real floats");

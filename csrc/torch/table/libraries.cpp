@@ -32,8 +32,9 @@ const void* Libraries::open(const char* backend, c10::function_ref<void(const vo
   try {
     void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     TORCH_CHECK(library, dlerror());
-    const void* const contents =
-        reinterpret_cast<const void* (*)()>(dlsym(library, entry_point_))();
+    void* const entry_point = dlsym(library, entry_point_);
+    TORCH_CHECK(entry_point, path, " has no function ", entry_point_);
+    const void* const contents = reinterpret_cast<const void* (*)()>(entry_point)();
     if (check) check(contents);
     return contents;
   } catch (const c10::Error& error) {

@@ -16,7 +16,7 @@ from .encodings import Nvfp4, as_numbers
 from .weights import Places, Weight
 
 
-def _peak(values: Tensor) -> float:
+def _amax(values: Tensor) -> float:
     """The largest magnitude, or NaN if any value is NaN."""
     low, high = values.aminmax()
     return max(-float(low), float(high))
@@ -38,7 +38,7 @@ class Conversion:
         return self.source.is_plain and self.source == self.target
 
     @property
-    def needs_peak(self) -> bool:
+    def needs_amax(self) -> bool:
         return isinstance(self.target.encoding, Nvfp4)
 
     @cached_property
@@ -75,9 +75,9 @@ class Conversion:
             scales = Weight.plain(replace(spec, dtype=dtype)).as_column()
             divides = role == "global_scale" and weight.encoding == Nvfp4(True)
             for tile in tiles.cut(scales.stack):
-                peak = _peak(scales.read(places, tile, torch.float32))
-                if not math.isfinite(peak) or (divides and not peak):
-                    raise CastError(f"{spec.name} holds the scale {peak}, so its weight is lost")
+                amax = _amax(scales.read(places, tile, torch.float32))
+                if not math.isfinite(amax) or (divides and not amax):
+                    raise CastError(f"{spec.name} holds the scale {amax}, so its weight is lost")
 
     def _can_overflow(self) -> bool:
         stored = self.source.first.dtype
@@ -104,7 +104,7 @@ class Conversion:
     def _values(self, places: Places, tile: Tile) -> Tensor:
         values = self._ends[0].read(places, tile, self.dtype)
         is_checked = self._can_overflow() or not self.target.is_plain
-        if not is_checked or math.isfinite(_peak(values)):
+        if not is_checked or math.isfinite(_amax(values)):
             return values
         if self._ends[0].may_saturate(places, tile, self.dtype):
             largest = torch.finfo(self.dtype).max
@@ -112,11 +112,11 @@ class Conversion:
         self._check(places, tile, values)
         return values
 
-    def peak(self, places: Places, tile: Tile) -> float:
-        return _peak(self._values(places, tile))
+    def amax(self, places: Places, tile: Tile) -> float:
+        return _amax(self._values(places, tile))
 
-    def convert(self, sources: Places, targets: Places, tile: Tile, peak: float) -> None:
-        self._ends[1].write(targets, tile, self._values(sources, tile), peak)
+    def convert(self, sources: Places, targets: Places, tile: Tile, amax: float) -> None:
+        self._ends[1].write(targets, tile, self._values(sources, tile), amax)
 
     def error(self, sources: Places, targets: Places) -> tuple[float, float]:
         """Returns the written weight's relative error in the 2-norm, and its largest error."""
@@ -129,5 +129,5 @@ class Conversion:
             difference = after.nan_to_num_(0, 0, 0).sub_(before)
             size = math.hypot(size, torch.linalg.vector_norm(before, dtype=torch.float64))
             change = math.hypot(change, torch.linalg.vector_norm(difference, dtype=torch.float64))
-            largest = max(largest, _peak(difference))
+            largest = max(largest, _amax(difference))
         return change / size if size else 0.0, abs(largest)

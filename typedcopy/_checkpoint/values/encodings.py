@@ -42,7 +42,7 @@ class Whole:
     """What a tile must know about the weight that it is cut from."""
 
     shape: tuple[int, ...]
-    peak: float  # the largest magnitude, if the encoding has a global scale
+    amax: float  # the largest magnitude, if the encoding has a global scale
 
 
 class Encoding(ABC):
@@ -67,7 +67,7 @@ class Encoding(ABC):
         """Whether values that pass the range of `dtype` do so only by this encoding's rounding."""
         return False
 
-    def _decoded_peak(self, parts: Tensors, shape: Span, halved_scales: Tensor) -> float:
+    def _decoded_amax(self, parts: Tensors, shape: Span, halved_scales: Tensor) -> float:
         """The amax of a tile. It is decoded at half scale, since it may overflow float32."""
         halves = torch.empty(shape, dtype=torch.float32)
         self.decode({**parts, "scales": halved_scales}, halves)
@@ -155,7 +155,7 @@ class Scaled(Encoding):
     def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
         scales = as_numbers(parts["scales"]).float()
         are_powers_of_two = bool(scales.frexp().mantissa.le(0.5).all())
-        return are_powers_of_two and self._decoded_peak(parts, shape, scales / 2) <= _ceiling(dtype)
+        return are_powers_of_two and self._decoded_amax(parts, shape, scales / 2) <= _ceiling(dtype)
 
 
 @cache
@@ -197,7 +197,7 @@ class Mx(Encoding):
 
     def may_saturate(self, parts: Tensors, shape: Span, dtype: torch.dtype) -> bool:
         halved = parts["scales"].view(torch.uint8).clamp(min=1) - 1
-        return self._decoded_peak(parts, shape, halved) <= _ceiling(dtype)
+        return self._decoded_amax(parts, shape, halved) <= _ceiling(dtype)
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ class Nvfp4(Encoding):
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
         # The largest code times the largest scale is the amax. The floor keeps 1 / factor finite.
         largest = _LARGEST_E2M1 * torch.finfo(self.parts()["scales"].dtypes[0]).max
-        factor = max(whole.peak / largest, 2.0**-126) if whole.peak else 1.0
+        factor = max(whole.amax / largest, 2.0**-126) if whole.amax else 1.0
         codes, scales, used = formats.nvfp4.quantize(values, global_scale=factor)
         stored = 1 / used if self.global_scale_divides else used
         return {"codes": codes, "scales": scales, "global_scale": stored}
@@ -279,8 +279,8 @@ class Packed(Encoding):
         largest, steps = torch.finfo(parts["scales"].dtype).max, (1 << (self.bits - 1)) - 1
         if largest > torch.finfo(dtype).max:
             return False
-        peak = self._decoded_peak(parts, shape, parts["scales"].float() / 2)
-        return peak <= largest + largest / steps
+        amax = self._decoded_amax(parts, shape, parts["scales"].float() / 2)
+        return amax <= largest + largest / steps
 
     def encode(self, values: Tensor, whole: Whole) -> Tensors:
         format = formats.int4 if self.zero_points == "none" else formats.int4_affine

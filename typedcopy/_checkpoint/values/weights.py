@@ -136,9 +136,9 @@ class Weight:
         self.encoding.decode(parts, values.T if self.is_transposed else values)
         return values
 
-    def write(self, places: Places, tile: Tile, values: Tensor, peak: float) -> None:
+    def write(self, places: Places, tile: Tile, values: Tensor, amax: float) -> None:
         stored = values.T if self.is_transposed else values
-        encoded = self.encoding.encode(stored, Whole(self.shape, peak))
+        encoded = self.encoding.encode(stored, Whole(self.shape, amax))
         for role, part in self.encoding.parts().items():
             spec = self.specs[role]
             tiles.write(

@@ -91,7 +91,7 @@ MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
   const bool transposes = by_rows_ && bring_rows_forward();
   int64_t width = 0, by_row_width = 0;
   for (int k = 0; k < map.count; ++k) {
-    if (is_usable(k)) continue;
+    if (needs_no_buffer(k)) continue;
     is_buffered_[k] = true;
     if (map.operands[k].taken == Taken::ByRow) {
       by_row_width += map.operands[k].seen->width;
@@ -122,7 +122,7 @@ bool MapPlan::bring_rows_forward() {
   return false;
 }
 
-bool MapPlan::is_usable(int k) const {
+bool MapPlan::needs_no_buffer(int k) const {
   const Operand& operand = map_.operands[k];
   if (operand.taken == Taken::AsItLies) return true;
   if (operand.taken == Taken::ByRow) return operand.stored == StoredType{operand.seen};

@@ -29,7 +29,7 @@ class MapPlan {
   class Buffer;
 
   bool bring_rows_forward();
-  bool is_usable(int operand) const;
+  bool needs_no_buffer(int operand) const;
   void size_tile(int64_t elements, int64_t max_cols);
   char* least_aligned_tile() const;
 

@@ -1,6 +1,5 @@
-// How the kernels of a block format walk a run: a chunk of blocks at a time, whose scales are
-// worked out a register at a time; and through each chunk in iterations, each of which is one
-// register of codes.
+// How the kernels of a block format walk a run. They take a chunk of blocks at a time, work out its
+// scales in vectors, and then loop over it. Each iteration makes or takes one register of codes.
 #pragma once
 
 #include <numeric>
@@ -47,7 +46,7 @@ TYPEDCOPY_INLINE void widen_zero_points(PerBlock<float>& to, const char* from, i
   widen_each<1>(to, from, count, [](Words v) { return blocks::value_of<format::Signed<8>>(v); });
 }
 
-// All that a table of every scale depends on, besides its format.
+// Remembers what the tables of all 256 scales were made for: the global scale and the float mode.
 class MadeFor {
  public:
   // Returns whether the table must be made anew.
@@ -61,8 +60,8 @@ class MadeFor {
   uint64_t key_ = ~uint64_t{0};
 };
 
-// Which block of its chunk each piece of an iteration belongs to. Each `Span` pieces are known to
-// share one.
+// Tells which block of its chunk each piece of an iteration lies in. Each `Span` pieces in a row
+// are known to lie in one block.
 template <class B, int Span>
 class BlockOfPiece {
  public:
@@ -90,14 +89,13 @@ TYPEDCOPY_INLINE void visit_block_of_piece(int64_t length, Visit visit) {
   visit(BlockOfPiece<B, kSpan>(B::traits.length ? B::traits.length : length));
 }
 
-// If g++ can see that they are few, it uses a string instruction, which is slow to start.
+// The count is hidden, since for a small one g++ uses a string instruction, which is slow to start.
 TYPEDCOPY_INLINE void copy_bytes(void* to, const void* from, int64_t bytes) {
   asm("" : "+r"(bytes));
   __builtin_memcpy(to, from, bytes);
 }
 
-// One core cannot keep memory busy by itself with several runs, least of all with one that it
-// writes.
+// The hardware's prefetcher cannot keep memory busy with several runs, least of all a written one.
 TYPEDCOPY_INLINE void prefetch_ahead(const char* from, int64_t bytes, int64_t distance = 2048) {
   for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch(uintptr_t(from) + distance + at);
 }
@@ -132,8 +130,7 @@ struct Iterations {
   bool streams;
 };
 
-// Calls take(iterations) for a chunk's whole iterations, and for a padded copy of what is left of
-// it.
+// Calls take(iterations) for a chunk's whole iterations, and then for a padded copy of the rest.
 template <class B, bool Encodes, class Take>
 TYPEDCOPY_INLINE void for_all_iterations(const Run& chunk, int value_bytes, Take take) {
   const int64_t whole = chunk.elements() / kPerIteration<B>,
@@ -144,14 +141,19 @@ TYPEDCOPY_INLINE void for_all_iterations(const Run& chunk, int value_bytes, Take
   char* const values = chunk.values + whole * kPerIteration<B> * value_bytes;
   char* const codes = chunk.codes + whole * kVectorBytes;
   char padded_values[4 * kPerIteration<B>] = {}, padded_codes[kVectorBytes] = {};
-  Encodes ? __builtin_memcpy(padded_values, values, rest * value_bytes)
-          : __builtin_memcpy(padded_codes, codes, rest / kPerByte<B>);
-  take(Iterations{padded_values, padded_codes, whole, whole + 1, false});
-  Encodes ? __builtin_memcpy(codes, padded_codes, rest / kPerByte<B>)
-          : __builtin_memcpy(values, padded_values, rest * value_bytes);
+  const Iterations padded{padded_values, padded_codes, whole, whole + 1, false};
+  if constexpr (Encodes) {
+    __builtin_memcpy(padded_values, values, rest * value_bytes);
+    take(padded);
+    __builtin_memcpy(codes, padded_codes, rest / kPerByte<B>);
+  } else {
+    __builtin_memcpy(padded_codes, codes, rest / kPerByte<B>);
+    take(padded);
+    __builtin_memcpy(values, padded_values, rest * value_bytes);
+  }
 }
 
-// A register of codes as one or two of indices, with a byte for each element.
+// Spreads a register of codes over one or two registers of indices, which have a code in each byte.
 template <class B>
 TYPEDCOPY_INLINE Batch<kPerByte<B>> unpack_codes(Register codes) {
   if constexpr (kPerByte<B> == 1) {
@@ -165,7 +167,7 @@ TYPEDCOPY_INLINE Batch<kPerByte<B>> unpack_codes(Register codes) {
   }
 }
 
-// The product has both nibbles of a pair in its high byte. The result needs collecting.
+// A multiplication brings both nibbles of a pair into one byte. The caller must `collect` them.
 template <class B>
 TYPEDCOPY_INLINE Batch<1> pack_nibbles_in_slots(const Batch<2>& indices) {
   uint16_t gather = B::traits.high_nibble_first ? 0x1001 : 0x0110;
@@ -182,7 +184,7 @@ TYPEDCOPY_INLINE Register pack_codes(const Batch<kPerByte<B>>& indices) {
   }
 }
 
-// Which piece of its iteration the register i of floats belongs to.
+// The piece that an iteration's register i of floats lies in.
 constexpr int piece_of(int i) { return i * kLanes / kPiece; }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

@@ -1,4 +1,4 @@
-// A block format to values. The bits are those of scalar/block_format.h, but for which NaN.
+// Decodes a block format. The bits are those of the reference loop, except for a NaN's payload.
 //
 // Rounding to 16 bits costs more than memory allows. But a block of 4-bit codes has only sixteen
 // results, which are worked out once and then looked up; and if its scale is a byte, there are only
@@ -20,7 +20,7 @@ inline constexpr ByteTable kValueBytes = [] {
   return table;
 }();
 
-// Most elements are bfloat16s, so that two of the four planes are zeros.
+// Whether every code's value is also a bfloat16, so that its two low bytes are zeros.
 template <class E>
 inline constexpr bool kIsShort = [] {
   uint32_t all = 0;
@@ -28,7 +28,7 @@ inline constexpr bool kIsShort = [] {
   return (all & 0xffff) == 0;
 }();
 
-// The float32 of each byte of a register.
+// Decodes the code in each byte of a register to a float32.
 template <class E>
 TYPEDCOPY_INLINE Batch<4> values_of(Register indices) {
   const Batch<1> x{indices};
@@ -49,7 +49,7 @@ TYPEDCOPY_INLINE Batch<4> values_of(Register indices) {
   }
 }
 
-// What the values of a chunk's blocks are multiplied by, and what is first taken from them.
+// For each block of a chunk, the factor of its values, and the zero point that is subtracted first.
 template <class B>
 struct Factors {
   PerBlock<float> factors, zero_points;
@@ -64,7 +64,7 @@ struct Factors {
       widen_zero_points(zero_points, chunk.zero_points, chunk.blocks);
   }
 
-  // The results of a register of indices. block_of(i) is the block of its piece i.
+  // Decodes a register with a code in each byte. block_of(i) is the block of its piece i.
   template <class To, class BlockOf>
   TYPEDCOPY_INLINE auto apply(Register indices, BlockOf block_of) const {
     Batch<4> x = values_of<typename B::Element>(indices);
@@ -122,8 +122,8 @@ class Decoder {
   static constexpr bool kHasTables = kHasResultTables || kHasProductTables;
   static constexpr bool kHasAllTables = kHasTables && B::Scale::bytes == 1;
 
-  // One for each block of a chunk, or else for each scale. A thread keeps those from call to call,
-  // as long as they would come out the same.
+  // There is a table for each possible scale, or else for each block of a chunk. A thread keeps the
+  // first kind from call to call, as long as they would come out the same.
   struct Tables : SlotTables<kHasAllTables ? 256 : kChunkBlocks + 16> {
     MadeFor made_for;
     bool serves[256];  // a product table does not serve every scale
@@ -136,7 +136,7 @@ class Decoder {
     }
   }
 
-  // Those from `first` on, of the first `count` factors.
+  // Makes the tables of the first `count` factors, and numbers them from `first` on.
   [[gnu::flatten, gnu::noinline]] void make_tables(int first, int count) {
     for (int at = 0; at < count; at += kSlots) {
       if constexpr (kHasProductTables) {
@@ -174,7 +174,7 @@ class Decoder {
     }
   }
 
-  // Writes results_of(indices, block_of_slot) for each register of indices, until that has none.
+  // Writes what results_of(y, indices, block_of_slot) puts in y, until that returns false.
   template <class BlockOf, class ResultsOf>
   TYPEDCOPY_INLINE static void write(Iterations& iterations, BlockOf block_of,
                                      ResultsOf results_of) {
@@ -222,7 +222,7 @@ class Decoder {
     });
   }
 
-  // What a product table fails at, such as a NaN, leaves the rest of the chunk to arithmetic.
+  // Where a product table fails, as it does for a NaN, arithmetic decodes the rest of the chunk.
   [[gnu::flatten, gnu::noinline]] void take_iterations(const Run& chunk, const Iterations& all) {
     Iterations iterations = all;
     visit_block_of_piece<B>(chunk.length, [&](auto block_of) {

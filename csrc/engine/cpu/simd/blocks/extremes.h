@@ -1,4 +1,4 @@
-// The extremes of many blocks at once. Each block is first folded into one register, and then a
+// Finds the extremes of many blocks at once. Each block is folded into one register, and then a
 // tree of shuffles folds as many registers as one has lanes, at three instructions for each.
 #pragma once
 
@@ -23,7 +23,7 @@ struct Largest {
     return S == Side::Either ? x & ~splat(kSign) : x;
   }
 
-  // That of the largest key, or 0 if no element is on this side.
+  // The magnitude that the largest key stands for, or 0 if no element is on this side.
   TYPEDCOPY_INLINE static Register magnitude(Register key) {
     if constexpr (S == Side::Below) return of(key, splat(kSign)) ^ splat(kSign);
     return S == Side::Above ? of(key, Register{}) : key;
@@ -52,19 +52,20 @@ struct Largest {
     }
   }
 
-  // With half as many, each pair of slots has the first halves of four, and then their second.
+  // After `of_each` on half as many registers, each pair of slots has the results for the first
+  // halves of four registers, and then for their second halves. This puts them in order.
   struct PickHalvesInTurn {
     static constexpr int of(int i, int) { return i / 8 * 8 + i % 2 * 4 + i % 8 / 2; }
   };
 
-  // Of kLanes blocks that are each half a register.
+  // Does the work of `of_each` for kLanes blocks that are each half a register.
   TYPEDCOPY_INLINE static Register of_half_registers(const char* from) {
     const Register found =
         of_each<kLanes / 2>([=](int i) { return key(load(from + i * kVectorBytes)); });
     return shuffle<uint32_t, PickHalvesInTurn>(found, found);
   }
 
-  // From the result of `of_each`, the magnitude for each block in a lane of 32 bits.
+  // Turns the result of `of_each` into each block's magnitude, in a lane of 32 bits.
   TYPEDCOPY_INLINE static Words settled(Register keys) {
     const Register v = magnitude(keys);
     return Width == 4 ? Words(v) : Words(of(v, Register(Words(v) << 16))) >> 16;
@@ -85,8 +86,8 @@ TYPEDCOPY_INLINE Batch<sizeof...(S)> fold_block(const char* from, int64_t bytes)
   return found;
 }
 
-// For each block of a chunk and each side, the bits of a magnitude of `Width` bytes. `Length` is
-// that of a block, if it is known.
+// Finds the largest magnitude on each side of each block of a chunk, as bits of `Width` bytes.
+// `Length` is that of a block, or 0 if only the chunk knows it.
 template <int Width, int Length, Side... S>
 [[gnu::flatten, gnu::noinline]] void find_largest(
     const Run& chunk, const std::array<PerBlock<uint32_t>*, sizeof...(S)>& results) {

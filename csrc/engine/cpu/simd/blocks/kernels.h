@@ -8,7 +8,7 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 using blocks::MayHaveOddBlocks, blocks::MayHavePieces;
 
-// Blocks that are not whole pieces go element by element.
+// A block whose length is no multiple of kPiece is left to the reference loop.
 template <class B>
 void encode_any(const Run& run, const device::Queue* queue) {
   if constexpr (MayHavePieces<B>) {

@@ -30,7 +30,7 @@ TYPEDCOPY_INLINE Batch<4> each_piece(Batch<4> x, F f) {
   return x;
 }
 
-// Returns the first row that it has got wrong, or else the number of rows.
+// Returns the first row for which its table failed, or else the number of rows.
 template <class To, class From>
 [[gnu::flatten, gnu::noinline]] int64_t scale_by_tables(const Batches& shared, int64_t row) {
   const Batches batches = shared;  // a store through char* could change whatever is not a local
@@ -68,11 +68,11 @@ template <class To, class From, bool Clamps, bool Adds = true>
   }
 }
 
-// With no bias, as in `dequantize`.
+// Scales elements of one byte and adds no bias, as `dequantize` does.
 template <class To, class From>
 TYPEDCOPY_INLINE void scale_bytes(const Strip& strip, const Batches& batches) {
   if constexpr (ScalesByTable<To, From>) {
-    // Scales of 0 tend to come together, so a row that its table fails takes a few more along.
+    // Scales of 0 tend to come together, so after a table fails, a few rows go by arithmetic.
     constexpr int64_t kAfterFailure = 16;
     for (int64_t row = 0; row < batches.rows;) {
       row = scale_by_tables<To, From>(batches, row);
@@ -85,7 +85,7 @@ TYPEDCOPY_INLINE void scale_bytes(const Strip& strip, const Batches& batches) {
   }
 }
 
-// fused::Scale<float, Round::Later>
+// Computes fused::Scale<float, Round::Later>.
 template <class To, class From, bool Clamps>
 void scale_batches(const Strip& strip, const Batches& batches) {
   if constexpr (From::bits == 8 && !Clamps) {
@@ -96,7 +96,7 @@ void scale_batches(const Strip& strip, const Batches& batches) {
   scale_rows<To, From, Clamps>(strip, batches, 0, batches.rows);
 }
 
-// fused::Divide<float>, which rounds to nearest for an integer
+// Computes fused::Divide<float>, which rounds to nearest for an integer.
 template <class To, class From>
 [[gnu::flatten]] void divide_batches(const Strip& strip, const Batches& shared) {
   const Batches batches = shared;

@@ -6,14 +6,14 @@
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 // One side has groups of `Size` adjacent elements, and the other has a plane for each member. They
-// are moved kPerBlock groups at a time, in a deck with kRounds registers for each plane.
+// are moved kAtOnce groups at a time, in a deck with kRounds registers for each plane.
 template <int Width, int Size>
 struct Groups {
   // A riffle needs an even number of registers.
   static constexpr int kRounds = LoadsGroups<Width, Size> ? 1 : 1 + Size % 2;
   static constexpr int kCount = kRounds * Size;
   static constexpr int kPerSlot = kRounds * 16 / Width;
-  static constexpr int kPerBlock = kSlots * kPerSlot;
+  static constexpr int kAtOnce = kSlots * kPerSlot;
   static constexpr int kSlotStride = 16 * Size;
 
   // Where register i starts among the groups.
@@ -43,10 +43,10 @@ struct Groups {
 template <int Width, int Size>
 void interleave(const Tile& tile) {
   using G = Groups<Width, Size>;
-  if (tile.rows < G::kPerBlock) return transpose<Width>(tile);
+  if (tile.rows < G::kAtOnce) return transpose<Width>(tile);
   const Tile t = tile;
-  for (int64_t r = 0; r < t.rows; r += G::kPerBlock) {
-    const int64_t row = min(r, t.rows - G::kPerBlock);
+  for (int64_t r = 0; r < t.rows; r += G::kAtOnce) {
+    const int64_t row = min(r, t.rows - G::kAtOnce);
     Register deck[G::kCount];
     TYPEDCOPY_UNROLL for (int i = 0; i < G::kCount; ++i) {
       const char* const plane = t.src + i / G::kRounds * t.src_stride.col;
@@ -62,10 +62,10 @@ void deinterleave(const Tile& tile) {
   using G = Groups<Width, Size>;
   // The members that are not taken may lie past the end of the last group's memory.
   const int64_t whole = tile.cols - (tile.rows < Size ? 1 : 0);
-  if (whole < G::kPerBlock) return transpose<Width>(tile);
+  if (whole < G::kAtOnce) return transpose<Width>(tile);
   const Tile t = tile;
-  for (int64_t c = 0; c < whole; c += G::kPerBlock) {
-    const int64_t col = min(c, whole - G::kPerBlock);
+  for (int64_t c = 0; c < whole; c += G::kAtOnce) {
+    const int64_t col = min(c, whole - G::kAtOnce);
     Register deck[G::kCount];
     G::read(deck, t.src + col * Size * Width);
     TYPEDCOPY_UNROLL for (int i = 0; i < G::kCount; ++i) {

@@ -47,16 +47,16 @@ TYPEDCOPY_INLINE void move_long(char* dst, const char* src, int64_t bytes) {
 
 // Calls f with a function that moves `bytes`. A short run needs no loop: it takes one move of a
 // fixed size, or two that overlap.
-template <int Block = 2 * kCacheLine, class F>
+template <int MoveBytes = 2 * kCacheLine, class F>
 TYPEDCOPY_INLINE void with_mover(int64_t bytes, F f) {
-  if (bytes == Block)
-    return f([](char* dst, const char* src) TYPEDCOPY_LAMBDA { move<Block>(dst, src); });
-  if constexpr (Block > 1) {
-    if (bytes < Block) return with_mover<Block / 2>(bytes, f);
+  if (bytes == MoveBytes)
+    return f([](char* dst, const char* src) TYPEDCOPY_LAMBDA { move<MoveBytes>(dst, src); });
+  if constexpr (MoveBytes > 1) {
+    if (bytes < MoveBytes) return with_mover<MoveBytes / 2>(bytes, f);
     f([=](char* dst, const char* src) TYPEDCOPY_LAMBDA {
-      if constexpr (Block > kCacheLine) return move_long(dst, src, bytes);
-      move<Block>(dst, src);
-      move<Block>(dst + bytes - Block, src + bytes - Block);
+      if constexpr (MoveBytes > kCacheLine) return move_long(dst, src, bytes);
+      move<MoveBytes>(dst, src);
+      move<MoveBytes>(dst + bytes - MoveBytes, src + bytes - MoveBytes);
     });
   }
 }
@@ -137,46 +137,47 @@ void stream(const Tile& tile) {
   stream_rows(tile, Width);
 }
 
-template <int Width, int Block = kVectorBytes>
+template <int Width, int MoveBytes = kVectorBytes>
 void fill(const Tile& tile) {
-  if constexpr (Block > Width) {
-    if (tile.cols * Width < Block) return fill<Width, Block / 2>(tile);
+  if constexpr (MoveBytes > Width) {
+    if (tile.cols * Width < MoveBytes) return fill<Width, MoveBytes / 2>(tile);
   }
   const Tile t = tile;
   const auto fill_rows = [&](auto fill_row) TYPEDCOPY_LAMBDA {
     for (int64_t r = 0; r < t.rows; ++r) {
       const char* const src = t.src + r * t.src_stride.row;
       if constexpr (Width == 16) {
-        fill_row(t.dst + r * t.dst_stride.row, load_slots<Vector<long long, Block>>(src, 0));
+        fill_row(t.dst + r * t.dst_stride.row, load_slots<Vector<long long, MoveBytes>>(src, 0));
       } else {
         fill_row(t.dst + r * t.dst_stride.row,
-                 Vector<Word<Width>, Block>{} + load<Word<Width>>(src));
+                 Vector<Word<Width>, MoveBytes>{} + load<Word<Width>>(src));
       }
     }
   };
-  const int64_t last = t.cols * Width - Block;
+  const int64_t last = t.cols * Width - MoveBytes;
   if (last == 0)
     return fill_rows([](char* dst, auto value) TYPEDCOPY_LAMBDA { store(dst, value); });
-  if (last <= Block) {
+  if (last <= MoveBytes) {
     return fill_rows([=](char* dst, auto value) TYPEDCOPY_LAMBDA {
       store(dst, value);
       store(dst + last, value);
     });
   }
-  if constexpr (Block == kVectorBytes) {
+  if constexpr (MoveBytes == kVectorBytes) {
     const bool prefetches = t.extras->needs_software_prefetch;
     fill_rows([=](char* dst, auto value) TYPEDCOPY_LAMBDA {
       store(dst, value);
-      int64_t at = Block - uintptr_t(dst) % Block / Width * Width;  // so as not to straddle lines
-      for (; at + 3 * Block < last; at += 4 * Block) {
+      int64_t at =
+          MoveBytes - uintptr_t(dst) % MoveBytes / Width * Width;  // so as not to straddle lines
+      for (; at + 3 * MoveBytes < last; at += 4 * MoveBytes) {
         if (prefetches) {
-          TYPEDCOPY_UNROLL for (int i = 0; i < 4 * Block; i += kCacheLine) {
+          TYPEDCOPY_UNROLL for (int i = 0; i < 4 * MoveBytes; i += kCacheLine) {
             prefetch(uintptr_t(dst) + at + i + 2048);
           }
         }
-        TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + at + i * Block, value);
+        TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) store(dst + at + i * MoveBytes, value);
       }
-      for (; at < last; at += Block) store(dst + at, value);
+      for (; at < last; at += MoveBytes) store(dst + at, value);
       store(dst + last, value);
     });
   }

@@ -115,14 +115,14 @@ struct Listed {
 
 // A register block: the part of a tile that is transposed at once, one slot high and `Bytes` wide.
 template <int Width, int Bytes>
-struct Block {
+struct RegisterBlock {
   using V = Vector<long long, min(Bytes, kVectorBytes)>;
   static constexpr int kRows = 16 / Width, kCols = Bytes / Width;
   static constexpr int kDecks = Bytes / sizeof(V);
   V decks[kDecks][kRows];
 
   template <class F>
-  TYPEDCOPY_INLINE explicit Block(F column) {
+  TYPEDCOPY_INLINE explicit RegisterBlock(F column) {
     TYPEDCOPY_UNROLL for (int d = 0; d < kDecks; ++d) {
       TYPEDCOPY_UNROLL for (int k = 0; k < kRows; ++k) {
         const int first = d * kCols / kDecks + k;
@@ -154,10 +154,10 @@ struct Block {
 enum class Walk { AlongSrc, AlongDst, Streaming };
 
 template <int Width, int Bytes, Walk How, template <int> class Rows>
-[[gnu::noinline]] void transpose_blocks(const Tile& tile) {
-  using B = Block<Width, Bytes>;
+[[gnu::noinline]] void transpose_in_registers(const Tile& tile) {
+  using B = RegisterBlock<Width, Bytes>;
   if constexpr (Bytes > 16 && How != Walk::Streaming) {
-    if (tile.cols < B::kCols) return transpose_blocks<Width, Bytes / 2, How, Rows>(tile);
+    if (tile.cols < B::kCols) return transpose_in_registers<Width, Bytes / 2, How, Rows>(tile);
   }
   const Tile t = tile;
   // Only a buffer is walked along dst.
@@ -185,17 +185,17 @@ template <int Width, int Bytes, Walk How, template <int> class Rows>
 }
 
 // For narrow elements, a register block as wide as a cache line would need too many registers.
-constexpr int widest_block(int width) { return width < 4 ? kVectorBytes : kCacheLine; }
+constexpr int widest_register_block(int width) { return width < 4 ? kVectorBytes : kCacheLine; }
 
-template <int Width, Walk How = Walk::AlongSrc, int Bytes = widest_block(Width)>
+template <int Width, Walk How = Walk::AlongSrc, int Bytes = widest_register_block(Width)>
 void transpose(const Tile& tile) {
   if (min(tile.rows, tile.cols) * Width < 16) return strided<Width>(tile);
   if constexpr (How == Walk::Streaming) {
-    transpose_blocks<Width, Bytes, How, Listed>(tile);
+    transpose_in_registers<Width, Bytes, How, Listed>(tile);
   } else if (tile.dst_stride.row == kListed) {
-    transpose_blocks<Width, Bytes, How, Listed>(tile);
+    transpose_in_registers<Width, Bytes, How, Listed>(tile);
   } else {
-    transpose_blocks<Width, Bytes, How, Even>(tile);
+    transpose_in_registers<Width, Bytes, How, Even>(tile);
   }
 }
 
