@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times how long `typedcopy cast` takes to plan and check DeepSeek-V3, and how much memory it needs.
+"""Measures the time and memory that `typedcopy cast` takes to plan and check DeepSeek-V3.
 
 The checkpoint has the real names and shapes, but its shards are headers and holes.
 """

@@ -37,6 +37,7 @@ scalar_t ${name};
 BODY = Fragment("""
 struct ${struct} {
   static constexpr int kLoops = ${loops};
+  ${windows}
 
   template <class scalar_t>
   static void measure(Body& _body) {
@@ -46,7 +47,7 @@ struct ${struct} {
   }
 
   template <class scalar_t>
-  TYPEDCOPY_INLINE static void run(const Body& _body, const int64_t* _at) {
+  TYPEDCOPY_INLINE static void run(const Body& _body, const int64_t* _at, Windows _windows = {}) {
     ${tensors}
     ${numbers}
     ${indices}
@@ -56,8 +57,12 @@ struct ${struct} {
 };
 """)
 
+WINDOWS = Fragment("""
+static constexpr Window kWindows[] = {${windows}};
+""")
+
 TENSOR = Fragment("""
-const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body.tensors[${index}], "${name}");
+const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body, ${index}, "${name}", _at, _windows);
 """)
 
 SHAPE = Fragment("""
@@ -98,7 +103,7 @@ ${functions}
 
 }  // namespace typedcopy::math::${namespace}
 
-namespace typedcopy::declared::${namespace} {
+namespace typedcopy::declared_kernels::${namespace} {
 namespace code = math::${namespace};
 namespace scalar = declared;
 
@@ -107,7 +112,7 @@ ${tables}
 extern const Description kKernel{
     "${name}", kInputs, ${outputs}, ${scalars}, kDtypes, ${forward}, ${backward}};
 
-}  // namespace typedcopy::declared::${namespace}
+}  // namespace typedcopy::declared_kernels::${namespace}
 """)
 
 KERNEL_DECLARATION = Fragment("""
@@ -118,7 +123,7 @@ INDEX_SOURCE = Fragment("""
 // The one symbol that a library of declared kernels exports.
 #include "engine/declared/description.h"
 
-namespace typedcopy::declared {
+namespace typedcopy::declared_kernels {
 
 ${declarations}
 
@@ -129,5 +134,5 @@ extern "C" __attribute__((visibility("default"))) const Description* const* type
   return kernels;
 }
 
-}  // namespace typedcopy::declared
+}  // namespace typedcopy::declared_kernels
 """)

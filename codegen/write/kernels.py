@@ -9,6 +9,7 @@ from . import kernel_fragments as f
 from .divisions import with_checked_divisions
 from .formulas import formula
 from .macros import undefine
+from .windows import windows
 
 
 def emit_kernels(declarations: Declarations) -> dict[str, str]:
@@ -203,14 +204,19 @@ class _Source:
             for output in (kernel.outputs if is_forward else ())
             for i, size in enumerate(output.shape)
         } | {f"each[{i}]": extent for i, (_, extent) in enumerate(body.each)}
+        all_ranks = ranks | {f"grad_{name}": rank for name, rank in ranks.items()}
+        visible = dict(list(index.items())[: len(tensors)])
+        found = [
+            f"{{{each.tensor}, {each.dimension}, {each.loop}, {each.width}}}"
+            for each in windows(body, visible, all_ranks)
+        ]
         self.functions.append(
             f.BODY(
                 struct=struct,
                 loops=len(body.each),
+                windows=[f.WINDOWS(windows=found)] if found else [],
                 tensors=tensors,
-                shapes=[
-                    f.SHAPE(name=name, index=index[name]) for name in list(index)[: len(tensors)]
-                ],
+                shapes=[f.SHAPE(name=name, index=i) for name, i in visible.items()],
                 numbers=numbers,
                 sizes=[f.SET_SIZE(field=k, code=_user_code(v, "};")) for k, v in measured.items()],
                 indices=[

@@ -185,7 +185,7 @@ py::object builtin(PyObject* const* args) {
 // -> for each kernel, see DirectCall::expose. No library is loaded until a kernel is called.
 py::object define_kernels(PyObject* const* args) {
   const auto space = py::cast<std::string>(args[0]);
-  auto& libraries = *new Libraries(locator_of(args[1]), declared::kEntryPoint);
+  auto& libraries = *new Libraries(locator_of(args[1]), declared_kernels::kEntryPoint);
   py::list exposed;
   for (const py::handle item : py::handle(args[2])) {
     const auto [has_bodies, forward, gradient] =

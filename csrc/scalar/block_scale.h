@@ -157,28 +157,32 @@ TYPEDCOPY_INLINE Choice<Bits> affine_choice(Extremes<Bits> extremes, bool avoids
 template <class B, class S, class Bits, class E = typename B::Element>
 TYPEDCOPY_INLINE Choice<Bits> choose_scale(Extremes<Bits> extremes, ScaleRule rule,
                                            float global_scale) {
-  Choice<Bits> choice{};
+  // The parts are kept apart: g++ would copy a whole Choice of vectors in halves, through memory.
+  Bits scale;
+  FloatsLike<Bits> zero_point = {};
   if constexpr (B::traits.has_zero_points) {
-    choice = affine_choice<B, S>(extremes, rule.avoids_saturation);
+    const Choice<Bits> affine = affine_choice<B, S>(extremes, rule.avoids_saturation);
+    scale = affine.scale;
+    zero_point = affine.zero_point;
   } else {
     if constexpr (HasPowerScale<B>) {
-      choice.scale = power_scale<B>(extremes, rule.rounding);
+      scale = power_scale<B>(extremes, rule.rounding);
     } else {
       const Reach<float> reach{kReachAbove<E> * global_scale, kReachBelow<E> * global_scale};
-      choice.scale = nearest_scale<S>(exact_scale<B>(extremes, reach));
+      scale = nearest_scale<S>(exact_scale<B>(extremes, reach));
     }
     if (rule.avoids_saturation) {
       const Reach<float> reach{kReachAbove<E>, kReachBelow<E>};
-      choice.scale = without_saturation<B, S>(choice.scale, extremes, reach, global_scale);
+      scale = without_saturation<B, S>(scale, extremes, reach, global_scale);
     }
   }
   if constexpr (IsInteger<E> && S::bytes > 1) {
     // compressed-tensors' readers divide by the scale, so it writes the type's epsilon for 0.
     constexpr uint32_t kEpsilon = (S::bias - S::mantissa_bits) << S::mantissa_bits;
-    const auto is_zero = choice.scale == 0;
-    choice = {is_zero ? Bits{} + kEpsilon : choice.scale, is_zero ? 0 : choice.zero_point};
+    zero_point = scale == 0 ? 0 : zero_point;
+    scale = scale == 0 ? Bits{} + kEpsilon : scale;
   }
-  return choice;
+  return {scale, zero_point};
 }
 
 // A block is ordinary if the bits of its amax are at most this, as signed integers. Then its values
@@ -186,8 +190,10 @@ TYPEDCOPY_INLINE Choice<Bits> choose_scale(Extremes<Bits> extremes, ScaleRule ru
 template <class B, class S, class E = typename B::Element>
 TYPEDCOPY_INLINE uint32_t greatest_ordinary_amax(ScaleRule rule, float global_scale) {
   if (!(kLargest<S> * global_scale < INFINITY)) return ~0u;
-  const float by_limit = fminf(rule.limit, FLT_MAX) * (kShorterReach<E> / kLargest<E> / 4);
-  return bits_of(fminf(by_limit, kLargest<S> * global_scale * kShorterReach<E>));
+  const float limit = rule.limit < FLT_MAX ? rule.limit : FLT_MAX;
+  const float by_limit = limit * (kShorterReach<E> / kLargest<E> / 4);
+  const float by_scale = kLargest<S> * global_scale * kShorterReach<E>;
+  return bits_of(by_limit < by_scale ? by_limit : by_scale);
 }
 
 // What the elements of one block are encoded with.

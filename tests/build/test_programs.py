@@ -185,7 +185,7 @@ def test_the_cpp_in_the_readme_is_what_its_yaml_becomes(tmp_path):
     assert blocks["cpp"] in (tmp_path / "out/copy_CPU.cpp").read_text()
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
 def test_the_links_in_the_docs(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

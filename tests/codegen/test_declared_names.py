@@ -102,7 +102,7 @@ def test_a_kernels_name_hides_any_other(read, tmp_path):
     # A macro for each role, since here one kernel's #undef would serve the next too.
     macros = "M_PI", "NAN", "INFINITY", "alloca", "NULL", "EXIT_FAILURE", "math_errhandling"
     kernels = [kernels_with(macro)[role] for role, macro in enumerate(macros)]
-    for name in "defined", "BodyTensor", "BodyShape", "Forward", "kLoops", "typedcopy":
+    for name in "defined", "BodyTensor", "BodyShape", "Forward", "kLoops", "Windows", "typedcopy":
         kernels += kernels_with(name)
     check_kernels(tmp_path / "out", read(document(kernels)))
 

@@ -38,8 +38,9 @@ void check_expression(const cpu::Machine& machine) {
   const ScalarInfo& y_type = random_type();
   const Tensor y = Tensor::input(y_type, random_broadcast(sizes), 4);
   const double factor = ordinary_number();
-  const declared::Function function{.map_strip = expression_strip<double>,
-                                    .map_stored = one_in(4) ? nullptr : expression_strip<float>};
+  const declared_kernels::Function function{
+      .map_strip = expression_strip<double>,
+      .map_stored = one_in(4) ? nullptr : expression_strip<float>};
   const TestRuntime runtime(machine);
   Mapping map(runtime, dst, seen);
   map.add(x, seen);
@@ -64,16 +65,16 @@ void measure(Body& body) { std::copy_n(body.tensors[kLoops].size, 2, body.each);
 
 // The body adds to its output, which exposes an output that was not cleared or a point run twice.
 void run_body(const Body& body, int64_t first, int64_t last) {
-  const BodyTensor<const float, 2> input(body.tensors[kInput], "input");
-  const BodyTensor<const float, 1> zeros(body.tensors[kZeros], "zeros");
-  const BodyTensor<float, 2> output(body.tensors[kOutput], "output");
+  const BodyTensor<const float, 2> input(body, kInput, "input");
+  const BodyTensor<const float, 1> zeros(body, kZeros, "zeros");
+  const BodyTensor<float, 2> output(body, kOutput, "output");
   for (int64_t point = first; point < last; ++point) {
     const int64_t i = point / body.each[1], j = point % body.each[1];
     output(j, i) += expression(input(i, j), zeros(j), body.parameters.get<double>());
   }
 }
 
-constexpr declared::Function kTranspose{.measure = measure, .run_body = run_body};
+constexpr declared_kernels::Function kTranspose{.measure = measure, .run_body = run_body};
 
 void check_body(const TestRuntime& runtime) {
   const ScalarInfo& seen = scalar_for<float>();

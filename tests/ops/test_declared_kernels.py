@@ -66,6 +66,20 @@ kernels:
     types: [Float]
     forward: {each: {i: m}, body: y(i) = x(at(i));}
     backward: for (int64_t i = 0; i <= m; ++i) grad_x(at(i)) += grad_y(i);  # one too far
+  differences:
+    inputs: {x: [n], like: [m]}
+    outputs: {y: [m]}
+    types: [Float]
+    forward: {each: {i: m}, body: y(i) = x(i + 2) - x(i);}
+  shadowed:
+    inputs: {x: [n]}
+    outputs: {y: [n]}
+    types: [Float]
+    forward:
+      each: {i: n}
+      body: |
+        const auto at = [&](int64_t i) { return x(i); };
+        y(i) = at(i + 1);
   modulo: {inputs: [x, y], types: [Int, Long], forward: "x % y + 0 * (x / y)"}
   shares:
     inputs: {x: [n]}
@@ -167,6 +181,15 @@ def test_an_index_out_of_bounds_raises(own, index, threads):
         IndexError, match=f"index {index} .* dimension 0 of x, which has the size 5"
     ):
         own.gather(x, at)
+
+
+def test_an_index_that_follows_a_loop_is_checked_too(own):
+    x = torch.arange(100.0).square()
+    assert torch.equal(own.differences(x, x[:98]), x[2:] - x[:98])
+    with pytest.raises(IndexError, match="index 100 is out of bounds"):
+        own.differences(x, x[:99])
+    with pytest.raises(IndexError, match="index 100 is out of bounds"):
+        own.shadowed(x)
 
 
 def test_a_backward_is_checked_too(own):

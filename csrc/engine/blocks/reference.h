@@ -1,5 +1,6 @@
 // The reference loops, which define every block format: one block at a time, element by element.
-// The tuned kernels are tested against them, and leave rare blocks to them.
+// The tuned kernels are tested against them, and leave rare blocks to them. A library of formats
+// has only one instruction set, so these need no namespace for each.
 #pragma once
 
 #include <cstring>

@@ -32,6 +32,25 @@ struct BodyShape {
   explicit BodyShape(const Body::Tensor& tensor) : size(tensor.size) {}
 };
 
+// A check of each index keeps a loop from being vectorised, which makes a stencil five times as
+// slow. So the generator lists the indices that follow a loop, and those are checked ahead of it.
+// A window stands for the `width` indices from the loop's own on, along one dimension of a tensor.
+struct Window {
+  int tensor, dim, loop;
+  int64_t width;
+
+  // Whether it lies within the tensor all through the loop.
+  bool fits(const Body& body) const {
+    return body.each[loop] - 1 <= body.tensors[tensor].size[dim] - width;
+  }
+};
+
+// Windows that are known to fit.
+struct Windows {
+  const Window* first = nullptr;
+  int count = 0;
+};
+
 // Strides are in elements. Indexing is checked; code that wants no checks uses `data` and `stride`.
 template <class T, int Rank>
 struct BodyTensor {
@@ -39,8 +58,19 @@ struct BodyTensor {
   const int64_t* size;
   const int64_t* stride;
 
-  TYPEDCOPY_INLINE BodyTensor(const Body::Tensor& tensor, const char* name)
-      : data(static_cast<T*>(tensor.data)), size(tensor.size), stride(tensor.stride), name_(name) {}
+  // `at` has the index of each loop.
+  TYPEDCOPY_INLINE BodyTensor(const Body& body, int tensor, const char* name,
+                              const int64_t* at = nullptr, Windows windows = {})
+      : data(static_cast<T*>(body.tensors[tensor].data)),
+        size(body.tensors[tensor].size),
+        stride(body.tensors[tensor].stride),
+        name_(name) {
+    for (int i = 0; i < windows.count; ++i) {
+      const Window& window = windows.first[i];
+      if (window.tensor != tensor) continue;
+      safe_[window.dim] = {uint64_t(at[window.loop]), uint64_t(window.width)};
+    }
+  }
 
   template <class... Index>
     requires(sizeof...(Index) == Rank && (std::is_integral_v<Index> && ...))
@@ -53,12 +83,19 @@ struct BodyTensor {
 
  private:
   TYPEDCOPY_INLINE int64_t offset_along(int dim, int64_t index) const {
-    if (uint64_t(index) >= uint64_t(size[dim])) [[unlikely]]
+    // For an index such as j + 1, the compiler works this out, and drops the check below.
+    const bool is_safe = uint64_t(index) - safe_[dim].first < safe_[dim].count;
+    if (!is_safe && uint64_t(index) >= uint64_t(size[dim])) [[unlikely]]
       fail_index(name_, dim, index, size[dim]);
     return index * stride[dim];
   }
 
+  struct Indices {
+    uint64_t first, count;
+  };
+
   const char* name_;
+  Indices safe_[Rank + 1] = {};  // one more, since an array cannot be empty
 };
 
 }  // namespace typedcopy

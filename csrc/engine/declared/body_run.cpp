@@ -49,7 +49,7 @@ void BodyRun::hold(int index, const Array& array) {
   read_sizes(index, array.sizes);
 }
 
-void BodyRun::run(const declared::Function& function, int loops) {
+void BodyRun::run(const declared_kernels::Function& function, int loops) {
   function.measure(body_);
   int64_t points = 1;
   for (const int64_t extent : std::span(body_.each, loops)) {

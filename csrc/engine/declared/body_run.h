@@ -21,7 +21,7 @@ class BodyRun {
 
   // Throws std::length_error if the loops have 2^63 points or more. The checks in checked.h may
   // throw their own errors.
-  void run(const declared::Function& function, int loops);
+  void run(const declared_kernels::Function& function, int loops);
 
  private:
   void hold(int index, const Array& array);

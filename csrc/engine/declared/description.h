@@ -14,7 +14,7 @@ namespace device {
 struct Queue;
 }
 
-namespace declared {
+namespace declared_kernels {
 
 // One expression or body, for one type. A library fills in what its backend uses.
 struct Function {
@@ -70,5 +70,5 @@ struct Description {
 // The name of the function that returns the descriptions, in the order of their declarations.
 inline constexpr char kEntryPoint[] = "typedcopy_kernels";
 
-}  // namespace declared
+}  // namespace declared_kernels
 }  // namespace typedcopy

@@ -69,7 +69,7 @@ cpu::Traffic traffic_of(const Runtime& runtime, const Map& map) {
   return traffic;
 }
 
-void run_expression(const Runtime& runtime, const declared::Function& function,
+void run_expression(const Runtime& runtime, const declared_kernels::Function& function,
                     const ScalarInfo& declared, Map& map) {
   map.simplify(kDst);
   if (const auto* device = runtime.device()) return function.launch_map(map, device->queue);

@@ -14,7 +14,7 @@ namespace typedcopy {
 cpu::Traffic traffic_of(const Runtime& runtime, const Map& map);
 
 // `declared` is the type that the function was made for.
-void run_expression(const Runtime& runtime, const declared::Function& function,
+void run_expression(const Runtime& runtime, const declared_kernels::Function& function,
                     const ScalarInfo& declared, Map& map);
 
 // Runs the function at that index of fused::Functions.

@@ -6,9 +6,9 @@
 namespace typedcopy::ops {
 namespace {
 
-using declared::Instruction;
+using declared_kernels::Instruction;
 
-void run_checked(BodyRun& run, const declared::Code& code, int type, const char* kernel) {
+void run_checked(BodyRun& run, const declared_kernels::Code& code, int type, const char* kernel) {
   try {
     run.run(code.by_type[type], code.loops);
   } catch (const std::out_of_range& error) {
@@ -97,9 +97,9 @@ struct BodyForward : KernelCall {
     check_shapes();
     Shapes shapes;
     std::unique_ptr<Body> measured;
-    for (const declared::Argument& output : description.outputs) {
+    for (const declared_kernels::Argument& output : description.outputs) {
       SymSizes sizes;
-      for (const declared::Dimension& dimension : output.shape) {
+      for (const declared_kernels::Dimension& dimension : output.shape) {
         const auto size = follow(dimension.formula);
         if (!size && !measured) measured = measure(declared);
         sizes.push_back(size ? *size
@@ -126,7 +126,7 @@ struct BodyForward : KernelCall {
     }
     for (const Tensor& result : results)
       run.write(index++, result_array(result), seen({}, declared));
-    const declared::Code& code = kernel.describe_for(results[0]).forward;
+    const declared_kernels::Code& code = kernel.describe_for(results[0]).forward;
     run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 
@@ -180,7 +180,7 @@ struct BodyGradient : KernelCall {
   const Values parameters = next_parameters();
   const c10::ScalarType declared = next().toScalarType();
 
-  const declared::Argument& argument(size_t i) const {
+  const declared_kernels::Argument& argument(size_t i) const {
     return i < description.inputs.size() ? description.inputs[i]
                                          : description.outputs[i - description.inputs.size()];
   }
@@ -226,7 +226,7 @@ struct BodyGradient : KernelCall {
         run.read_zeros(count + i, own, wide);
       }
     }
-    const declared::Code& code = kernel.describe_for(results[0]).backward[0];
+    const declared_kernels::Code& code = kernel.describe_for(results[0]).backward[0];
     run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 };

@@ -19,14 +19,14 @@ struct Expression : KernelCall {
   const Values parameters = next_parameters();
 
   // The code takes only the inputs that it reads. A gradient takes `grad` after them.
-  void evaluate(const Runtime& runtime, const declared::Code& code, c10::ScalarType declared,
-                const Tensor& result, const Input* grad = nullptr) const {
+  void evaluate(const Runtime& runtime, const declared_kernels::Code& code,
+                c10::ScalarType declared, const Tensor& result, const Input* grad = nullptr) const {
     const Array dst = result_array(result);
     if (dst.is_empty()) return;
     const ScalarInfo& wide = seen({}, declared);
     Mapping map(runtime, dst, wide);
     for (const int i : code.reads) {
-      const declared::Argument& input = description.inputs[i];
+      const declared_kernels::Argument& input = description.inputs[i];
       map.add(inputs[i].term(runtime), seen(input, declared), input.fallback);
     }
     if (grad) map.add(grad->array(), wide);
@@ -59,7 +59,7 @@ struct ElementForward : Expression {
     }
     const c10::ScalarType declared = check_dtypes(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const declared::Argument& input = description.inputs[i];
+      const declared_kernels::Argument& input = description.inputs[i];
       if (inputs[i].tensor.defined()) continue;
       check_number(input.name, inputs[i].number.value_or(input.fallback), stored(input, declared));
     }
@@ -77,7 +77,7 @@ struct ElementForward : Expression {
   bool may_fail_midway() const override {
     if (!description.forward.divides) return false;
     const c10::ScalarType declared = declared_dtype(inputs);
-    return std::ranges::any_of(description.inputs, [&](const declared::Argument& input) {
+    return std::ranges::any_of(description.inputs, [&](const declared_kernels::Argument& input) {
       return c10::isIntegralType(stored(input, declared), /*includeBool=*/true);
     });
   }
@@ -87,7 +87,7 @@ struct ElementForward : Expression {
     Saved saved;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].needs_gradient()) continue;
-      const declared::Code& code = description.backward[i];
+      const declared_kernels::Code& code = description.backward[i];
       if (!code.by_type)
         throw_no_gradient(inputs[i].name,
                           c10::str(description.name, " declares no backward for it"));
@@ -149,7 +149,7 @@ cpu::StripKernel find_for_stored(const Kernel& kernel, const ScalarInfo& stored,
                                  c10::ScalarType dtype) {
   const int type = kernel.type_index(dtype);
   if (type < 0 || stored.kind != Kind::Float) return nullptr;
-  const declared::Function& function = kernel.describe().forward.by_type[type];
+  const declared_kernels::Function& function = kernel.describe().forward.by_type[type];
   if (!is_narrow_float(stored)) return function.map_strip;
   const bool is_trusted =
       !differs_from_torch(dtype, c10::kFloat) && !differs_from_torch(c10::kFloat, dtype);
@@ -170,7 +170,7 @@ Tensor run_if_alike(const Kernel& kernel, Values values) {
     return {};
   }
 
-  const declared::Description& description = kernel.describe();
+  const declared_kernels::Description& description = kernel.describe();
   char* inputs[kMaxOperands];
   for (size_t i = 0; i < description.inputs.size(); ++i) {
     if (!is_tensor(values[2 * i]) || description.inputs[i].dtype) return {};

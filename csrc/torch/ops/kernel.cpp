@@ -9,8 +9,8 @@
 namespace typedcopy::ops {
 namespace {
 
-const declared::Description& describe_in(const Kernel& kernel, Backend backend) {
-  return *static_cast<const declared::Description* const*>(
+const declared_kernels::Description& describe_in(const Kernel& kernel, Backend backend) {
+  return *static_cast<const declared_kernels::Description* const*>(
       kernel.libraries.find(backend))[kernel.index];
 }
 
@@ -26,9 +26,11 @@ bool holds_exactly(const ScalarInfo& scalar, const c10::Scalar& value) {
 
 }  // namespace
 
-const declared::Description& Kernel::describe() const { return describe_in(*this, host_backend()); }
+const declared_kernels::Description& Kernel::describe() const {
+  return describe_in(*this, host_backend());
+}
 
-const declared::Description& Kernel::describe_for(const Tensor& any) const {
+const declared_kernels::Description& Kernel::describe_for(const Tensor& any) const {
   return describe_in(*this, type_of(any).backend);
 }
 
@@ -104,7 +106,8 @@ c10::ScalarType KernelCall::declared_dtype(const Inputs& inputs) const {
   return inputs[i].tensor.scalar_type();
 }
 
-c10::ScalarType KernelCall::stored(const declared::Argument& input, c10::ScalarType declared) {
+c10::ScalarType KernelCall::stored(const declared_kernels::Argument& input,
+                                   c10::ScalarType declared) {
   if (!input.dtype) return declared;
   const auto& dtypes = c10::getStringToDtypeMap();
   const auto found = dtypes.find(input.dtype);
@@ -119,7 +122,8 @@ c10::ScalarType KernelCall::computed(c10::ScalarType stored) {
   return scalar.kind == Kind::Float ? c10::kFloat : c10::kComplexFloat;
 }
 
-const ScalarInfo& KernelCall::seen(const declared::Argument& input, c10::ScalarType declared) {
+const ScalarInfo& KernelCall::seen(const declared_kernels::Argument& input,
+                                   c10::ScalarType declared) {
   return numeric_scalar(computed(stored(input, declared)), "the dtype that this computes in");
 }
 

@@ -21,8 +21,8 @@ struct Kernel {
 
   // Each backend's library has the description, but with only that backend's functions in it.
   // `describe` gives the host's, and `describe_for` that of the tensor's backend.
-  const declared::Description& describe() const;
-  const declared::Description& describe_for(const Tensor& any) const;
+  const declared_kernels::Description& describe() const;
+  const declared_kernels::Description& describe_for(const Tensor& any) const;
 };
 
 // A Definer registers the operators of a kernel's two generated schemas, which is never undone.
@@ -40,9 +40,9 @@ class KernelCall : public Call {
 
   // When the kernel runs for the dtype `declared`, an input has the dtype `stored`. The code sees
   // it as the type `seen`, which is its `computed` dtype: narrow floats are widened to float32.
-  static c10::ScalarType stored(const declared::Argument& input, c10::ScalarType declared);
+  static c10::ScalarType stored(const declared_kernels::Argument& input, c10::ScalarType declared);
   static c10::ScalarType computed(c10::ScalarType stored);
-  static const ScalarInfo& seen(const declared::Argument& input, c10::ScalarType declared);
+  static const ScalarInfo& seen(const declared_kernels::Argument& input, c10::ScalarType declared);
 
  protected:
   // The constructor makes the inputs in place, since an Input cannot be assigned to.
@@ -75,7 +75,7 @@ class KernelCall : public Call {
   std::string primal() const override { return description.name; }
 
   const Kernel& kernel;
-  const declared::Description& description;
+  const declared_kernels::Description& description;
 };
 
 template <class C>

@@ -12,7 +12,7 @@ class Limits:
     dtype: torch.dtype | None = None  # what it decodes to, whatever the model's dtype
 
 
-BY_LAYOUT = {
+_BY_LAYOUT = {
     # Without a GPU, the block is inferred from the shape of the scales.
     "fp8_block": Limits(loads_ragged_blocks=False),
     "mxfp4": Limits(dtype=torch.bfloat16),
@@ -20,7 +20,10 @@ BY_LAYOUT = {
     "mxfp8": Limits(dtype=torch.bfloat16, loads_experts=False),
     # An expert's global scale is dropped.
     "nvfp4": Limits(dtype=torch.bfloat16, loads_experts=False),
-    "int4": Limits(),
     # An expert's zero points are dropped.
     "int4_affine": Limits(loads_experts=False),
 }
+
+
+def of(layout: str) -> Limits:
+    return _BY_LAYOUT.get(layout, Limits())

@@ -84,7 +84,7 @@ def _precision(source: Source, found: Contents, request: Request) -> Precision:
         return replace(precision, target=PLAIN_DTYPES[request.to])
     if request.is_for_vllm or source.config is None:
         return precision
-    needed = limits.BY_LAYOUT[request.to].dtype
+    needed = limits.of(request.to).dtype
     is_so_already = precision.result == precision.prevailing == needed
     return precision if is_so_already else replace(precision, target=needed)
 
@@ -123,7 +123,7 @@ def study(source: Source, found: Contents, request: Request) -> Subject:
         source,
         request,
         writer,
-        None if request.is_for_vllm else limits.BY_LAYOUT.get(request.to),
+        limits.of(request.to) if writer and not request.is_for_vllm else None,
         precision,
         architecture,
         weights,

@@ -34,7 +34,7 @@ struct BodyKernel : Unshared {
 
 }  // namespace typedcopy::device
 
-namespace typedcopy::declared {
+namespace typedcopy::declared_kernels {
 
 template <template <class> class Expression, class S>
 constexpr Function element_function() {
@@ -47,4 +47,4 @@ constexpr Function body_function() {
   return {.measure = Code::template measure<T>, .launch_body = device::BodyKernel<Code, T>::launch};
 }
 
-}  // namespace typedcopy::declared
+}  // namespace typedcopy::declared_kernels

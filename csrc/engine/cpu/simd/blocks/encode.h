@@ -18,6 +18,8 @@ class Encoder {
 
  private:
   using Element = typename B::Element;
+  using Choice = blocks::Choice<Words>;
+  using Extremes = blocks::Extremes<Words>;
   static constexpr int kLength = B::traits.length;
   static constexpr bool kAvoidsDivision = kSet.multiplies_and_adds && blocks::kCanAvoidDivision<B>;
   // A wide scale follows an ordinary block's extremes, so no quotient is far out of range.
@@ -77,10 +79,13 @@ class Encoder {
     const float global_scale = chunk.global<B>().value;
     const ScaleRule rule = chunk.rule;
     const uint32_t greatest_amax = blocks::greatest_ordinary_amax<B, S>(rule, global_scale);
-    return prepare<S, Compares>(chunk, [&](int64_t, blocks::Extremes<Words> extremes) {
-      return std::pair(blocks::choose_scale<B, S>(extremes, rule, global_scale),
-                       Words(lanes::above(extremes.amax(), greatest_amax)));
-    });
+    const auto choose = [&](int64_t, const Extremes& extremes) {
+      return blocks::choose_scale<B, S>(extremes, rule, global_scale);
+    };
+    const auto are_special = [&](const Choice&, Words amax) {
+      return Words(lanes::above(amax, greatest_amax));
+    };
+    return prepare<S, Compares>(chunk, choose, are_special);
   }
 
   template <class S, bool Compares>
@@ -89,35 +94,36 @@ class Encoder {
     if constexpr (B::traits.has_zero_points)
       widen_zero_points(zero_points_, chunk.given_zero_points, chunk.blocks);
     const GlobalScale global = chunk.global<B>();
-    const float limit = fminf(chunk.rule.limit, FLT_MAX);
-    const bool is_any_special =
-        prepare<S, Compares>(chunk, [&](int64_t i, blocks::Extremes<Words> extremes) {
-          const blocks::Choice<Words> given{load<Words>(scales_.at + i),
-                                            load<Floats>(zero_points_.at + i)};
-          const Floats factor = blocks::factor_of<B, S>(given.scale, global);
-          const Floats far = factor * (4 * blocks::kLargest<Element>);
-          const Floats widest = B::traits.has_zero_points ? far + factor * 128 : far;
-          const auto is_ordinary = (lanes::view<float>(extremes.amax()) < far) & (widest <= limit);
-          return std::pair(given, global.value > 0 ? Words(!is_ordinary) : ~Words{});
-        });
+    const float limit = min(chunk.rule.limit, FLT_MAX);
+    const auto take = [&](int64_t i, const Extremes&) {
+      return Choice{load<Words>(scales_.at + i), load<Floats>(zero_points_.at + i)};
+    };
+    const auto are_special = [&](const Choice& given, Words amax) {
+      const Floats factor = blocks::factor_of<B, S>(given.scale, global);
+      const Floats far = factor * (4 * blocks::kLargest<Element>);
+      const Floats widest = B::traits.has_zero_points ? far + factor * 128 : far;
+      const auto is_ordinary = (lanes::view<float>(amax) < far) & (widest <= limit);
+      return global.value > 0 ? Words(!is_ordinary) : ~Words{};
+    };
+    const bool is_any_special = prepare<S, Compares>(chunk, take, are_special);
     // A float32 scale may be given for a 16-bit source, and snapping needs a 16-bit one.
     divides_ |= S::bytes == 4;
     return is_any_special;
   }
 
-  // choose(i, extremes) gives the choice for the blocks from i on, and which of them are special.
-  template <class S, bool Compares, class Choose>
-  TYPEDCOPY_INLINE bool prepare(const Run& chunk, Choose choose) {
+  // choose(i, extremes) gives the choice for a register of blocks, from block i on.
+  template <class S, bool Compares, class Choose, class AreSpecial>
+  TYPEDCOPY_INLINE bool prepare(const Run& chunk, Choose choose, AreSpecial are_special) {
     constexpr bool kHasReciprocals = kAvoidsDivision && !Compares;
     const float global_scale = chunk.global<B>().value;
     Storage<S> scales[kChunkBlocks];
     int8_t zero_points[kChunkBlocks];
     Words any_special{}, any_divides{};
     for (int64_t i = 0, count = chunk.blocks; i < count; i += kLanes) {
-      const blocks::Extremes<Words> extremes{
-          load<Words>(above_.at + i),
-          blocks::kHasTwoSides<B> ? load<Words>(below_.at + i) : Words{}};
-      const auto [choice, is_special] = choose(i, extremes);
+      const Extremes extremes{load<Words>(above_.at + i),
+                              blocks::kHasTwoSides<B> ? load<Words>(below_.at + i) : Words{}};
+      const Choice choice = choose(i, extremes);
+      const Words is_special = are_special(choice, extremes.amax());
       store(scales + i, cut_to<S::bytes>(choice.scale));
       store(is_special_.at + i, is_special);
       any_special |= is_special;

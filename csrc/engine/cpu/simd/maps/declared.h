@@ -1,6 +1,8 @@
 // Makes CPU functions of declared kernels. The compiler reads this ahead of the generated source.
 #pragma once
 
+#include <algorithm>
+
 #include "engine/cpu/simd/maps/map_narrow.h"
 #include "engine/declared/description.h"
 #include "scalar/number.h"
@@ -20,7 +22,7 @@ TYPEDCOPY_VECTORISED(sin)
 TYPEDCOPY_VECTORISED(tanh)
 #endif
 
-namespace typedcopy::declared {
+namespace typedcopy::declared_kernels {
 
 template <class... In>
 constexpr bool takes_only_floats(List<In...>) {
@@ -38,13 +40,15 @@ constexpr Function element_function() {
   return function;
 }
 
-template <class Code, class T>
-[[gnu::flatten]] void run_body(const Body& shared, int64_t first, int64_t last) {
+template <class Code, class T, bool WindowsFit>
+[[gnu::flatten]] void run_loops(const Body& shared, int64_t first, int64_t last) {
   const Body body = shared;  // a local, so the compiler knows that no store changes it
   if constexpr (Code::kLoops == 0) {
     Code::template run<T>(body, nullptr);
   } else {
     constexpr int kInner = Code::kLoops - 1;
+    Windows windows;
+    if constexpr (WindowsFit) windows = {Code::kWindows, std::size(Code::kWindows)};
     while (first < last) {
       int64_t at[Code::kLoops];
       for (int64_t i = kInner, rest = first; i >= 0; --i) {
@@ -52,10 +56,19 @@ template <class Code, class T>
         rest /= body.each[i];
       }
       const int64_t count = std::min(last - first, body.each[kInner] - at[kInner]);
-      for (int64_t i = 0; i < count; ++i, ++at[kInner]) Code::template run<T>(body, at);
+      for (int64_t i = 0; i < count; ++i, ++at[kInner]) Code::template run<T>(body, at, windows);
       first += count;
     }
   }
+}
+
+template <class Code, class T>
+void run_body(const Body& body, int64_t first, int64_t last) {
+  if constexpr (requires { Code::kWindows; }) {
+    if (std::ranges::all_of(Code::kWindows, [&](const Window& each) { return each.fits(body); }))
+      return run_loops<Code, T, /*WindowsFit=*/true>(body, first, last);
+  }
+  run_loops<Code, T, /*WindowsFit=*/false>(body, first, last);
 }
 
 template <class Code, class S>
@@ -64,4 +77,4 @@ constexpr Function body_function() {
   return {.measure = Code::template measure<T>, .run_body = run_body<Code, T>};
 }
 
-}  // namespace typedcopy::declared
+}  // namespace typedcopy::declared_kernels
