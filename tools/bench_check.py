@@ -47,7 +47,7 @@ def make_checkpoint(folder: Path) -> None:
     with torch.device("meta"):
         state = transformers.DeepseekV3ForCausalLM(config).state_dict()
     specs = [spec for name, tensor in state.items() for spec in stored(name, tuple(tensor.shape))]
-    homes = {}
+    homes: dict[str, str] = {}
     for start in range(0, len(specs), TENSORS_IN_A_SHARD):
         header = Header.of(specs[start : start + TENSORS_IN_A_SHARD], None)
         name = f"model-{start}.safetensors"
