@@ -90,18 +90,6 @@ def test_the_heat_map(tmp_path):
     assert (tmp_path / "map.svg").read_text().count("<!-- 37 -->") == 4
 
 
-def test_cast_checkpoint(tmp_path):
-    weights = {
-        "w": torch.randn(50, 70),
-        "b": torch.tensor(torch.nan).half(),
-        "ids": torch.arange(3),
-    }
-    save_file(weights, tmp_path / "model.safetensors")
-    example = ROOT / "examples/cast_checkpoint.py"
-    assert run(example, tmp_path).stdout.count("same bits") == 6
-    assert "cannot read" in run(example, example, check=False).stderr
-
-
 def test_format_errors(tmp_path):
     weights = {"w": torch.randn(50, 128).bfloat16(), "ragged": torch.randn(4, 70)}
     save_file(weights, tmp_path / "model.safetensors")

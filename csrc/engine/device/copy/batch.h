@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/primitives.h"
+#include "engine/device/copy/plan.h"
 #include "engine/device/copy/sized_cast.h"
 
 namespace typedcopy::device {

@@ -27,8 +27,8 @@ class Encoder {
 
   // Snapping finds a quotient with one multiplication. A quotient of two 16-bit floats is a tie, or
   // at least 2^-13 away from one. A product with the reciprocal errs far less, and adding kSnap
-  // rounds it to 2^-16, which gives a tie back exactly. Encoding int4 is 1.25 times as fast for it,
-  // and int4_affine 1.3 times (Zen 3).
+  // rounds it to 2^-16, which gives a tie back exactly. Encoding 4-bit integers is 1.25 times as
+  // fast for it, and 1.3 times with zero points (Zen 3).
   static constexpr float kSnap = 192;
   template <class From>
   static constexpr bool kSnaps =
