@@ -3,7 +3,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite(
-    *("cast_checks", "checkpoints", "format_checks", "kernel_checks", "layouts", "oracle"),
+    *("cast_checks", "checkpoints", "format_checks", "copy_cases", "kernel_checks", "oracle"),
     *("processes", "tiny_models"),
 )
 

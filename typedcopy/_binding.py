@@ -21,6 +21,7 @@ from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS, Section
 from ._build.toolchain.ninja import BuildError
 from ._build.torches import SUPPORTED
+from ._passes import pass_file
 from .codegen.model import Backend, BodyKernel, Declarations
 from .codegen.read.load import SHIPPED
 from .codegen.signature import block_formats, builtin, declared_kernels
@@ -67,7 +68,7 @@ def _device_library(backend: Backend, build: Callable[[Backend, Sequence[str]], 
         return build(backend, ())
     if cuda.is_rocm():
         raise BuildError(cuda.NO_ROCM)
-    # Without a compiler, a library for another GPU is worth a try: it may be compatible.
+    # Without a compiler, a library that serves only some of the GPUs is better than none.
     return build(backend, cuda.visible_architectures() if cuda.nvcc() else ())
 
 
@@ -96,7 +97,8 @@ def _locate(project: Project, name: str, problem: str | None) -> bytes:
         except BuildError as error:
             problem = str(error)
     if problem:
-        can_build = backend.device == "cuda" and not cuda.is_rocm()
+        is_wrong = problem.startswith("its check")
+        can_build = backend.device == "cuda" and not cuda.is_rocm() and not is_wrong
         mend = " Then run `typedcopy build --cuda`." if can_build else ""
         _warn_caller(f"typedcopy leaves {name} copies to torch, as {problem}.{mend}")
     return b""
@@ -141,7 +143,7 @@ def _import(project: Project, path: Path) -> Binding:
     spec.loader.exec_module(module)
     _check_reading(module, path)
     try:
-        isa, scalars = module.initialize(partial(_locate, project), _warn_caller)
+        isa, scalars = module.initialize(partial(_locate, project), _warn_caller, pass_file)
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
     differing = module.audit() if _is_newer_than_tested() else None

@@ -12,7 +12,7 @@ from typing import NoReturn
 from . import _commands
 from ._build.toolchain.programs import BuildError
 from ._checkpoint.errors import CastError
-from ._terminal import UsageError, escaped, show
+from ._terminal import CheckFailed, UsageError, escaped, show
 from .codegen.read.document import DeclarationError
 from .codegen.read.load import SHIPPED
 
@@ -91,14 +91,38 @@ def _info(parser: argparse.ArgumentParser) -> Command:
     return _commands.info
 
 
+def _add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", metavar="NAME", help="(default: cpu)")
+
+
+def _test(parser: argparse.ArgumentParser) -> Command:
+    option = parser.add_argument
+    _add_declarations(parser)
+    _add_device(parser)
+    option(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import this first, such as the module that registers a backend",
+    )
+    option("--torch", dest="tests_torch", action="store_true", help="test Tensor.copy_ instead")
+    option("--seed", type=int, default=0, metavar="N", help="which cases are drawn (default: 0)")
+    return _commands.test
+
+
 def _bench(parser: argparse.ArgumentParser) -> Command:
-    from ._bench.command import DEFAULT_SUITES, SUITES, bench
+    from ._bench.command import DEFAULT_SUITES, DEVICE_SUITES, SUITES, bench
 
     option = parser.add_argument
-    choices = f"any of {', '.join(SUITES)} (default: {' '.join(DEFAULT_SUITES)})"
+    defaults = f"{' '.join(DEFAULT_SUITES)}; on a GPU, {' '.join(DEVICE_SUITES)}"
+    choices = f"any of {', '.join(SUITES)} (default: {defaults})"
     option("names", nargs="*", metavar="SUITE", help=choices)
+    _add_device(parser)
     option("--threads", type=int, default=1, help="(default: 1)")
     option("--seed", type=int, default=0, help="which views the sweep draws (default: 0)")
+    option("--skip", type=int, default=0, metavar="N", help="the first N cases of each suite")
     option("--json", type=Path, metavar="FILE", help="write every timing")
     option("--heat-map", type=Path, metavar="FILE", help="draw the pairs; needs matplotlib")
     return bench
@@ -112,6 +136,7 @@ _SUBCOMMANDS = {
     "build": (_build, "compile what is missing, or was made by another toolchain"),
     "cmake-dir": (_cmake_dir, "print the folder in which CMake finds typedcopy"),
     "info": (_info, "show torch, instruction set, backends and cache"),
+    "test": (_test, "check the copies, fused casts and formats against an oracle"),
     "bench": (_bench, "compare the speed with that of torch, NumPy and memcpy"),
 }
 
@@ -131,7 +156,7 @@ def _run(argv: Sequence[str]) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         _run(sys.argv[1:] if argv is None else argv)
-    except (BuildError, CastError, DeclarationError, OSError, UsageError) as error:
+    except (BuildError, CastError, CheckFailed, DeclarationError, OSError, UsageError) as error:
         # Only a compiler's complaint has several lines. Any other line break is in a name.
         lines = str(error).split("\n") if isinstance(error, BuildError) else [str(error)]
         show(*lines, file=sys.stderr)

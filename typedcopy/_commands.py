@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._build import cache, cuda, libraries, torches
 from ._build.project import Project
@@ -124,3 +124,11 @@ def info() -> None:
     show(f"streams above    {kept >> 20} MiB read and written")
     show(f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared")
     show(f"values           {_trust(binding)}")
+
+
+def test(**options: Any) -> None:
+    try:
+        from .testing import command
+    except ModuleNotFoundError as error:  # hypothesis is an extra
+        raise UsageError(str(error)) from None
+    command.test(**options)

@@ -8,6 +8,10 @@ class UsageError(Exception):
     """The options of a command cannot work."""
 
 
+class CheckFailed(Exception):
+    """A command that checks something has found it wrong."""
+
+
 def escaped(line: str) -> str:
     """Escapes the characters that a terminal would obey, or that reorder the text around them."""
     if line.isprintable():

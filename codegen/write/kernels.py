@@ -1,6 +1,7 @@
 """Renders declared kernels as C++: the users' code in functions, and tables that describe them."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,6 +11,8 @@ from .divisions import with_checked_divisions
 from .formulas import formula
 from .macros import undefine
 from .windows import windows
+
+_CALL_OR_CAST = re.compile(r"[\w>]\s*[({]|\)\s*[\w(]|\(\s*(int|long|short|char|unsigned)")
 
 
 def emit_kernels(declarations: Declarations) -> dict[str, str]:
@@ -168,8 +171,10 @@ class _Source:
             )
         )
         fields = [self.by_type("element_function", struct), self.reads(struct, names, code)]
-        if with_checked_divisions(code.text) != code.text:
-            fields.append("/*loops=*/0, /*divides=*/true")
+        divides = with_checked_divisions(code.text) != code.text
+        is_arithmetic = not _CALL_OR_CAST.search(code.text)
+        flags = f"/*divides=*/{divides}, /*is_arithmetic=*/{is_arithmetic}"
+        fields.append(f"/*loops=*/0, {flags.lower()}")
         return f"{{{', '.join(fields)}}}"
 
     def body(self, struct: str, kernel: BodyKernel, body: Body) -> str:

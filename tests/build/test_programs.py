@@ -76,6 +76,8 @@ def test_a_long_table_shows_the_worst_cases_and_the_share_behind():
         (["nonesuch"], "no suite"),
         (["--threads", "0"], "at least 1"),
         (["--json", "no/where"], "cannot write"),
+        (["--device", "cuda:99"], "takes cpu, cuda"),
+        (["transfers"], "needs --device cuda"),
     ],
 )
 def test_bench_refuses_before_it_starts(arguments, cause, capsys):
@@ -146,6 +148,7 @@ def test_fp8_inference():
         "docs/values.md",
         "docs/fused-casts.md",
         "docs/operators.md",
+        "docs/testing.md",
     ],
 )
 def test_the_python_in_the_docs(page):

@@ -165,6 +165,26 @@ def test_a_build_follows_nvcc(sources, monkeypatch):
     assert Project.cached().device(backend, ["sm90"]) == built[-1]
 
 
+def test_a_library_serves_every_gpu_that_can_run_it(sources, monkeypatch):
+    def device(generated, toolchain):
+        command = recipes.compile(generated)
+        return Artifact("device.so", [Object(sources / "a.cpp", command)], recipes.link_shared())
+
+    monkeypatch.setattr(recipes, "device", device)
+    monkeypatch.setattr(cache_module, "PREBUILT", sources)
+    monkeypatch.setenv("CUDA_HOME", str(sources))
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    script(sources / "bin/nvcc", "echo 13")
+    project = Project.cached()
+    backend = next(b for b in project.declarations.backends if b.device == "cuda")
+    wheel = project.device(backend, ["ptx120", "sm100", "sm120", "sm80", "sm90"])
+    for gpus in ["sm86"], ["sm89", "sm90"], ["sm103"], ["sm121"], ["sm130"]:
+        assert project.device(backend, gpus) == wheel
+    for gpus in ["sm75"], ["sm87"], ["sm110"], ["sm75", "sm80"]:
+        assert not cuda.runs_on(gpus, wheel.name)
+    assert project.device(backend, ["sm75"]).name != wheel.name
+
+
 @pytest.mark.parametrize(
     ("variable", "value", "cause"),
     [

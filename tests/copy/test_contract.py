@@ -11,11 +11,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import View, broadcast_views, shapes, views
 from oracle import DTYPES, assert_same, delegated, expected, name, natively, ordinary
 from processes import TESTS, run, run_python
 
 import typedcopy
+from typedcopy.testing.layouts import View, broadcast_views, shapes, views
 
 u8, f32, f64 = torch.uint8, torch.float32, torch.float64
 SIGNED = [d for d in DTYPES if d.is_signed and (d.itemsize > 1 or not d.is_floating_point)]

@@ -8,10 +8,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import View, broadcast_views, shapes, views
-from oracle import DTYPES, OPAQUE, assert_same, delegated, name, natively, ordinary, random_bits
+from oracle import DTYPES, OPAQUE, assert_same, delegated, name, natively, ordinary
 
 import typedcopy
+from typedcopy.testing.layouts import View, broadcast_views, shapes, views
+from typedcopy.testing.values import random_bits
 
 u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
 FORMATS = [

@@ -4,9 +4,10 @@ import math
 
 import pytest
 import torch
-from oracle import WORDS, hard_values, natively
+from oracle import hard_values, natively
 
 import typedcopy
+from typedcopy.testing.values import WORDS
 
 # dtype: signed, exponent bits, mantissa bits, bias, nan, overflow
 TRAITS = {

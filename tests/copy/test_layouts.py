@@ -6,13 +6,15 @@ import re
 
 import pytest
 import torch
+from copy_cases import check_views
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import View, broadcast_views, check_copy, meta, shapes, view_of, views
 from oracle import DTYPES, OPAQUE, assert_same, expected, name, natively, ordinary
 
 import typedcopy
 from typedcopy._shipped import interface
+from typedcopy.testing import Operand
+from typedcopy.testing.layouts import View, broadcast_views, meta, shapes, view_of, views
 
 u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
 BY_WIDTH = [u8, bf16, f32, f64, torch.complex128]
@@ -34,6 +36,10 @@ pairs = st.one_of(
 def parts(plan):
     pattern, stages = re.fullmatch(r"(\w+), .*: (.*)", plan.kernel).groups()
     return pattern, re.split(" -> | and ", stages)
+
+
+def check_copy(dst, dst_dtype, src, src_dtype):
+    return check_views(Operand(dst_dtype, dst), Operand(src_dtype, src))
 
 
 def check_dense(src, dst_dtype, src_dtype):

@@ -4,20 +4,10 @@ import math
 
 import pytest
 import torch
-from oracle import (
-    DTYPES,
-    OPAQUE,
-    WORDS,
-    assert_same,
-    expected,
-    flushing,
-    hard_values,
-    name,
-    natively,
-    random_bits,
-)
+from oracle import DTYPES, OPAQUE, assert_same, expected, flushing, hard_values, name, natively
 
 import typedcopy
+from typedcopy.testing.values import WORDS, random_bits
 
 
 def convert(src, dtype):

@@ -1,5 +1,7 @@
 """These tests run on one device at a time: `pytest tests/devices --device=emulated`, or `cuda`."""
 
+import os
+
 import pytest
 from rigs import Cuda, Emulated
 
@@ -8,7 +10,9 @@ RIGS = {"emulated": Emulated, "cuda": Cuda}
 
 @pytest.fixture(scope="session")
 def rig(request):
-    return RIGS[request.config.getoption("--device")]()
+    rig = RIGS[request.config.getoption("--device")]()
+    rig.warm_up()
+    return rig
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +21,18 @@ def nothing_is_delegated(rig):
     before = rig.library.stats().delegated
     yield
     assert rig.library.stats().delegated == before
+
+
+@pytest.fixture(autouse=True)
+def a_fault_ends_the_worker(rig):
+    """After a CUDA fault every later test of the process would fail. xdist starts a new one."""
+    yield
+    try:
+        rig.synchronize()
+    except RuntimeError:
+        if isinstance(rig, Cuda) and "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise
 
 
 @pytest.fixture

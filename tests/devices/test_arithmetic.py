@@ -4,15 +4,12 @@ import pytest
 import torch
 from cast_checks import (
     INTEGERS,
-    NARROW,
-    check_convert,
     check_double_result,
     check_given_scales,
     check_learned_scales,
     check_nan_under_given_scales,
     check_nearest,
     check_overflow,
-    check_quantize,
     check_stochastic_quantize,
     stochastic,
 )
@@ -28,11 +25,12 @@ from kernel_checks import (
     check_reduce,
     gradient_cases,
     leaves,
-    numbers,
 )
 from oracle import assert_same, name
 
 import typedcopy
+from typedcopy.testing.fused_checks import NARROW, check_convert, check_quantize
+from typedcopy.testing.values import numbers
 
 CHECKS = [check_element_kernel, check_rearranging, check_reduce, check_convert, check_quantize]
 
@@ -46,7 +44,7 @@ def examples(rig, tmp_path_factory):
 @settings(max_examples=120)
 @given(st.data())
 def test_kernels_match_eager(rig, check, data):
-    check(rig, data, 10_000)
+    check(rig, data.draw, 10_000)
 
 
 @given(st.data())
@@ -149,8 +147,8 @@ def test_a_wrong_index_is_caught(emulated, tmp_path):
     """A GPU traps instead, which would end its use in this process."""
     own, table = emulated.load(OWN, tmp_path), emulated.put(torch.ones(12)).view(3, 4)
     own.take(table, emulated.put(torch.tensor([0, -1])))
-    with pytest.raises((IndexError, RuntimeError), match="index -1 is out of bounds"):
-        torch.accelerator.current_stream().synchronize()
+    with pytest.raises(RuntimeError, match="index -1 is out of bounds"):
+        emulated.synchronize()
 
 
 def test_a_wrong_device_names_the_argument(rig):

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+from copy_cases import check_views
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import assert_written, broadcast_views, guarded, meta, shapes, view_of, views
 from oracle import DTYPES, OPAQUE, assert_same, expected, hard_values, name, natively, ordinary
 
 import typedcopy
+from typedcopy.testing import Operand
+from typedcopy.testing.layouts import broadcast_views, meta, shapes, view_of, views
 
 u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
 # (dst, src). A number is a device index.
@@ -22,16 +24,14 @@ def places(rig, direction):
 
 
 def check(rig, direction, dst_view, dst_dtype, src_view, src_dtype, non_blocking=False):
+    def operand(dtype, view, where):
+        if isinstance(where, int):
+            return Operand(dtype, view, rig.devices[where])
+        return Operand(dtype, view, is_pinned=where == "pinned")
+
     to, source = places(rig, direction)
-    values = ordinary(src_view.span, src_dtype)
-    storage, src = (
-        rig.place(guarded(dst_view, dst_dtype), to),
-        src_view.of(rig.place(values, source)),
-    )
-    with natively(library=rig.library):
-        rig.library.copy_(dst_view.of(storage), src, non_blocking)
-    assert_written(rig.fetch(storage), dst_view, src_view.of(values))
-    return rig.library.explain(dst_view.of(storage), src, non_blocking)
+    dst, src = operand(dst_dtype, dst_view, to), operand(src_dtype, src_view, source)
+    return check_views(dst, src, rig.library, non_blocking)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

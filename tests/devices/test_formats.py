@@ -1,54 +1,48 @@
 """Block formats. The checks are those of the CPU."""
 
+import copy
 import itertools
 
-import format_oracle as oracle
 import pytest
 import torch
-from format_checks import (
-    DTYPES,
-    LAYOUT_CHECKS,
-    OWN,
-    OWN_FORMATS,
-    SCALE_CHECKS,
-    SHIPPED,
-    assert_same_parts,
-    check_stochastic,
-    check_ties,
-    put,
-    weights,
-)
+from format_checks import OWN, OWN_FORMATS, SCALE_CHECKS, SHIPPED, check_stochastic, check_ties
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_checks import Host
 from oracle import assert_same
 
 import typedcopy
+from typedcopy.testing import format_oracle as oracle
+from typedcopy.testing.format_checks import DTYPES, LAYOUT_CHECKS, assert_same_parts, put
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import weights
 
 FORMATS = SHIPPED | OWN
 
 
 @pytest.fixture(scope="session")
-def formats(rig, tmp_path_factory):
-    return rig.load(OWN_FORMATS, tmp_path_factory.mktemp("formats")).formats
+def place(rig, tmp_path_factory):
+    """The device, with the tests' own formats beside the shipped ones."""
+    place = copy.copy(rig)
+    place.library = rig.load(OWN_FORMATS, tmp_path_factory.mktemp("formats"))
+    return place
 
 
 @pytest.mark.parametrize("check", LAYOUT_CHECKS, ids=lambda f: f.__name__)
 @settings(max_examples=150)
 @given(st.sampled_from(list(FORMATS.values())), st.data())
-def test_random_layouts(rig, formats, check, format, data):
-    check(rig, formats, format, data, 10_000)
+def test_random_layouts(place, check, format, data):
+    check(place, format, data.draw, 10_000)
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_ties(rig, formats, name):
-    check_ties(rig, formats, FORMATS[name])
+def test_ties(place, name):
+    check_ties(place, FORMATS[name])
 
 
 @pytest.mark.parametrize("check", SCALE_CHECKS, ids=lambda f: f.__name__)
 @pytest.mark.parametrize("name", FORMATS)
-def test_the_choice_of_scales(rig, formats, name, check):
-    check(rig, formats, FORMATS[name], torch.bfloat16)
+def test_the_choice_of_scales(place, name, check):
+    check(place, FORMATS[name], torch.bfloat16)
 
 
 @pytest.mark.sanitized
@@ -69,9 +63,10 @@ def test_each_kernel_with_a_ragged_end(rig, name):
 @pytest.mark.parametrize(
     "name", [pytest.param("mxfp8", marks=pytest.mark.sanitized), "nvfp4", "int4_affine", "listed"]
 )
-def test_stochastic_rounding_has_the_bits_of_the_cpu(rig, formats, name):
-    got = check_stochastic(rig, formats, FORMATS[name])
-    assert_same_parts(Host(), got, check_stochastic(Host(), formats, FORMATS[name]))
+def test_stochastic_rounding_has_the_bits_of_the_cpu(place, name):
+    got = check_stochastic(place, FORMATS[name])
+    on_cpu = Place(library=place.library)
+    assert_same_parts(on_cpu, got, check_stochastic(on_cpu, FORMATS[name]))
 
 
 def test_a_transposed_result_of_several_tiles(rig):

@@ -2,14 +2,16 @@
 
 import pytest
 import torch
-from cast_checks import eager_quantize, spread
+from copy_cases import check_views
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_checks import numbers
-from layouts import assert_written, guarded, meta, view_of
 from oracle import assert_same, hard_values, name, natively, ordinary
 
 import typedcopy
+from typedcopy.testing import Operand
+from typedcopy.testing.fused_checks import eager_quantize, spread
+from typedcopy.testing.layouts import guarded, meta, view_of
+from typedcopy.testing.values import numbers
 
 pytestmark = pytest.mark.sanitized
 
@@ -27,12 +29,8 @@ def around(*sizes, step=1):
 
 def check_copy(rig, dst, to, src, source, kernel):
     """dst and src are meta tensors, which give the layouts."""
-    dst, src = view_of(dst), view_of(src)
-    values = ordinary(src.span, source)
-    storage, placed = rig.put(guarded(dst, to)), rig.put(values)
-    with natively(1, rig.library), rig.launching(kernel):
-        rig.library.copy_(dst.of(storage), src.of(placed))
-    assert_written(rig.fetch(storage), dst, src.of(values))
+    dst, src = Operand(to, view_of(dst), rig.device), Operand(source, view_of(src), rig.device)
+    check_views(dst, src, rig.library, around=lambda: rig.launching(kernel))
 
 
 @few

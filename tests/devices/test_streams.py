@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from oracle import assert_same, natively, ordinary
-from processes import run_python
 
 u8, bf16, f32, f64 = torch.uint8, torch.bfloat16, torch.float32, torch.float64
 N = 96
@@ -145,47 +144,6 @@ def test_two_devices_wait_for_each_other_and_the_host_for_neither(rig, dtype):
     rig.library.copy_(dst, rig.place(VALUES + 1, 0))
     stream(rig, 1).synchronize()
     assert_same(rig.fetch(dst, wait=False), (VALUES + 1).to(dtype))
-
-
-def test_a_copy_within_a_gpu_can_be_captured(rig):
-    if rig.backend != "CUDA":
-        pytest.skip("needs CUDA graphs")
-    src, dst = rig.place(VALUES[: N * N], 0).view(N, N), zeros(rig, 0, bf16).view(N, N)
-
-    def work():
-        rig.library.copy_(dst, src.t())
-        rig.library.copy_(dst[1:], dst[:-1])  # allocates a temporary
-
-    work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    src.neg_()
-    graph.replay()
-    assert_same(dst[1:].cpu(), -VALUES[: N * N].view(N, N).t()[:-1].to(bf16))
-
-
-def test_a_first_copy_between_gpus_can_be_captured_with_expandable_segments(rig):
-    if rig.backend != "CUDA" or len(rig.devices) < 2 or not torch.cuda.can_device_access_peer(0, 1):
-        pytest.skip("needs two GPUs with peer access")
-    script = """
-        import torch, typedcopy
-        src, dst = torch.ones(1000, device="cuda:0"), torch.zeros(1000, device="cuda:1")
-        for tensor in src, dst:  # loads the library, which a capture may not
-            typedcopy.copy_(torch.empty_like(tensor), tensor)
-        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(1)
-        with torch.cuda.graph(graph):
-            side.wait_stream(torch.cuda.current_stream(0))
-            with torch.cuda.stream(side):
-                typedcopy.copy_(dst, src)
-            torch.cuda.current_stream(0).wait_stream(side)
-        src.fill_(2)
-        graph.replay()
-        torch.cuda.synchronize(0)
-        print(dst.unique().tolist(), typedcopy.stats().delegated)
-    """
-    result = run_python(script, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
-    assert result.stdout == "[2.0] 0\n"
 
 
 def test_what_a_graph_could_not_replay_is_refused(emulated):

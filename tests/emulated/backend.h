@@ -8,9 +8,9 @@
 
 #include <cstring>
 
+#include "access.h"
 #include "device/kernels.h"
 #include "device/primitives.h"
-#include "stream.h"
 
 struct Backend {
   using Queue = typedcopy::device::Queue;
@@ -44,12 +44,14 @@ struct Backend {
   static void launch(const Kernel& kernel, Queue queue) {
     using typedcopy::device::kThreads;
     stream(queue).note_launch(typeid(Kernel));
-    stream(queue).enqueue([kernel] {
+    const bool is_spoiled = stream(queue).is_spoiled(typeid(Kernel));
+    stream(queue).enqueue([kernel, is_spoiled, allocations = stream(queue).allocations()] {
+      accessible = {&allocations};
       for (int64_t block = kernel.blocks() - 1; block >= 0; --block) {
         typename Kernel::Shared shared;
         std::memset(static_cast<void*>(&shared), 0xcd, sizeof shared);
         for (int i = kThreads - 1; i >= 0; --i) kernel.load({block, i}, shared);
-        for (int i = kThreads - 1; i >= 0; --i) kernel.store({block, i}, shared);
+        for (int i = kThreads - 1; i >= (is_spoiled ? 1 : 0); --i) kernel.store({block, i}, shared);
       }
     });
   }

@@ -57,6 +57,10 @@ void spend_allocation() {
 }
 
 bool is_pinned(const void* host);
+Allocations allocations();
+
+Allocations& on_devices = *new Allocations;
+std::string spoiled;  // each kernel with this in its name leaves out the work of one thread
 
 // As on a GPU, a kernel that traps is reported by a later wait. Unlike a GPU, the device recovers.
 std::exception_ptr trap;
@@ -84,6 +88,10 @@ struct Stream final : EmulatedStream {
   void note_launch(const std::type_info& kernel) override {
     launches += c10::demangle(kernel.name()) + '\n';
   }
+  bool is_spoiled(const std::type_info& kernel) override {
+    return !spoiled.empty() && c10::demangle(kernel.name()).find(spoiled) != std::string::npos;
+  }
+  Allocations allocations() override { return ::allocations(); }
   bool is_pinned(const void* host) override { return ::is_pinned(host); }
   bool maps_pinned_memory() override { return state.maps_pinned_memory; }
   bool is_capturing() override { return state.is_capturing; }
@@ -185,9 +193,10 @@ struct DeviceAllocator final : c10::Allocator {
     const size_t bytes = std::bit_ceil(std::max<size_t>(wanted, 512));
     Stream& stream = stream_of(Guard().getStream(Guard().getDevice()));
     char* data = arenas + current_device * kArenaBytes + used[current_device];
-    if (const auto found = stream.free_blocks.find(bytes); found != stream.free_blocks.end()) {
-      data = stream.free_blocks.extract(found).mapped();
-    } else {
+    const auto reused = stream.free_blocks.extract(bytes);
+    if (reused) data = reused.mapped();
+    on_devices[data] = wanted;
+    if (!reused) {
       used[current_device] += bytes;
       TORCH_CHECK_WITH(OutOfMemoryError, used[current_device] <= kArenaBytes, "the arena is full");
     }
@@ -199,6 +208,7 @@ struct DeviceAllocator final : c10::Allocator {
     const size_t poisoned = std::min(block.bytes, kMostPoisonedBytes);
     block.stream->enqueue([=] { std::memset(block.data, kPoison, poisoned); }, -1);
     block.stream->free_blocks.emplace(block.bytes, block.data);
+    on_devices.erase(block.data);
   }
 
   void copy_data(void*, const void*, size_t) const override { TORCH_CHECK(false); }
@@ -259,6 +269,12 @@ bool is_pinned(const void* host) {
   if (after == PinnedAllocator::blocks.begin()) return false;
   --after;
   return host < after->first + after->second.bytes;
+}
+
+Allocations allocations() {
+  Allocations all = on_devices;
+  for (const auto& [data, block] : PinnedAllocator::blocks) all[data] = block.bytes;
+  return all;
 }
 
 struct Hooks final : at::PrivateUse1HooksInterface {
@@ -328,9 +344,20 @@ const char* emulated_launches() {
   return taken.c_str();
 }
 
-// torch.accelerator.synchronize skips this device in torch 2.11.
-void emulated_synchronize() {
-  for (Stream& stream : streams) event_on(stream).finish();
+void emulated_spoil(const char* kernels) { spoiled = kernels; }
+
+// torch.accelerator.synchronize skips this device in torch 2.11. Returns why a kernel trapped, or
+// "".
+const char* emulated_synchronize() {
+  static std::string problem;
+  problem.clear();
+  try {
+    for (Stream& stream : streams) event_on(stream).finish();
+    if (trap) std::rethrow_exception(std::exchange(trap, nullptr));
+  } catch (const std::exception& error) {
+    problem = error.what();
+  }
+  return problem.c_str();
 }
 
 // A way in and out that owes nothing to typedcopy. It waits for nothing, either.

@@ -4,29 +4,20 @@ import inspect
 import math
 import pickle
 
-import format_oracle as oracle
 import pytest
 import torch
-from format_checks import (
-    DTYPES,
-    LAYOUT_CHECKS,
-    RULES,
-    SCALE_CHECKS,
-    SHIPPED,
-    assert_same_parts,
-    check_stochastic,
-    check_ties,
-    seeded,
-    weights,
-)
+from format_checks import SCALE_CHECKS, SHIPPED, check_stochastic, check_ties, seeded
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_checks import Host
 from oracle import assert_same, flushing, name
 from processes import run_python
 
 from typedcopy import formats
 from typedcopy.formats import int4, int4_affine, mxfp4, mxfp8, nvfp4
+from typedcopy.testing import format_oracle as oracle
+from typedcopy.testing.format_checks import DTYPES, LAYOUT_CHECKS, RULES, assert_same_parts
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import weights
 
 bf16, f32, u8 = torch.bfloat16, torch.float32, torch.uint8
 
@@ -45,11 +36,11 @@ def codec(format):
 @settings(max_examples=120)
 @given(st.sampled_from(list(SHIPPED.values())), st.data())
 def test_random_layouts(check, format, data):
-    check(Host(), formats, format, data, 30_000)
+    check(Place(), format, data.draw, 30_000)
 
 
 def test_ties(format):
-    check_ties(Host(), formats, format)
+    check_ties(Place(), format)
 
 
 @pytest.mark.parametrize("dtype", [torch.half, bf16], ids=name)
@@ -62,7 +53,7 @@ def test_each_16_bit_value_under_each_scale(dtype, g):
     below = (peaks.view(torch.int16) - steps).clamp(min=0).view(dtype)
     x = torch.cat([peaks.expand(-1, len(steps), 1), -below], -1)
     want = oracle.quantize(SHIPPED["nvfp4"], x, global_scale=g)
-    assert_same_parts(Host(), nvfp4.quantize(x, global_scale=g), want)
+    assert_same_parts(Place(), nvfp4.quantize(x, global_scale=g), want)
 
 
 @pytest.mark.parametrize("dtype", [torch.half, bf16], ids=name)
@@ -77,12 +68,12 @@ def test_16_bit_values_at_each_tie_of_each_scale(dtype, format, size):
     near = torch.cat([ties + step for step in (-1, 0, 1)], -1).view(dtype).nan_to_num(0)
     x = torch.cat([ends.repeat(1, 19), near.clamp(ends[:, 1:], peaks)], -1)
     assert_same_parts(
-        Host(), getattr(formats, format).quantize(x), oracle.quantize(SHIPPED[format], x)
+        Place(), getattr(formats, format).quantize(x), oracle.quantize(SHIPPED[format], x)
     )
 
 
 def test_stochastic_rounding(format):
-    check_stochastic(Host(), formats, format)
+    check_stochastic(Place(), format)
 
 
 def test_the_mean_of_a_value_that_the_nearest_scale_would_saturate(codec):
@@ -94,7 +85,7 @@ def test_the_mean_of_a_value_that_the_nearest_scale_would_saturate(codec):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("check", SCALE_CHECKS, ids=lambda f: f.__name__)
 def test_the_choice_of_scales(check, format, dtype):
-    check(Host(), formats, format, dtype)
+    check(Place(), format, dtype)
 
 
 def test_an_extreme_of_int4_lands_on_a_code():
@@ -114,7 +105,7 @@ def test_many_tiles(format, codec, is_transposed, threads):
     x = weights(2 * 300 * 640, bf16, is_hard=not format.has_global_scale).view(2, 300, 640)
     x = x.mT.contiguous().mT if is_transposed else x
     parts = codec.quantize(x)
-    assert_same_parts(Host(), parts, oracle.quantize(format, x))
+    assert_same_parts(Place(), parts, oracle.quantize(format, x))
     want = oracle.dequantize(format, *parts, dtype=bf16)
     assert_same(codec.dequantize(*parts, out=torch.empty_like(x)), want)
     assert_same(codec.fake_quantize(x), want)
@@ -135,7 +126,7 @@ def test_random_choices_do_not_depend_on_threads_or_dtype(threads):
     got = mxfp4.quantize(x, rounding="stochastic", generator=seeded(0))
     torch.set_num_threads(2)
     want = mxfp4.quantize(x.float(), rounding="stochastic", generator=seeded(0))
-    assert_same_parts(Host(), got, want)
+    assert_same_parts(Place(), got, want)
 
 
 @pytest.mark.parametrize("layout", ["plain", "transposed", "unaligned"])
@@ -179,8 +170,8 @@ def test_empty(format, codec, shape):
 def test_views_that_repeat_or_negate(format, codec):
     row = weights(256, f32)
     want = oracle.quantize(format, row.repeat(3, 1))
-    assert_same_parts(Host(), codec.quantize(row.expand(3, 256)), want)
-    assert_same_parts(Host(), codec.quantize(torch._neg_view(-row.repeat(3, 1))), want)
+    assert_same_parts(Place(), codec.quantize(row.expand(3, 256)), want)
+    assert_same_parts(Place(), codec.quantize(torch._neg_view(-row.repeat(3, 1))), want)
     repeated = [part[0].expand_as(part) if part.dim() else part for part in want]
     assert_same(codec.dequantize(*repeated, dtype=f32), oracle.dequantize(format, *want))
 
@@ -195,7 +186,7 @@ def test_out_may_hold_the_codes():
 def test_a_block_for_each_row():
     x = weights(3 * 100_002, f32).view(3, -1)
     got = int4_affine.quantize(x, block=-1)
-    assert_same_parts(Host(), got, oracle.quantize(SHIPPED["int4_affine"], x, block=100_002))
+    assert_same_parts(Place(), got, oracle.quantize(SHIPPED["int4_affine"], x, block=100_002))
 
 
 def test_flushing_leaves_no_trace():

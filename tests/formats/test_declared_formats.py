@@ -4,26 +4,18 @@ import pickle
 
 import pytest
 import torch
-from format_checks import (
-    DTYPES,
-    LAYOUT_CHECKS,
-    NF4,
-    OWN,
-    OWN_FORMATS,
-    SCALE_CHECKS,
-    check_stochastic,
-    check_ties,
-    weights,
-)
+from format_checks import NF4, OWN, OWN_FORMATS, SCALE_CHECKS, check_stochastic, check_ties
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_checks import Host
 from oracle import assert_same
 
 import typedcopy
 from typedcopy.codegen.read import load
 from typedcopy.codegen.read.document import DeclarationError
 from typedcopy.codegen.write import emit
+from typedcopy.testing.format_checks import DTYPES, LAYOUT_CHECKS
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import weights
 
 
 @pytest.fixture(scope="module")
@@ -31,30 +23,35 @@ def formats():
     return typedcopy.load(OWN_FORMATS).formats
 
 
+@pytest.fixture(scope="module")
+def place():
+    return Place(library=typedcopy.load(OWN_FORMATS))
+
+
 @pytest.mark.parametrize("check", LAYOUT_CHECKS, ids=lambda f: f.__name__)
 @settings(max_examples=100)
 @given(st.sampled_from(list(OWN.values())), st.data())
-def test_random_layouts(formats, check, format, data):
-    check(Host(), formats, format, data, 10_000)
+def test_random_layouts(place, check, format, data):
+    check(place, format, data.draw, 10_000)
 
 
 @pytest.mark.parametrize("check", [check_ties, check_stochastic], ids=lambda f: f.__name__)
 @pytest.mark.parametrize("name", OWN)
-def test_rounding(formats, name, check):
-    check(Host(), formats, OWN[name])
+def test_rounding(place, name, check):
+    check(place, OWN[name])
 
 
 @pytest.mark.parametrize("check", SCALE_CHECKS, ids=lambda f: f.__name__)
 @pytest.mark.parametrize("name", OWN)
-def test_the_choice_of_scales(formats, name, check):
+def test_the_choice_of_scales(place, name, check):
     for dtype in DTYPES:
-        check(Host(), formats, OWN[name], dtype)
+        check(place, OWN[name], dtype)
 
 
 def test_a_table_rounds_as_a_float_does_in_vectors_too():
     format = load.load(NF4).formats[0]
-    check_ties(Host(), typedcopy.load(NF4).formats, format)
-    check_stochastic(Host(), typedcopy.load(NF4).formats, format)
+    check_ties(Place(library=typedcopy.load(NF4)), format)
+    check_stochastic(Place(library=typedcopy.load(NF4)), format)
 
 
 def test_a_module_has_the_shipped_formats_too(formats):

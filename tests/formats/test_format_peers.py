@@ -8,7 +8,7 @@ from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
 from compressed_tensors.quantization.lifecycle import forward
 from compressed_tensors.quantization.utils import calculate_qparams
-from format_checks import DTYPES, NF4, RULES, seeded, weights
+from format_checks import NF4, seeded
 from oracle import assert_same, name
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_dtype, to_mx
@@ -17,6 +17,8 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import typedcopy
 from typedcopy.formats import int4, int4_affine, mxfp4, mxfp8, nvfp4
+from typedcopy.testing.format_checks import DTYPES, RULES
+from typedcopy.testing.values import weights
 
 bf16, f32, u8 = torch.bfloat16, torch.float32, torch.uint8
 MX = {torch.float4_e2m1fn_x2: mxfp4, torch.float8_e4m3fn: mxfp8}

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_checks import EXAMPLES, Host, check_examples, laplacian, leaves, numbers, parameters_of
+from kernel_checks import EXAMPLES, check_examples, laplacian, leaves, parameters_of
 from oracle import assert_same
 from torch.autograd import gradcheck
 
@@ -14,6 +14,8 @@ import typedcopy
 from typedcopy._build.toolchain.ninja import BuildError
 from typedcopy.codegen.read import load
 from typedcopy.codegen.read.document import DeclarationError
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import numbers
 
 OWN = r"""
 kernels:
@@ -112,7 +114,7 @@ def own(tmp_path_factory):
 
 @given(st.data())
 def test_the_examples_match_eager(examples, threads, data):
-    check_examples(Host(), examples, data)
+    check_examples(Place(), examples, data)
 
 
 def test_gradcheck_of_the_examples(examples):

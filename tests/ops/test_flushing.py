@@ -2,21 +2,22 @@
 
 import pytest
 import torch
-from cast_checks import (
+from cast_checks import stochastic
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kernel_checks import ARITY, EAGER, check_element_kernel, check_reduce
+from oracle import assert_same, flushing, hard_values, name, natively
+
+import typedcopy
+from typedcopy.testing.fused_checks import (
     NARROW,
     QUANTIZED,
     check_convert,
     check_quantize,
     eager_convert,
     eager_quantize,
-    stochastic,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from kernel_checks import ARITY, EAGER, Host, check_element_kernel, check_reduce
-from oracle import assert_same, flushing, hard_values, name, natively
-
-import typedcopy
+from typedcopy.testing.places import Place
 
 WIDE = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 
@@ -30,7 +31,7 @@ WIDE = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 @given(st.data())
 def test_properties_hold(check, data):
     with flushing():
-        check(Host(), data, 5000)
+        check(Place(), data.draw, 5000)
 
 
 @pytest.mark.parametrize("scale", [1, 3e-41, 2e-38, 7e-36, 0.0037, 2e33])

@@ -10,28 +10,32 @@ import torch
 from cast_checks import (
     E8M0,
     INTEGERS,
-    NARROW,
-    QUANTIZED,
-    REAL,
-    check_convert,
     check_double_result,
     check_nearest,
     check_overflow,
-    check_quantize,
-    eager_convert,
-    eager_quantize,
     grid,
-    spread,
     stochastic,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_checks import Host, leaves, numbers
+from kernel_checks import leaves
 from oracle import assert_same, hard_values, name, natively
 from torch.autograd import gradcheck, gradgradcheck
 
 import typedcopy
 from typedcopy import convert, dequantize, quantize
+from typedcopy.testing.fused_checks import (
+    NARROW,
+    QUANTIZED,
+    REAL,
+    check_convert,
+    check_quantize,
+    eager_convert,
+    eager_quantize,
+    spread,
+)
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import numbers
 
 E4M3 = torch.float8_e4m3fn
 SOURCES = [torch.float64, torch.float32, torch.float16, torch.int64, torch.uint64, torch.int32]
@@ -40,7 +44,7 @@ SOURCES = [torch.float64, torch.float32, torch.float16, torch.int64, torch.uint6
 @settings(max_examples=300)
 @given(st.data())
 def test_convert_matches_eager(threads, data):
-    check_convert(Host(), data, 60_000)
+    check_convert(Place(), data.draw, 60_000)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +113,7 @@ def test_what_comes_out_wrong_when_rounded_twice(value, src, dtype, right):
 
 @pytest.mark.parametrize("dtype", NARROW, ids=name)
 def test_a_double_result_is_cast_as_torch_casts(dtype):
-    check_double_result(Host(), dtype)
+    check_double_result(Place(), dtype)
     x = hard_values(torch.float64)
     with typedcopy.accelerate(), natively():
         accelerated = x.to(dtype)
@@ -119,14 +123,14 @@ def test_a_double_result_is_cast_as_torch_casts(dtype):
 @pytest.mark.parametrize("dtype", NARROW + INTEGERS, ids=name)
 def test_nearest_against_exact_fractions(dtype):
     for src_dtype in SOURCES:
-        check_nearest(Host(), src_dtype, dtype)
+        check_nearest(Place(), src_dtype, dtype)
 
 
 @pytest.mark.parametrize("rounding", ["torch", "nearest"])
 @pytest.mark.parametrize("dtype", [*NARROW, *INTEGERS, torch.float32, torch.float64], ids=name)
 def test_saturate_and_raise(dtype, rounding):
     for src_dtype in SOURCES:
-        check_overflow(Host(), src_dtype, dtype, rounding)
+        check_overflow(Place(), src_dtype, dtype, rounding)
 
 
 def test_raise_gives_the_first_index_and_leaves_out_untouched(threads):
@@ -216,7 +220,7 @@ def test_stochastic_rounding_at_the_ends():
 @settings(max_examples=200)
 @given(st.data())
 def test_quantize_and_dequantize_match_eager(threads, data):
-    check_quantize(Host(), data, 60_000)
+    check_quantize(Place(), data.draw, 60_000)
 
 
 @pytest.mark.parametrize("block", [None, (1, -1), (-1, 1), (128, 128), (1, 32)], ids=str)

@@ -3,7 +3,7 @@
 import numpy
 import pytest
 import torch
-from kernel_checks import OWN, Host, check_own_types_and_numbers, leaves
+from kernel_checks import OWN, check_own_types_and_numbers, leaves
 from torch.autograd import gradcheck
 
 import typedcopy
@@ -11,6 +11,7 @@ from typedcopy import kernels
 from typedcopy.codegen.read import load
 from typedcopy.codegen.read.document import DeclarationError
 from typedcopy.codegen.write.formulas import formula
+from typedcopy.testing.places import Place
 
 X, MASK = torch.ones(2, 3), torch.ones(2, 3, dtype=torch.bool)
 
@@ -21,7 +22,7 @@ def own():
 
 
 def test_values(own):
-    check_own_types_and_numbers(Host(), own)
+    check_own_types_and_numbers(Place(), own)
     assert torch.equal(kernels.add(X, numpy.float32(2)), X + 2)
     with torch.device("cpu"):  # a mode, so through torch.ops
         assert torch.equal(kernels.add(X, numpy.float32(2), numpy.int8(3)), 3 * X + 2)

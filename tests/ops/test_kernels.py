@@ -8,19 +8,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_checks import (
-    Host,
     check_element_kernel,
     check_rearranging,
     check_reduce,
     gradient_cases,
     leaves,
-    numbers,
     parameters_of,
 )
 from oracle import assert_same
 from torch.autograd import gradcheck, gradgradcheck
 
 from typedcopy import kernels
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import numbers
 
 X = torch.arange(12.0).view(3, 4)
 CASES = list(gradient_cases(kernels, torch.float64))
@@ -29,17 +29,17 @@ CASES = list(gradient_cases(kernels, torch.float64))
 @settings(max_examples=250)
 @given(st.data())
 def test_element_kernels_match_eager(threads, data):
-    check_element_kernel(Host(), data, 120_000)
+    check_element_kernel(Place(), data.draw, 120_000)
 
 
 @given(st.data())
 def test_rearranging_matches_eager(data):
-    check_rearranging(Host(), data, 20_000)
+    check_rearranging(Place(), data.draw, 20_000)
 
 
 @given(st.data())
 def test_reduce_matches_eager(threads, data):
-    check_reduce(Host(), data, 200_000)
+    check_reduce(Place(), data.draw, 200_000)
 
 
 @pytest.mark.parametrize("shape", [(1 << 22,), (3, 1 << 20), (1 << 20, 3)], ids=str)

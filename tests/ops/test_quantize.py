@@ -3,17 +3,17 @@
 import pytest
 import torch
 from cast_checks import (
-    QUANTIZED,
     check_given_scales,
     check_learned_scales,
     check_nan_under_given_scales,
     check_stochastic_quantize,
-    eager_quantize,
 )
-from kernel_checks import Host, numbers
 from oracle import assert_same, name, natively
 
 from typedcopy import convert, dequantize, fake_quantize, kernels, quantize
+from typedcopy.testing.fused_checks import QUANTIZED, eager_quantize
+from typedcopy.testing.places import Place
+from typedcopy.testing.values import numbers
 
 E4M3, f32 = torch.float8_e4m3fn, torch.float32
 X = numbers(3 * 50 * 70, f32).view(3, 50, 70)
@@ -21,13 +21,13 @@ X = numbers(3 * 50 * 70, f32).view(3, 50, 70)
 
 @pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
 def test_given_scales(dtype):
-    check_given_scales(Host(), dtype)
-    check_nan_under_given_scales(Host(), dtype)
+    check_given_scales(Place(), dtype)
+    check_nan_under_given_scales(Place(), dtype)
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
 def test_stochastic_rounding(dtype, threads):
-    check_stochastic_quantize(Host(), dtype, (700, 601))
+    check_stochastic_quantize(Place(), dtype, (700, 601))
 
 
 def test_stochastic_rounding_to_int8_is_unbiased():
@@ -120,7 +120,7 @@ def test_fake_quantize_is_the_round_trip(dtype, src_dtype, block):
 
 @pytest.mark.parametrize("dtype", QUANTIZED, ids=name)
 def test_the_gradients_of_a_given_scale(dtype):
-    check_learned_scales(Host(), dtype)
+    check_learned_scales(Place(), dtype)
 
 
 @pytest.mark.parametrize("is_per_row", [False, True])

@@ -8,17 +8,14 @@ from functools import cache
 
 import pytest
 import torch
-from hypothesis import strategies as st
-from kernel_checks import check_out, numbers, operand
-from layouts import broadcast_views, shapes, views
-from oracle import DTYPES, WORDS, assert_same, expected, hard_values, is_integer, natively, ordinary
 
 import typedcopy
+from typedcopy.testing.fused_checks import NARROW, REAL, eager_quantize, limits, spread
+from typedcopy.testing.oracle import assert_same, expected
+from typedcopy.testing.places import natively
+from typedcopy.testing.values import hard_values, is_integer, numbers
 
-REAL = [dtype for dtype in DTYPES if not dtype.is_complex]
-NARROW = [dtype for dtype in REAL if dtype.is_floating_point and dtype.itemsize <= 2]
 INTEGERS = [dtype for dtype in REAL if is_integer(dtype)]
-QUANTIZED = [torch.int8, *(dtype for dtype in NARROW if dtype.itemsize == 1 and dtype.is_signed)]
 E8M0 = torch.float8_e8m0fnu
 
 
@@ -28,56 +25,6 @@ def rounds_once(dtype):
     x = hard_values(torch.float64)
     x = x[x.abs() < 100]
     return not torch.equal(x.to(dtype).float(), x.float().to(dtype).float())
-
-
-def eager_convert(src, dtype, scale, bias):
-    if scale is None and bias is None:
-        return expected(src, dtype)
-    is_wide = src.itemsize == 8 or dtype.to_real().itemsize == 8
-    value = expected(src, torch.float64 if is_wide else torch.float32)
-    value = value if scale is None else value * scale
-    value = value if bias is None else value + bias
-    return saturated(value, dtype) if is_integer(dtype) else expected(value, dtype)
-
-
-def saturated(value, dtype):
-    """Truncated to an integer dtype, or the nearer end of its range. NaN becomes 0."""
-    (low, high), value = limits(dtype), value.double().nan_to_num(0)
-    is_high = value >= float(high)
-    within = expected(value.clamp(min=low).masked_fill(is_high, 0), dtype)
-    words = WORDS[dtype.itemsize]
-    top = torch.tensor(high, dtype=dtype).view(words)
-    return top.where(is_high, within.view(words)).view(dtype)
-
-
-def term(place, draw, shape, seed):
-    """A scale or a bias, on the CPU and in the place."""
-    kind = draw(st.sampled_from([None, 1 / 3, -7, *[torch.float32] * 3, torch.float64, torch.half]))
-    if not isinstance(kind, torch.dtype):
-        return kind, kind
-    view = draw(broadcast_views(shape) | broadcast_views(()))
-    return operand(place, view, numbers(view.span, kind, seed))
-
-
-def check_convert(place, data, max_elements):
-    draw = data.draw
-    common = [torch.float32, torch.bfloat16, torch.uint8]
-    src_dtype = draw(st.sampled_from(REAL) | st.sampled_from(common))
-    dtype = draw(st.sampled_from([*REAL, torch.complex64]) | st.sampled_from(common))
-    shape = draw(shapes(max_elements))
-    view = draw(views(shape))
-    src, placed = operand(place, view, ordinary(view.span, src_dtype))
-    (scale, placed_scale), (bias, placed_bias) = (term(place, draw, shape, i) for i in (1, 2))
-
-    def convert(**options):
-        return place.library.convert(placed, dtype, scale=placed_scale, bias=placed_bias, **options)
-
-    if draw(st.booleans()):
-        got = check_out(place, draw(views(shape)), dtype, lambda out: convert(out=out))
-    else:
-        with natively(1, place.library):
-            got = convert()
-    assert_same(place.get(got), eager_convert(src, dtype, scale, bias))
 
 
 def check_double_result(place, dtype):
@@ -93,12 +40,6 @@ def check_double_result(place, dtype):
         ]
     for got in results:
         assert_same(place.get(got), x.to(dtype))
-
-
-def limits(dtype):
-    if is_integer(dtype):
-        return torch.iinfo(dtype).min, torch.iinfo(dtype).max
-    return -torch.finfo(dtype).max if dtype.is_signed else 0, torch.finfo(dtype).max
 
 
 @cache
@@ -211,53 +152,6 @@ def check_overflow(place, src_dtype, dtype, rounding):
     for row in closest[:6] + closest[-3:]:
         with pytest.raises(OverflowError, match=re.escape("index (5,)")):
             convert(torch.cat([good[:5].flatten(), row, row]).view(src_dtype), "raise")
-
-
-def spread(scale, shape, block):
-    for dim, length in enumerate(block or ()):
-        scale = scale.repeat_interleave(shape[dim] if length == -1 else length, dim)
-        scale = scale.narrow(dim, 0, shape[dim])
-    return scale
-
-
-def eager_quantize(src, dtype, block):
-    x = expected(src, torch.float64 if src.itemsize == 8 else torch.float32)
-    peak = x.abs() if block is not None else x.abs().max()
-    for dim, length in enumerate(block or ()):
-        parts = torch.split(peak, x.shape[dim] if length == -1 else length, dim)
-        peak = torch.cat([part.amax(dim, keepdim=True) for part in parts], dim)
-    low, high = limits(dtype)
-    scale = (peak / high).float()
-    is_too_large = (scale * high).isinf() & scale.isfinite()
-    scale = scale.nextafter(torch.zeros(())).where(is_too_large, scale)
-    q = (x / spread(scale.where(scale != 0, math.inf), x.shape, block)).clamp(low, high)
-    return expected(q.round() if dtype == torch.int8 else q, dtype), scale
-
-
-def check_quantize(place, data, max_elements):
-    draw, library = data.draw, place.library
-    floats = [torch.float32, torch.bfloat16, torch.float16]
-    src_dtype = draw(st.sampled_from([*floats, *floats, torch.float64, torch.int16]))
-    dtype, shape = draw(st.sampled_from(QUANTIZED)), draw(shapes(max_elements))
-    lengths = st.sampled_from([-1, -1, 1, 1, 2, 3, 32, 128, 10_000])
-    block = draw(st.sampled_from([tuple(draw(lengths) for _ in shape)] * 4 + [None]))
-    view = draw(views(shape))
-    values = numbers(view.span, torch.float32) * 50
-    values[: view.span // 5] = 0
-    src, placed = operand(place, view, values.to(src_dtype))
-
-    with natively(1, library):
-        placed_q, placed_scale = library.quantize(placed, dtype, block=block)
-    q, scale = eager_quantize(src, dtype, block)
-    assert_same(place.get(placed_scale), scale)
-    assert_same(place.get(placed_q), q)
-
-    result = draw(st.sampled_from([*floats, torch.float64]))
-    got = check_out(
-        place, draw(views(shape)), result,
-        lambda out: library.dequantize(placed_q, placed_scale, result, block=block, out=out),
-    )  # fmt: skip
-    assert_same(place.get(got), (q.float() * spread(scale, shape, block)).to(result))
 
 
 def stochastic(library, src, dtype, seed=0, **options):

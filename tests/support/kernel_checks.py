@@ -5,11 +5,12 @@ import math
 
 import torch
 from hypothesis import strategies as st
-from layouts import broadcast_views, guarded, shapes, views
-from oracle import assert_same, expected, natively
 from processes import TESTS
 
-import typedcopy
+from typedcopy.testing.layouts import broadcast_views, shapes, views
+from typedcopy.testing.oracle import assert_same, expected
+from typedcopy.testing.places import check_out, natively, operand
+from typedcopy.testing.values import numbers
 
 EXAMPLES = TESTS.parent / "examples/kernels.yaml"
 OWN = TESTS / "fixtures/operators.yaml"
@@ -25,36 +26,10 @@ EAGER = {
 ARITY = {"add": (2, 2), "mul": (2, 1), "div": (2, 1), "fma": (3, 2)}
 
 
-class Host:
-    """Where tensors are. A device's counterpart moves them."""
-
-    library = typedcopy
-
-    def put(self, flat):
-        return flat
-
-    def get(self, tensor):
-        return tensor.detach()
-
-
 def wide(dtype):
     if dtype.is_complex:
         return torch.complex128 if dtype == torch.complex128 else torch.complex64
     return torch.float64 if dtype == torch.float64 else torch.float32
-
-
-def numbers(count, dtype, seed=0):
-    """Of either sign, and away from 0."""
-    generator = torch.Generator().manual_seed(seed)
-    values = torch.randn(min(count, 20_011), 2, generator=generator, dtype=torch.float64)
-    values += values.sign() / 4
-    values = (torch.view_as_complex(values) if dtype.is_complex else values[:, 0]).to(dtype)
-    return values.repeat(count // 20_011 + 1)[:count].clone()
-
-
-def operand(place, view, flat):
-    """The same view on the CPU and in the place."""
-    return view.of(flat), view.of(place.put(flat))
 
 
 def assert_near(got, want):
@@ -66,8 +41,7 @@ def assert_near(got, want):
     torch.testing.assert_close(got, want, rtol=tolerance, atol=4 * tolerance)
 
 
-def check_element_kernel(place, data, max_elements):
-    draw = data.draw
+def check_element_kernel(place, draw, max_elements):
     name, dtype = draw(st.sampled_from(list(EAGER))), draw(st.sampled_from(REAL + COMPLEX))
     shape, (tensors, count) = draw(shapes(max_elements)), ARITY[name]
     layouts = [draw(views(shape)), *(draw(broadcast_views(shape)) for _ in range(tensors - 1))]
@@ -88,24 +62,12 @@ def check_element_kernel(place, data, max_elements):
         with natively(1, place.library):
             got = kernel(*arguments, dtype=None if result == dtype else result)
     else:
-        got = check_out(place, draw(views(shape)), result, lambda out: kernel(*arguments, out=out))
+        got = check_out(place, draw(views(shape)), result, kernel, *arguments)
     assert_near(place.get(got), expected(want, result))
 
 
-def check_out(place, view, dtype, call):
-    """Gives `call` an `out` with guard bytes around it, and returns that."""
-    storage = place.put(guarded(view, dtype))
-    out = view.of(storage)
-    with natively(1, place.library):
-        assert call(out) is out
-    written, untouched = place.get(storage), guarded(view, dtype)
-    view.of(untouched).copy_(view.of(written))
-    assert torch.equal(written.view(torch.uint8), untouched.view(torch.uint8)), "a stray write"
-    return out
-
-
-def check_rearranging(place, data, max_elements):
-    draw, kernels = data.draw, place.library.kernels
+def check_rearranging(place, draw, max_elements):
+    kernels = place.library.kernels
     shape, dtype = draw(shapes(max_elements)), draw(st.sampled_from(REAL + COMPLEX[:2]))
     view = draw(views(shape))
     x, placed = operand(place, view, numbers(view.span, dtype))
@@ -129,8 +91,7 @@ def check_rearranging(place, data, max_elements):
         assert_same(place.get(got), want)
 
 
-def check_reduce(place, data, max_elements):
-    draw = data.draw
+def check_reduce(place, draw, max_elements):
     shape = draw(
         shapes(max_elements).filter(len) | st.sampled_from([(70001,), (2, 1 << 15), (300, 1024)])
     )

@@ -4,10 +4,11 @@ from collections import namedtuple
 from functools import cache
 
 import torch
-from kernel_checks import EXAMPLES, OWN, numbers
+from kernel_checks import EXAMPLES, OWN
 
 import typedcopy
 from typedcopy import convert, dequantize, fake_quantize, formats, kernels, quantize
+from typedcopy.testing.values import numbers
 
 E4M3, bf16, f32, f64 = torch.float8_e4m3fn, torch.bfloat16, torch.float32, torch.float64
 

@@ -3,7 +3,7 @@
 import ctypes
 import re
 import shutil
-import types
+import sys
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,13 +11,13 @@ from pathlib import Path
 import torch
 
 import typedcopy
-from typedcopy._build import builder, cache, recipes
-from typedcopy._build.toolchain import host, ninja
+from typedcopy.testing.places import Place
 
 EMULATED = Path(__file__).parent.parent / "emulated"
+sys.path.append(str(EMULATED))
 
 
-class Rig:
+class Rig(Place):
     def place(self, tensor, where):
         """A copy of a flat CPU tensor in "cpu", "pinned", or the device of that index."""
         raw = tensor.view(torch.uint8)
@@ -42,16 +42,17 @@ class Rig:
         return raw.view(tensor.dtype)
 
     def put(self, flat):
-        """With `get`, this makes the first device a place for kernel_checks.py."""
         return self.place(flat, 0)
 
-    def get(self, tensor):
-        tensor = tensor.detach()
-        count = tensor.untyped_storage().nbytes() // tensor.itemsize
-        if tensor.numel() == 0:
-            return torch.empty(tensor.shape, dtype=tensor.dtype)
-        whole = self.fetch(tensor.as_strided((count,), (1,), 0))
-        return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    def warm_up(self):
+        """Has the shipped kernels checked now, so that no test counts those launches and waits."""
+        library = self.library
+        for device in range(len(self.devices)):
+            x = self.place(torch.ones(128), device)
+            library.kernels.fma(x, library.kernels.add(x, x), library.kernels.mul(x))
+            for name in typedcopy.formats.__all__:
+                getattr(library.formats, name).quantize(x)
+        self.synchronize()
 
     def load(self, path, folder):
         """A file of kernels, for this device."""
@@ -65,11 +66,11 @@ class Rig:
 
 class Cuda(Rig):
     backend = "CUDA"
-    library = typedcopy
 
     def __init__(self):
         assert torch.cuda.is_available(), "there is no GPU"
         self.devices = [torch.device("cuda", i) for i in range(min(2, torch.cuda.device_count()))]
+        super().__init__(self.devices[0])
 
     def synchronize(self):
         for device in self.devices:
@@ -104,30 +105,17 @@ class Emulated(Rig):
         self.runtime = self.load_runtime()
         self.runtime.emulated_state.restype = ctypes.POINTER(State)
         self.runtime.emulated_launches.restype = ctypes.c_char_p
+        self.runtime.emulated_synchronize.restype = ctypes.c_char_p
         self.state = self.runtime.emulated_state().contents
 
-        module = types.ModuleType("emulated")
-        module.is_available, module.device_count = (lambda: True), (lambda: 2)
-        module.current_device = lambda: torch.accelerator.current_device_index()
-        torch.utils.rename_privateuse1_backend("emulated")
-        torch._register_device_module("emulated", module)
         self.devices = [torch.device("emulated", index) for index in range(2)]
-        self.library = typedcopy.load(EMULATED / "declarations.yaml")
-        torch.empty(1, device=self.devices[0])  # until then, torch calls no memory pinned
+        super().__init__(self.devices[0], typedcopy.load(EMULATED / "declarations.yaml"))
 
     @staticmethod
     def load_runtime():
-        root, folder = (
-            Path(torch.__file__).parent,
-            cache.cache_root() / f"emulated-{torch.__version__}",
-        )
-        command = [*recipes.compile(folder), "-O1", "-isystem", str(root / "include")]
-        link = recipes.link_shared(f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu")
-        library = ninja.Artifact(
-            "emulated.so", [ninja.Object(EMULATED / "runtime.cpp", command)], link
-        )
-        with cache.writing(folder):  # another process would link it again under this one
-            return ctypes.CDLL(str(ninja.run(library, folder, builder.report, host.identity())))
+        import torch_emulated
+
+        return torch_emulated.runtime
 
     def load(self, path, folder):
         for file in path, *EMULATED.glob("*.h"), EMULATED / "declarations.yaml":
@@ -135,7 +123,8 @@ class Emulated(Rig):
         return typedcopy.load(folder)
 
     def synchronize(self):
-        self.runtime.emulated_synchronize()
+        if problem := self.runtime.emulated_synchronize():
+            raise RuntimeError(problem.decode())
 
     def move(self, dst, src):
         pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (dst, src))

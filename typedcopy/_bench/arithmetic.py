@@ -11,25 +11,47 @@ from torch import Tensor
 
 from .. import kernels as shipped
 from .._fused_casts import convert, dequantize, quantize
-from .race import OURS, Call, Case
+from .race import OURS, Call, Case, memcpy
 from .suites import EMBEDDING, Shape, Suite, bf16, e4m3, f32, pair, sample, u8
 
-TILE = 128
-_BLOCKS = {"rows": (1, -1), "tiles": (TILE, TILE)}
+Block = tuple[int, int]
+
+_BLOCKS = {"rows": (1, -1), "tiles": (128, 128), "1x32": (1, 32), "1x128": (1, 128)}
+# On a GPU, `reduce` also races against itself with these block sizes and loads for each thread.
+_LAUNCHES = list(itertools.product((128, 512), (4, 64)))
+
+
+def _case(ours: Callable[[], Any], eager: Call, *inputs: Tensor, **peers: Call) -> Case:
+    moved = sum(x.nbytes for x in (*inputs, *_tensors(ours())))
+    return Case(inputs[0].numel(), {OURS: ours, "torch": eager, **peers, "memcpy": memcpy(moved)})
+
+
+def _tensors(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
 
 
 def kernels() -> Suite:
+    def add(shape: Shape, dtype: torch.dtype) -> Case:
+        x, y = sample((4096, 4096), dtype), sample(shape, dtype)
+        return _case(lambda: shipped.add(x, y), lambda: x + y, x, y)
+
     def fma(dtype: torch.dtype) -> Case:
         x, y, z = (sample((1 << 24,), dtype).clone() for _ in range(3))
-        return Case(x.numel(), {OURS: lambda: shipped.fma(x, y, z), "torch": lambda: x * y + z})
+        return _case(lambda: shipped.fma(x, y, z), lambda: x * y + z, x, y, z)
 
     def reduce(shape: Shape, dtype: torch.dtype, flipped: bool = False) -> Case:
         x = sample(shape[::-1], dtype).t() if flipped else sample(shape, dtype)
-        return Case(x.numel(), {OURS: lambda: shipped.reduce(x), "torch": lambda: x.sum(-1)})
+        launches = {
+            f"{size}x{loads}": partial(shipped.reduce, x, block_size=size, coarsening=loads)
+            for size, loads in (() if x.is_cpu else _LAUNCHES)
+        }
+        return _case(lambda: shipped.reduce(x), lambda: x.sum(-1), x, **launches)
 
     for dtype in f32, bf16:
         name = str(dtype).removeprefix("torch.")
         yield f"fma 16Mi {name}", partial(fma, dtype)
+        yield f"add a row to 4096x4096 {name}", partial(add, (4096,), dtype)
+        yield f"add a column to 4096x4096 {name}", partial(add, (4096, 1), dtype)
         yield f"reduce 4096x4096 {name}", partial(reduce, (4096, 4096), dtype)
     for length in 1 << 24, 1 << 18, 256, 32, 4:
         rows = (1 << 24) // length
@@ -37,28 +59,32 @@ def kernels() -> Suite:
     yield "reduce 4096x4096 transposed float32", partial(reduce, (4096, 4096), f32, True)
 
 
-def _blocked(x: Tensor, per_row: bool) -> Tensor:
+def _blocked(x: Tensor, block: Block) -> Tensor:
     """Pads and reshapes a matrix to (blocks down, rows, blocks across, columns)."""
-    if per_row:
-        return x[:, None, None, :]
-    ragged = -len(x) % TILE
+    rows, columns = block[0], x.shape[1] if block[1] == -1 else block[1]
+    ragged = -len(x) % rows
     x = F.pad(x, (0, 0, 0, ragged)) if ragged else x
-    return x.view(-1, TILE, x.shape[1] // TILE, TILE)
+    return x.view(-1, rows, x.shape[1] // columns, columns)
 
 
-def _eager_quantize(x: Tensor, dtype: torch.dtype, per_row: bool) -> tuple[Tensor, Tensor]:
+def _eager_quantize(x: Tensor, dtype: torch.dtype, block: Block) -> tuple[Tensor, Tensor]:
     largest = torch.finfo(dtype).max if dtype.is_floating_point else torch.iinfo(dtype).max
-    blocks = _blocked(x, per_row).float()
-    scale = blocks.abs().amax((1, 3), keepdim=True) / largest
+    blocks = _blocked(x, block).float()
+    # On a GPU, torch would multiply by the reciprocal of a plain number.
+    scale = blocks.abs().amax((1, 3), keepdim=True) / blocks.new_full((), largest)
     q = (blocks / scale).clamp(-largest, largest)
     q = (q if dtype.is_floating_point else q.round()).to(dtype)
     return q.view(-1, x.shape[1])[: len(x)], scale[:, 0, :, 0]
 
 
-def _eager_dequantize(q: Tensor, scale: Tensor, dtype: torch.dtype, per_row: bool) -> Tensor:
-    by_row = scale if per_row else scale.repeat_interleave(TILE, 0)[: len(q)]
+def _eager_dequantize(q: Tensor, scale: Tensor, dtype: torch.dtype, block: Block) -> Tensor:
+    by_row = scale if block[0] == 1 else scale.repeat_interleave(block[0], 0)[: len(q)]
     blocks = q.view(len(q), scale.shape[1], -1)
     return (blocks.float() * by_row[..., None]).to(dtype).view(q.shape)
+
+
+def _eager_convert(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return (x.float() * 2).to(dtype)
 
 
 def _eager_normalize(images: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
@@ -67,31 +93,28 @@ def _eager_normalize(images: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 def _against(ours: Callable[[], Any], eager: Callable[..., Any], *arguments: object) -> Case:
     """Compares `ours` with `eager`, both as it is and compiled for these exact shapes."""
-    got, want = ours(), eager(*arguments)
-    results = list(zip(got, want)) if isinstance(got, tuple) else [(got, want)]
+    results = zip(_tensors(ours()), _tensors(eager(*arguments)), strict=True)
     if not all(torch.equal(a.view(u8), b.contiguous().view(u8)) for a, b in results):
         raise RuntimeError(f"typedcopy and torch disagree on {eager.__name__}")
     torch.compiler.reset()
     compiled = partial(torch.compile(eager, dynamic=False), *arguments)
-    compiled()
-    contenders: dict[str, Call] = {
-        OURS: ours,
-        "torch": partial(eager, *arguments),
-        "compile": compiled,
-    }
-    return Case(results[0][0].numel(), contenders)
+    inputs = (x for x in arguments if isinstance(x, Tensor))
+    return _case(ours, partial(eager, *arguments), *inputs, compile=compiled)
 
 
 def fused() -> Suite:
-    def pack(shape: Shape, name: str, dtype: torch.dtype) -> Case:
-        x = sample(shape, f32)
-        ours = partial(quantize, x, dtype, block=_BLOCKS[name])
-        return _against(ours, _eager_quantize, x, dtype, name == "rows")
+    def pack(shape: Shape, block: Block, wide: torch.dtype, dtype: torch.dtype) -> Case:
+        x = sample(shape, wide)
+        return _against(partial(quantize, x, dtype, block=block), _eager_quantize, x, dtype, block)
 
-    def unpack(shape: Shape, name: str, dtype: torch.dtype, result: torch.dtype) -> Case:
-        q, scale = quantize(sample(shape, f32), dtype, block=_BLOCKS[name])
-        ours = partial(dequantize, q, scale, result, block=_BLOCKS[name])
-        return _against(ours, _eager_dequantize, q, scale, result, name == "rows")
+    def unpack(shape: Shape, block: Block, dtype: torch.dtype) -> Case:
+        q, scale = quantize(sample(shape, f32), dtype, block=block)
+        ours = partial(dequantize, q, scale, bf16, block=block)
+        return _against(ours, _eager_dequantize, q, scale, bf16, block)
+
+    def scaled(src: torch.dtype, dtype: torch.dtype) -> Case:
+        x = sample(EMBEDDING, src)
+        return _against(partial(convert, x, dtype, scale=2), _eager_convert, x, dtype)
 
     def normalize() -> Case:
         images = sample((32, 224, 224, 3), u8)
@@ -100,10 +123,17 @@ def fused() -> Suite:
         ours = partial(convert, planes, f32, scale=scale, bias=bias, memory_format=layout)
         return _against(ours, _eager_normalize, images, scale, bias)
 
-    for shape, name, dtype in itertools.product(
-        [(768, 3072), EMBEDDING], _BLOCKS, (e4m3, torch.int8)
-    ):
-        label = f"{shape[0]}x{shape[1]} {name}"
-        yield f"quantize {label} {pair(f32, dtype)}", partial(pack, shape, name, dtype)
-        yield f"dequantize {label} {pair(dtype, bf16)}", partial(unpack, shape, name, dtype, bf16)
+    shapes, dtypes = [(768, 3072), EMBEDDING], (e4m3, torch.int8)
+    for shape, name, dtype in itertools.product(shapes, ("rows", "tiles"), dtypes):
+        label, block = f"{shape[0]}x{shape[1]} {name}", _BLOCKS[name]
+        yield f"quantize {label} {pair(f32, dtype)}", partial(pack, shape, block, f32, dtype)
+        yield f"dequantize {label} {pair(dtype, bf16)}", partial(unpack, shape, block, dtype)
+    size = f"{EMBEDDING[0]}x{EMBEDDING[1]}"
+    for name, block in _BLOCKS.items():
+        yield (
+            f"quantize {size} {name} {pair(bf16, e4m3)}",
+            partial(pack, EMBEDDING, block, bf16, e4m3),
+        )
+    for src, dtype in (f32, bf16), (bf16, e4m3):
+        yield f"convert {size} with a scale {pair(src, dtype)}", partial(scaled, src, dtype)
     yield f"normalize 32x224x224x3 {pair(u8, f32)}", normalize

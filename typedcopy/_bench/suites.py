@@ -1,7 +1,11 @@
-"""The cases. Each is made only when its turn comes, since some take gigabytes."""
+"""The cases. Each is made only when its turn comes, since some take gigabytes.
+
+While a case is made, torch's default device is the one that is timed.
+"""
 
 import importlib.util
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -33,22 +37,30 @@ def sample(shape: Shape, dtype: torch.dtype, signed: bool = True) -> Tensor:
     """Random values that every type can hold, so that torch's answer is defined."""
     count = torch.Size(shape).numel()
     generator = torch.Generator().manual_seed(0)
-    values = torch.randn(min(count, 1 << 20), generator=generator).mul(10).clamp(-100, 100)
+    values = torch.randn(min(count, 1 << 20), generator=generator, device="cpu")
+    values = values.mul(10).clamp(-100, 100)
     values = (values if signed and dtype.is_signed else values.abs()).to(dtype)
+    values = values.to(torch.get_default_device())
     return values.repeat(-(-count // len(values)))[:count].view(shape)
 
 
+def _distinct_bytes(x: Tensor) -> int:
+    """An element that is broadcast counts once."""
+    return x.itemsize * math.prod(size for size, step in zip(x.shape, x.stride()) if step)
+
+
 def copy_case(dst: Tensor, src: Tensor) -> Case:
-    want = src.to(dst.dtype).contiguous()
+    want = src.to(dst.device, dst.dtype).contiguous()
     if not torch.equal(copy_(dst, src).contiguous().view(u8), want.view(u8)):
         raise RuntimeError(f"typedcopy and torch disagree on {pair(src.dtype, dst.dtype)}")
     contenders: dict[str, Call] = {
         OURS: lambda: copy_(dst, src),
         "torch": lambda: dst.copy_(src),
-        "memcpy": memcpy(src.nbytes + dst.nbytes),
     }
-    one_thread = torch.get_num_threads() == 1  # NumPy uses only one
-    if one_thread and {src.dtype, dst.dtype} <= _NUMPY_HAS and importlib.util.find_spec("numpy"):
+    if src.device == dst.device:
+        contenders["memcpy"] = memcpy(_distinct_bytes(src) + dst.nbytes)
+    suits_numpy = torch.get_num_threads() == 1 and src.is_cpu and dst.is_cpu
+    if suits_numpy and {src.dtype, dst.dtype} <= _NUMPY_HAS and importlib.util.find_spec("numpy"):
         import numpy
 
         contenders["numpy"] = partial(numpy.copyto, dst.numpy(), src.numpy(), casting="unsafe")
@@ -70,7 +82,7 @@ def _size(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
-def _permute(*order: int) -> Arrange:
+def permute(*order: int) -> Arrange:
     return lambda x: x.permute(order)
 
 
@@ -79,7 +91,7 @@ def summary() -> Suite:
     for src, dst in (f32, bf16), (bf16, f16), (f32, e4m3), (e4m3, bf16):
         yield copy("768x3072", (768, 3072), src, dst)
     yield copy("transposed 2048x2048", (2048, 2048), f32, bf16, torch.t)
-    yield copy("images to planes", (32, 224, 224, 3), u8, f32, _permute(0, 3, 1, 2))
+    yield copy("images to planes", (32, 224, 224, 3), u8, f32, permute(0, 3, 1, 2))
 
 
 def pairs() -> Suite:
@@ -110,17 +122,17 @@ def layouts() -> Suite:
     for shape in (1000, 1000), (1024, 1024), (768, 3072), (4096, 4096), (5003, 3001):
         for src, dst in (u8, u8), (f16, f16), (f32, f32), (f64, f64), (f32, bf16), (e4m3, bf16):
             yield copy(f"transposed {_size(shape)}", shape, src, dst, torch.t)
-    to_planes, to_pixels = _permute(0, 3, 1, 2), _permute(0, 2, 3, 1)
+    to_planes, to_pixels = permute(0, 3, 1, 2), permute(0, 2, 3, 1)
     yield copy("images to planes", (32, 224, 224, 3), u8, u8, to_planes)
     yield copy("images to planes", (32, 224, 224, 3), u8, f32, to_planes)
     yield copy("planes to images", (32, 3, 224, 224), f32, u8, to_pixels)
     yield copy("stereo to planes", (1 << 21, 2), i16, f32, torch.t)
     yield copy("to channels_last", (32, 64, 56, 56), f32, f32, to_pixels)
     yield copy("3x3 filters", (512, 512, 3, 3), f32, f32, to_pixels)
-    yield copy("pixel shuffle", (8, 16, 2, 2, 96, 96), f16, f16, _permute(0, 1, 4, 2, 5, 3))
-    yield copy("attention heads", (8, 1024, 16, 64), f16, f16, _permute(0, 2, 1, 3))
-    yield copy("rank 6 reversed", (12,) * 6, f32, f32, _permute(5, 4, 3, 2, 1, 0))
-    yield copy("4x4 matrices transposed", (1 << 17, 4, 4), f32, f32, _permute(0, 2, 1))
+    yield copy("pixel shuffle", (8, 16, 2, 2, 96, 96), f16, f16, permute(0, 1, 4, 2, 5, 3))
+    yield copy("attention heads", (8, 1024, 16, 64), f16, f16, permute(0, 2, 1, 3))
+    yield copy("rank 6 reversed", (12,) * 6, f32, f32, permute(5, 4, 3, 2, 1, 0))
+    yield copy("4x4 matrices transposed", (1 << 17, 4, 4), f32, f32, permute(0, 2, 1))
     yield copy("every second", (1 << 23,), f32, f16, lambda x: x[::2])
     yield copy("3 of 4 columns", (1 << 20, 4), u8, u8, lambda x: x[:, :3])
     yield copy("broadcast row", (1, 3072), f32, bf16, lambda x: x.expand(256, -1))
@@ -173,7 +185,7 @@ def float8() -> Suite:
             OURS: lambda: copy_(dst, src),
             "torch": lambda: dst.copy_(src),
         }
-        if importlib.util.find_spec("numkong"):
+        if src.is_cpu and importlib.util.find_spec("numkong"):
             import numkong
 
             a, b = (numkong.from_pointer(x.data_ptr(), count, names[x.dtype]) for x in (src, dst))

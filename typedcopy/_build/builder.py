@@ -37,16 +37,16 @@ class Builder:
     def declarations(self) -> Declarations:
         return self.given or load.load(self.path)
 
-    def _find_by(self, maker: str, name: str, key: str) -> Path | None:
+    def _find_by(self, maker: str, name: str, key: str, serves: store.Test = bool) -> Path | None:
         """Searches all folders: a key covers all of a library's inputs, so any match serves."""
         # An author's package has its libraries beside its declarations: see extension.py.
         folders = [self.results, self.path / PREBUILT.name, *own_folders()]
-        return store.find(folders, name, key, maker)
+        return store.find(folders, name, key, maker, serves)
 
-    def _find(self, name: str, key: str) -> Path | None:
+    def _find(self, name: str, key: str, serves: store.Test = bool) -> Path | None:
         """Finds a library that this process can load, from any toolchain. Starts no compiler."""
-        found = self._find_by(f"{host.variant(platform.machine())}_*", name, key)
-        return found or self._find_by(f"{host.PLAIN}_*", name, key)
+        found = self._find_by(f"{host.variant(platform.machine())}_*", name, key, serves)
+        return found or self._find_by(f"{host.PLAIN}_*", name, key, serves)
 
     def _archive(self, name: str, key: str, folder: str, recipe: Recipe) -> Path:
         return self._library(name, key, folder, recipe, tools=lambda: identity(host.archiver()))

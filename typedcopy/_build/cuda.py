@@ -37,6 +37,7 @@ _FIXED = (
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCCFLAGS", "NVCC_APPEND_FLAGS")
 # Options with a value that we drop from the user's flags, since nvcc warns of a repeated option.
 _OURS = re.compile(r"--?(std|fmad|ftz|prec-div|prec-sqrt|default-stream|O|optimize|Werror)")
+_ORIN = 87
 _TO_HOST = ("-Xcompiler", "--compiler-options")
 
 
@@ -76,6 +77,25 @@ def visible_architectures() -> list[str]:
 
 def architectures() -> list[str]:
     return sorted({*visible_architectures(), *listed_architectures()})
+
+
+def runs_on(gpus: Sequence[str], library: str) -> bool:
+    """Whether the library with this file name has code for each GPU, such as `sm86`.
+
+    Machine code runs on its own and later GPUs of one generation, except on Orin, which is no
+    desktop GPU. PTX is compiled by the driver for any later GPU.
+    """
+    targets = [(kind, int(number)) for kind, number in re.findall(r"(sm|ptx)(\d+)_", library)]
+
+    def serves(kind: str, number: int, gpu: int) -> bool:
+        if kind == "ptx":
+            return number <= gpu
+        if _ORIN in (number, gpu):
+            return number == gpu
+        return number <= gpu and number // 10 == gpu // 10
+
+    numbers = (int(gpu.removeprefix("sm")) for gpu in gpus)
+    return all(any(serves(*target, gpu) for target in targets) for gpu in numbers)
 
 
 def _user_flags() -> Iterator[str]:

@@ -120,8 +120,8 @@ class Project(Builder):
         """The library of a device's copies. For CUDA, it has at least these architectures."""
         return self._for_device("device.so", "", backend, architectures, recipes.device)
 
-    def find_device(self, backend: Backend, architectures: Sequence[str] = ()) -> Path | None:
-        return self._find("device.so", self._device_key(backend) + _covering(architectures))
+    def find_device(self, backend: Backend) -> Path | None:
+        return self._find("device.so", f"{self._device_key(backend)}*")
 
     def section_for_cpu(self, section: Section, isa: str) -> Path:
         def recipe(generated: Path) -> ninja.Artifact:
@@ -145,7 +145,7 @@ class Project(Builder):
 
     def find_section_for_device(self, section: Section, backend: Backend) -> Path | None:
         key = self._device_key(backend, self._text(section))
-        return self._find(section.library, key + _covering(()))
+        return self._find(section.library, f"{key}*")
 
     def _for_device(
         self,
@@ -156,7 +156,8 @@ class Project(Builder):
         make: Callable[[Path, recipes.Toolchain], ninja.Artifact],
     ) -> Path:
         key, header = self._device_key(backend, facts), backend.header
-        if not self.exact and (found := self._find(name, key + _covering(architectures))):
+        runs = partial(cuda.runs_on, [each for each in architectures if each.startswith("sm")])
+        if not self.exact and (found := self._find(name, f"{key}*", runs)):
             return found
         listed = cuda.listed_architectures() if backend.device == "cuda" else []
         targets = sorted({*architectures, *listed})

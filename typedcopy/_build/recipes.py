@@ -81,7 +81,17 @@ def for_each_set(source: Path, command: Sequence[str]) -> list[Object]:
 
 def engine(generated: Path) -> Artifact:
     """The planners, and all else that knows nothing of torch, types or instruction sets."""
-    folders = "core", "copy", "map", "blocks", "declared", "cpu", "cpu/copy", "cpu/map"
+    folders = (
+        "core",
+        "copy",
+        "map",
+        "blocks",
+        "declared",
+        "self_check",
+        "cpu",
+        "cpu/copy",
+        "cpu/map",
+    )
     sources = _sources(SOURCES / "scalar")
     sources += [source for folder in folders for source in _sources(ENGINE / folder)]
     sources += _sources(ENGINE / "device", "*/*plan.cpp")

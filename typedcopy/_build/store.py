@@ -8,9 +8,11 @@ rename, and its checksum is verified, so a broken one is never found either.
 import glob
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+Test = Callable[[str], bool]  # takes the name of a library's file
 
 
 def digest(parts: Iterable[str | Path | bytes]) -> str:
@@ -22,7 +24,9 @@ def digest(parts: Iterable[str | Path | bytes]) -> str:
     return state.hexdigest()[:16]
 
 
-def find(folders: Iterable[Path], name: str, key: str, maker: str = "*") -> Path | None:
+def find(
+    folders: Iterable[Path], name: str, key: str, maker: str = "*", serves: Test = bool
+) -> Path | None:
     """Returns the newest match in any subfolder. The key and the maker may be glob patterns.
 
     A file may be another user's, or be replaced meanwhile. What cannot be read is passed over.
@@ -35,7 +39,7 @@ def find(folders: Iterable[Path], name: str, key: str, maker: str = "*") -> Path
                 times[folder / match] = (folder / match).stat().st_mtime_ns
     for path in sorted(times, key=times.__getitem__, reverse=True):
         with suppress(OSError):
-            if path.stem.endswith(digest([path])):
+            if serves(path.name) and path.stem.endswith(digest([path])):
                 return path
     return None
 

@@ -2,6 +2,7 @@
 // and each device backend, all from the same generated source. None knows torch.
 #pragma once
 
+#include "engine/core/access.h"
 #include "scalar/block_scale.h"
 
 namespace typedcopy {
@@ -38,7 +39,7 @@ struct Run {
   template <class B>
   TYPEDCOPY_INLINE GlobalScale global() const {
     if constexpr (!B::traits.has_global_scale) return {};
-    return {*reinterpret_cast<const float*>(global_scale), global_scale_divides};
+    return {device::read<float>(global_scale), global_scale_divides};
   }
 
   // The remaining functions serve kernels that take a block at a time.
@@ -53,16 +54,17 @@ struct Run {
           given_scales
               ? given_scaling<B, S>(given<B, S>(block), extremes.amax(), rule.limit, global_scale)
               : chosen_scaling<B, S>(extremes, rule, global_scale);
-      if (writes) reinterpret_cast<Storage<S>*>(scales)[block] = scaling.scale;
-      if (writes && B::traits.has_zero_points) zero_points[block] = char(int(scaling.zero_point));
+      if (writes) device::write(scales + block * S::bytes, Storage<S>(scaling.scale));
+      if (writes && B::traits.has_zero_points)
+        device::write(zero_points + block, int8_t(int(scaling.zero_point)));
       return scaling;
     });
   }
 
   template <class B, class S>
   TYPEDCOPY_INLINE Choice<uint32_t> given(int64_t block) const {
-    return {reinterpret_cast<const Storage<S>*>(given_scales)[block],
-            float(B::traits.has_zero_points ? int8_t(given_zero_points[block]) : 0)};
+    return {device::read<Storage<S>>(given_scales + block * S::bytes),
+            float(B::traits.has_zero_points ? device::read<int8_t>(given_zero_points + block) : 0)};
   }
 
   // Loads the factors and zero points of several blocks at once, so that a device can start all the
@@ -71,10 +73,12 @@ struct Run {
   TYPEDCOPY_INLINE void restore(const uint32_t (&which)[Count], Restoring (&found)[Count]) const {
     const GlobalScale own_global = global<B>();
     for (int i = 0; i < Count; ++i)
-      found[i].zero_point = B::traits.has_zero_points ? int8_t(zero_points[which[i]]) : 0;
+      found[i].zero_point =
+          B::traits.has_zero_points ? device::read<int8_t>(zero_points + which[i]) : 0;
     visit_scale<B>(scale_type, [&]<class S>(S) {
       uint32_t stored[Count];
-      for (int i = 0; i < Count; ++i) stored[i] = reinterpret_cast<Storage<S>*>(scales)[which[i]];
+      for (int i = 0; i < Count; ++i)
+        stored[i] = device::read<Storage<S>>(scales + size_t{which[i]} * S::bytes);
       for (int i = 0; i < Count; ++i) found[i].factor = factor_of<B, S>(stored[i], own_global);
     });
   }

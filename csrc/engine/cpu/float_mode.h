@@ -19,6 +19,15 @@ class FloatMode {
  public:
   FloatMode() { fegetmode(&mode_); }
 
+  // The mode that a program starts in.
+  static FloatMode standard() {
+    const FloatMode own;
+    fesetmode(FE_DFL_MODE);
+    const FloatMode result;
+    fesetmode(&own.mode_);
+    return result;
+  }
+
   template <class Work>
   void apply_to(const Work& work) const {
     const struct Restore : FloatMode {

@@ -31,7 +31,8 @@ struct Code {
   const Function* by_type = nullptr;  // null for a gradient that is not declared
   std::span<const int> reads = {};    // the tensors that it mentions, among inputs and outputs
   int loops = 0;
-  bool divides = false;  // whether an expression has a `/` or a `%`
+  bool divides = false;        // whether an expression has a `/` or a `%`
+  bool is_arithmetic = false;  // it calls no function and has no cast, so every device agrees
 };
 
 // One instruction of a formula for a size, in postfix order.

@@ -3,8 +3,8 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "torch/core/devices.h"
 #include "torch/table/audit.h"
-#include "torch/table/devices.h"
 #include "torch/table/registry.h"
 
 namespace typedcopy {

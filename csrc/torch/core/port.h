@@ -7,21 +7,23 @@
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "torch/table/devices.h"
+#include "torch/core/devices.h"
 
 namespace typedcopy {
 
 // One tensor's device, with torch's current stream on it.
 struct Port {
   explicit Port(View view)
-      : device(view.tensor.device()),
+      : Port(view.tensor.device(), require(view.backend, view.tensor.device())) {}
+  Port(c10::Device device, const device::Primitives& primitives)
+      : device(device),
         stream(c10::impl::VirtualGuardImpl(device.type()).getStream(device)),
         queue{device.index(), stream.native_handle()},
-        backend(require(view)) {}
+        backend(primitives) {}
 
-  static const device::Primitives& require(View view) {
-    const device::Primitives* primitives = find_primitives(view.backend, view.tensor.device());
-    TORCH_CHECK(primitives, "the kernels of the backend ", kTable.backends[int(view.backend)].name,
+  static const device::Primitives& require(Backend backend, c10::Device device) {
+    const device::Primitives* primitives = find_primitives(backend, device);
+    TORCH_CHECK(primitives, "the kernels of the backend ", kTable.backends[int(backend)].name,
                 " are not available");
     return *primitives;
   }

@@ -63,6 +63,11 @@ TorchRuntime::TorchRuntime(const Tensor& any) {
   device_.emplace(Device{port_->backend, port_->queue});
 }
 
+TorchRuntime::TorchRuntime(c10::Device device, const device::Primitives& primitives)
+    : guard_(device),
+      port_(std::in_place, device, primitives),
+      device_(Device{primitives, port_->queue}) {}
+
 const cpu::Machine& TorchRuntime::machine() const { return typedcopy::machine(); }
 
 const ScalarInfo& TorchRuntime::find_scalar(Kind kind, int width, bool is_signed) const {

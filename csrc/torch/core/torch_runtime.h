@@ -10,10 +10,11 @@ namespace typedcopy {
 
 // Runs work on the host, or on a tensor's device and its current stream. That device is the current
 // one for as long as the runtime lives.
-class TorchRuntime final : public Runtime {
+class TorchRuntime : public Runtime {
  public:
   TorchRuntime() = default;
   explicit TorchRuntime(const Tensor& any);
+  TorchRuntime(c10::Device device, const device::Primitives& primitives);
 
   const cpu::Machine& machine() const override;
   const Device* device() const override { return device_ ? &*device_ : nullptr; }

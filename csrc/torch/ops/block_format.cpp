@@ -5,6 +5,8 @@
 #include "engine/blocks/calls.h"
 #include "engine/copy/copy.h"
 #include "engine/map/scale_grid.h"
+#include "engine/self_check/self_check.h"
+#include "torch/core/devices.h"
 #include "torch/table/registry.h"
 
 namespace typedcopy::ops {
@@ -45,7 +47,16 @@ class FormatCall : public Call {
   // `codec` is the host's, and serves to describe the block format. Only the codec of a tensor's
   // own backend has the kernels to run on it.
   const Codec& codec;
-  const Codec& codec_for(const Tensor& any) const { return format_.on(type_of(any).backend); }
+  const Codec& codec_for(const Tensor& any) const {
+    const Backend backend = type_of(any).backend;
+    const Codec& own = format_.on(backend);
+    if (!any.is_cpu()) {
+      require_pass(backend, any.device(), &own, own.name, [&](self_check::Trials& trials) {
+        self_check::check_format(trials, codec, own);
+      });
+    }
+    return own;
+  }
 
   std::optional<Input> next_input_if(bool is_there) {
     return is_there ? std::optional(next_input()) : std::nullopt;

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "engine/map/mapping.h"
+#include "engine/self_check/self_check.h"
 #include "scalar/range.h"
+#include "torch/core/devices.h"
 #include "torch/table/registry.h"
 
 namespace typedcopy::ops {
@@ -31,7 +33,14 @@ const declared_kernels::Description& Kernel::describe() const {
 }
 
 const declared_kernels::Description& Kernel::describe_for(const Tensor& any) const {
-  return describe_in(*this, type_of(any).backend);
+  const Backend backend = type_of(any).backend;
+  const declared_kernels::Description& own = describe_in(*this, backend);
+  if (!any.is_cpu()) {
+    require_pass(backend, any.device(), &own, own.name, [&](self_check::Trials& trials) {
+      self_check::check_kernel(trials, describe(), own);
+    });
+  }
+  return own;
 }
 
 int Kernel::type_index(c10::ScalarType dtype) const {

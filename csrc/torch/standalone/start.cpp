@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "torch/copy/operators.h"
+#include "torch/core/devices.h"
 #include "torch/table/audit.h"
-#include "torch/table/devices.h"
 #include "torch/table/registry.h"
 
 namespace typedcopy::detail {

@@ -26,12 +26,14 @@ class Libraries {
   Libraries(Locator locate, const char* entry_point)
       : locate_(std::move(locate)), entry_point_(entry_point) {}
 
-  // Returns what the entry point returns, or null if the library is missing, does not load, or
-  // makes `check` throw. Only the first call for a backend runs `check`.
-  const void* find(Backend backend, c10::function_ref<void(const void*)> check = {});
+  // Returns what the entry point returns, or null if the library is missing or does not load.
+  const void* find(Backend backend);
+
+  // Tells the locator that a backend's library cannot be used.
+  void report(Backend backend, const char* problem) const;
 
  private:
-  const void* open(const char* backend, c10::function_ref<void(const void*)> check) const;
+  const void* open(Backend backend) const;
 
   struct Slot {
     std::atomic<const void*> contents;

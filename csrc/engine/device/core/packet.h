@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "device/kernels.h"
+#include "engine/core/access.h"
 #include "scalar/cast.h"
 
 namespace typedcopy::device {
@@ -19,16 +20,6 @@ struct alignas(F::bytes* Count < kPacketBytes ? F::bytes * Count : kPacketBytes)
 template <int Bytes>
 using Raw =
     std::conditional_t<Bytes == 16, format::Complex<format::Float64>, format::Opaque<8 * Bytes>>;
-
-template <class T>
-TYPEDCOPY_INLINE T read(const char* from) {
-  return *reinterpret_cast<const T*>(from);
-}
-
-template <class T>
-TYPEDCOPY_INLINE void write(char* to, const T& value) {
-  *reinterpret_cast<T*>(to) = value;
-}
 
 // One packet cut into several.
 template <class F, int Count, int Parts>

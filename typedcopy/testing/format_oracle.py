@@ -3,13 +3,14 @@
 import math
 
 import torch
+from torch import Tensor
 
-from typedcopy.codegen.model import Floating, Integer, Listed, Nibble
+from ..codegen.model import BlockFormat, Floating, Listed, Nibble
 
 f32, u8 = torch.float32, torch.uint8
 
 
-def values_of(format):
+def values_of(format: BlockFormat) -> Tensor:
     """Of each code."""
     match format.element.format:
         case Listed(values):
@@ -23,25 +24,26 @@ def values_of(format):
     return torch.arange(256, dtype=u8).view(getattr(torch, format.element.dtype)).float()
 
 
-def ladder_of(format):
+def ladder_of(format: BlockFormat) -> Tensor:
     """The finite values, in ascending order."""
     values = values_of(format)
-    return values[values.isfinite()].unique()
+    ladder: Tensor = torch.unique(values[values.isfinite()])
+    return ladder
 
 
-def reach_of(format):
+def reach_of(format: BlockFormat) -> list[float]:
     """How far the values go above 0 and below it. A side without values has no say in a scale."""
     ladder = ladder_of(format)
     return [end if end > 0 else math.inf for end in (ladder[-1].item(), -ladder[0].item())]
 
 
-def nearest_codes(format, x):
+def nearest_codes(format: BlockFormat, x: Tensor) -> Tensor:
     values, element, x = values_of(format).double(), format.element.format, x.contiguous()
     if format.has_integers:
         whole = x.round().clamp(values.min(), values.max()).long()
-        return (whole + (0 if isinstance(element, Integer) else element.offset)) % len(values)
+        return (whole + (element.offset if isinstance(element, Nibble) else 0)) % len(values)
     if isinstance(element, Listed):
-        ladder = values.unique()
+        ladder = torch.unique(values)
         rung = torch.bucketize(x.double(), (ladder[1:] + ladder[:-1]) / 2)
         return (values == ladder[:, None]).int().argmax(1)[rung]
     ladder = values[: len(values) // 2]
@@ -51,14 +53,14 @@ def nearest_codes(format, x):
     return torch.where(down % 2 == 0, down, up) + x.signbit() * (len(values) // 2)
 
 
-def packed(format, codes):
+def packed(format: BlockFormat, codes: Tensor) -> Tensor:
     if format.element.format.bits == 4:
         first, second = codes[..., ::2], codes[..., 1::2]
         codes = first * 16 + second if format.high_nibble_first else first + second * 16
     return codes.to(u8)
 
 
-def unpacked(format, codes):
+def unpacked(format: BlockFormat, codes: Tensor) -> Tensor:
     codes = codes.contiguous().view(u8).long()
     if format.element.format.bits == 8:
         return codes
@@ -66,7 +68,7 @@ def unpacked(format, codes):
     return torch.stack(pair[::-1] if format.high_nibble_first else pair, -1).flatten(-2)
 
 
-def _exponents(format, magnitude, reach, rule):
+def _exponents(format: BlockFormat, magnitude: Tensor, reach: float, rule: str) -> Tensor:
     """Biased, and not yet within the range of a scale."""
     element, bits = format.element.format, magnitude.view(torch.int32).long()
     fraction, exponent = math.frexp(reach)
@@ -74,7 +76,7 @@ def _exponents(format, magnitude, reach, rule):
     m = element.mantissa_bits if isinstance(element, Floating) else min(needed, 22)
     mantissa = bits % 2**23
     goes_up = {
-        "floor": False,
+        "floor": torch.tensor(False),
         "ceil": mantissa > 0,
         "even": mantissa >= 2**23 - 2 ** (22 - m),
         "rceil": mantissa > (2 * fraction - 1) * 2**23,
@@ -82,7 +84,7 @@ def _exponents(format, magnitude, reach, rule):
     return (bits >> 23) + goes_up - (exponent - 1)
 
 
-def _power_scales(format, above, below, rule):
+def _power_scales(format: BlockFormat, above: Tensor, below: Tensor, rule: str) -> Tensor:
     up, down = reach_of(format)
     if format.has_integers:
         below, down = below.nextafter(torch.zeros(())), up
@@ -90,14 +92,14 @@ def _power_scales(format, above, below, rule):
     return exponents.clamp(0, 254).to(u8).view(torch.float8_e8m0fnu)
 
 
-def _nearest_scales(exact, dtype):
+def _nearest_scales(exact: Tensor, dtype: torch.dtype) -> Tensor:
     info = torch.finfo(dtype)
     least = info.smallest_normal * info.eps if dtype.itemsize == 1 else 0
     return exact.nan_to_num(0, math.inf).clamp(least, info.max).to(dtype)
 
 
-def _global_scale(format, peak):
-    (up, down), largest = reach_of(format), torch.finfo(getattr(torch, format.scale.dtype)).max
+def _global_scale(format: BlockFormat, peak: Tensor, dtype: torch.dtype) -> Tensor:
+    (up, down), largest = reach_of(format), torch.finfo(dtype).max
     if peak == 0 or not peak.isfinite():
         return peak * 0
     reach, info = min(up, down) * largest, torch.finfo(f32)
@@ -109,7 +111,9 @@ def _global_scale(format, peak):
     return torch.tensor(2.0 ** (math.frexp(twice)[1] - 1))
 
 
-def _chosen(format, above, below, dtype, rule, g):
+def _chosen(
+    format: BlockFormat, above: Tensor, below: Tensor, dtype: torch.dtype, rule: str, g: Tensor
+) -> tuple[Tensor, Tensor]:
     """Scales, and zero points that are 0 in a format without them."""
     (up, down), zero_points = reach_of(format), torch.zeros_like(above)
     if format.has_power_scale:
@@ -119,7 +123,7 @@ def _chosen(format, above, below, dtype, rule, g):
         exact = ((above + below) / (up + down)).where(span < 1e38, span.float() / ((up + down) / 2))
         scales = _nearest_scales(exact, dtype)
 
-        def zero_points_for(scales):
+        def zero_points_for(scales: Tensor) -> Tensor:
             return (below / scales.float() - down).clamp(-down, up).round()
 
         falls_short = (above / scales.float() + zero_points_for(scales)).round() < up
@@ -133,47 +137,61 @@ def _chosen(format, above, below, dtype, rule, g):
     return scales, zero_points
 
 
-def _scaled(x, scales, zero_points, g):
+def _scaled(x: Tensor, scales: Tensor, zero_points: Tensor, g: Tensor) -> Tensor:
     factor = (scales.float() * g)[..., None]
     quotients = x / factor.where(factor != 0, math.inf)
     return quotients.where(zero_points[..., None] == 0, quotients + zero_points[..., None])
 
 
-def _overflows(format, x, scales, zero_points, g, dtype):
+def _overflows(
+    format: BlockFormat,
+    x: Tensor,
+    scales: Tensor,
+    zero_points: Tensor,
+    g: Tensor,
+    dtype: torch.dtype,
+) -> Tensor:
     """Whether each element would decode to infinity, though its block has none."""
     codes = nearest_codes(format, _scaled(x, scales, zero_points, g).nan_to_num(0))
     decoded = (values_of(format)[codes] - zero_points[..., None]) * (scales.float() * g)[..., None]
     return decoded.to(dtype).isinf() & x.isfinite().all(-1, keepdim=True)
 
 
-def _lower(scales, steps=1):
+def _lower(scales: Tensor, steps: int = 1) -> Tensor:
     """So many codes lower, unless that is 0."""
     codes = scales.view({1: u8, 2: torch.int16, 4: torch.int32}[scales.itemsize])
     return (codes - steps).where(codes > steps, codes).view(scales.dtype)
 
 
-def _select(condition, these, others):
+def _select(condition: Tensor, these: Tensor, others: Tensor) -> Tensor:
     return these.float().where(condition, others.float()).to(others.dtype)
 
 
 def quantize(
-    format, src, block=None, scale_rounding=None, global_scale=None, scales=None, zero_points=None
-):
+    format: BlockFormat,
+    src: Tensor,
+    block: int | None = None,
+    scale_rounding: str | None = None,
+    global_scale: Tensor | float | None = None,
+    scales: Tensor | None = None,
+    zero_points: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     """With the codes as uint8."""
     length = block or format.block
     x = src.float().reshape(*src.shape[:-1], src.shape[-1] // length, length)
     above, below = x.amax(-1).clamp(min=0).abs(), x.amin(-1).clamp(max=0).abs()
     peak, g = above.maximum(below), torch.tensor(1.0)
-    if format.has_global_scale:
-        g = _global_scale(format, peak.max()) if global_scale is None else global_scale
-        g = torch.as_tensor(g, dtype=f32)
+    dtype = getattr(torch, format.scale.dtype) if format.scale else src.dtype
+    if global_scale is not None:
+        g = torch.as_tensor(global_scale, dtype=f32)
+    elif format.has_global_scale:
+        g = _global_scale(format, peak.max(), dtype)
 
     is_lost = peak.isnan() | ((g == 0) & (peak != 0))
     stays_finite = not format.has_power_scale or (
         scales is None and scale_rounding in (None, "floor")
     )
     if scales is None:
-        dtype = getattr(torch, format.scale.dtype) if format.scale else src.dtype
         scales, zero_points = _chosen(format, above, below, dtype, scale_rounding or "floor", g)
         if format.has_power_scale:
             is_lost |= peak.isinf() & (min(reach_of(format)) < 2)
@@ -194,7 +212,8 @@ def quantize(
     if stays_finite:  # an element that would decode to infinity is rounded towards 0 instead
         ladder = ladder_of(format)
         rung = torch.bucketize(values_of(format)[nearest_codes(format, scaled)], ladder)
-        inner = ladder[(rung - x.sign().nan_to_num(0).long()).clamp(0, len(ladder) - 1)]
+        outwards = (x.sign() * scales.float().sign()[..., None]).nan_to_num(0).long()
+        inner = ladder[(rung - outwards).clamp(0, len(ladder) - 1)]
         overflows = _overflows(format, x, scales, zero_points, g, src.dtype)
         scaled = inner.where(overflows & ~is_lost[..., None], scaled)
 
@@ -205,11 +224,21 @@ def quantize(
     return (*parts, g) if format.has_global_scale else tuple(parts)
 
 
-def dequantize(format, codes, scales, extra=None, dtype=f32, inverse_global_scale=None):
+def dequantize(
+    format: BlockFormat,
+    codes: Tensor,
+    scales: Tensor,
+    *extra: Tensor,
+    dtype: torch.dtype = f32,
+    inverse_global_scale: Tensor | None = None,
+) -> Tensor:
+    """`extra` is the zero points or the global scale, for a format that has one of them."""
     x = values_of(format)[unpacked(format, codes)].unflatten(-1, (scales.shape[-1], -1))
     factor = scales.float()
     if format.has_zero_points:
-        x = x - extra[..., None]
-    if format.has_global_scale:
-        factor = factor / inverse_global_scale if extra is None else factor * extra
+        x = x - extra[0][..., None]
+    if inverse_global_scale is not None:
+        factor = factor / inverse_global_scale
+    elif format.has_global_scale:
+        factor = factor * extra[0]
     return (x * factor[..., None]).flatten(-2).to(dtype)
