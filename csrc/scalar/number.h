@@ -14,6 +14,17 @@ namespace math {
 template <class T>
 concept Arithmetic = std::is_arithmetic_v<T>;
 
+// A product that stays one. In spite of -ffp-contract=off, g++ fuses products that are alternately
+// added and subtracted, as in complex arithmetic, where it vectorises them.
+template <class T>
+TYPEDCOPY_INLINE T rounded_product(T a, T b) {
+#if __has_builtin(__builtin_assoc_barrier) && !defined(__CUDACC__)
+  return __builtin_assoc_barrier(a * b);
+#else
+  return a * b;
+#endif
+}
+
 // This stands in for std::complex, which devices lack, and whose product is a library call.
 template <class T>
 struct Complex {
@@ -29,7 +40,8 @@ struct Complex {
   TYPEDCOPY_INLINE friend C operator+(C a, C b) { return {a.re + b.re, a.im + b.im}; }
   TYPEDCOPY_INLINE friend C operator-(C a, C b) { return {a.re - b.re, a.im - b.im}; }
   TYPEDCOPY_INLINE friend C operator*(C a, C b) {
-    return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+    return {rounded_product(a.re, b.re) - rounded_product(a.im, b.im),
+            rounded_product(a.re, b.im) + rounded_product(a.im, b.re)};
   }
   // Smith's method: scaling by the larger part of b keeps |b|^2 from overflowing.
   TYPEDCOPY_INLINE friend C operator/(C a, C b) {
@@ -38,7 +50,8 @@ struct Complex {
     const T ratio = major == 0 ? 0 : minor / major;
     const T length = major + minor * ratio;
     const T u = wide ? a.re : a.im, v = wide ? a.im : a.re;
-    return {(u + v * ratio) / length, (wide ? v - u * ratio : u * ratio - v) / length};
+    const T ur = rounded_product(u, ratio), vr = rounded_product(v, ratio);
+    return {(u + vr) / length, (wide ? v - ur : ur - v) / length};
   }
   TYPEDCOPY_INLINE C& operator+=(C b) { return *this = *this + b; }
   TYPEDCOPY_INLINE C& operator-=(C b) { return *this = *this - b; }

@@ -199,7 +199,7 @@ def test_small_blocks_are_quantized_in_one_launch(rig, source, to, block, data):
 
 def test_a_block_too_large_for_registers_is_read_twice(rig):
     x = numbers(32776, bf16)
-    with rig.launching("*Folding<*", "*Folding<*", "*ScaleOfPeak*", "*Divide*Packed<8>"):
+    with rig.launching("*Folding<*", "*Folding<*", "*ScaleOfAmax*", "*Divide*Packed<8>"):
         codes, _ = rig.library.quantize(rig.put(x), e4m3)
     assert_same(rig.get(codes), eager_quantize(x, e4m3, None)[0])
 

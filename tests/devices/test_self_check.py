@@ -40,9 +40,9 @@ def test_a_wrong_kernel_leaves_copies_to_torch_and_makes_the_rest_raise(run):
         (warning,) = caught
         print(warning.message)
         for call in library.convert, library.kernels.mul, library.formats.mxfp4.quantize:
-            with pytest.raises(RuntimeError, match="Emulated"):
+            with pytest.raises(RuntimeError, match="not available"):
                 call(x)
-        with pytest.raises(RuntimeError, match="Emulated"):
+        with pytest.raises(RuntimeError, match="not available"):
             x.cpu()  # torch's own copy is the table, so there is none to fall back on
     """
     for _ in range(2):  # a failure is not remembered as a pass
@@ -96,7 +96,7 @@ def test_every_kernel_is_tried(run):
         print(runtime.emulated_launches().decode())
         print(*{line.split()[-1] for line in open("/proc/self/maps")}, sep="\\n")
     """).stdout.splitlines()
-    libraries = [line for line in lines if re.search(r"^/.*/(device|.*Emulated)[^/]*\.so$", line)]
+    libraries = [line for line in lines if "-Emulated/" in line]
     symbols = subprocess.check_output(["nm", "--demangle", *libraries], text=True)
     compiled = set(
         re.findall(r"void Backend::launch<(.*?) ?>\(.* const&, [\w:]*Queue\)$", symbols, re.M)

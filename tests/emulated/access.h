@@ -17,12 +17,12 @@ inline struct Accessible {
   struct {
     const char *start, *end;
   } used[16] = {};
-  int count = 0;
+  size_t count = 0;
 
   [[gnu::noinline, gnu::optimize("O2")]] void check(const char* address, size_t bytes,
                                                     size_t alignment) {
     if (uintptr_t(address) & (alignment - 1)) fail("a misaligned access", bytes);
-    for (int i = 0; i < count; ++i) {
+    for (size_t i = 0; i < count; ++i) {
       if (address >= used[i].start && address + bytes <= used[i].end) return;
     }
     auto found = all->upper_bound(address);

@@ -196,3 +196,10 @@ def test_an_inference_tensor_as_out_is_left_untouched():
     with pytest.raises(RuntimeError, match="inference tensor"):
         kernels.add(X, X, out=out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
+def test_a_complex_product_rounds_each_of_its_real_ones(dtype):
+    x, y = numbers(1000, dtype, 1), numbers(1000, dtype, 2)
+    want = torch.complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+    assert_same(kernels.mul(x, y), want)

@@ -91,7 +91,9 @@ def check_given_scales(
             len(factors), scales.shape, generator=torch.Generator().manual_seed(seed)
         )
         scales = (scales.float() * factors[picks]).to(scales.dtype)
-    given = {"scales": scales} | ({"zero_points": extra[0]} if format.has_zero_points else {})
+    given: dict[str, Any] = {"scales": scales}
+    if format.has_zero_points:
+        given["zero_points"] = extra[0]
 
     placed = {name: _in_any_layout(place, draw, part) for name, part in given.items()}
     got = place.call(codec.quantize, _in_any_layout(place, draw, src), **placed, **options)

@@ -43,8 +43,8 @@ def nearest_codes(format: BlockFormat, x: Tensor) -> Tensor:
         whole = x.round().clamp(values.min(), values.max()).long()
         return (whole + (element.offset if isinstance(element, Nibble) else 0)) % len(values)
     if isinstance(element, Listed):
-        ladder = torch.unique(values)
-        rung = torch.bucketize(x.double(), (ladder[1:] + ladder[:-1]) / 2)
+        ladder = ladder_of(format)
+        rung = torch.bucketize(x.double(), (ladder[1:].double() + ladder[:-1]) / 2)
         return (values == ladder[:, None]).int().argmax(1)[rung]
     ladder = values[: len(values) // 2]
     ladder = ladder[ladder.isfinite()]
@@ -75,13 +75,13 @@ def _exponents(format: BlockFormat, magnitude: Tensor, reach: float, rule: str) 
     needed = fraction.as_integer_ratio()[1].bit_length() - 2
     m = element.mantissa_bits if isinstance(element, Floating) else min(needed, 22)
     mantissa = bits % 2**23
-    goes_up = {
+    goes_up: Tensor = {
         "floor": torch.tensor(False),
         "ceil": mantissa > 0,
         "even": mantissa >= 2**23 - 2 ** (22 - m),
         "rceil": mantissa > (2 * fraction - 1) * 2**23,
     }[rule]
-    return (bits >> 23) + goes_up - (exponent - 1)
+    return bits // 2**23 + goes_up - (exponent - 1)
 
 
 def _power_scales(format: BlockFormat, above: Tensor, below: Tensor, rule: str) -> Tensor:
@@ -233,7 +233,7 @@ def dequantize(
     inverse_global_scale: Tensor | None = None,
 ) -> Tensor:
     """`extra` is the zero points or the global scale, for a format that has one of them."""
-    x = values_of(format)[unpacked(format, codes)].unflatten(-1, (scales.shape[-1], -1))
+    x = torch.unflatten(values_of(format)[unpacked(format, codes)], -1, (scales.shape[-1], -1))
     factor = scales.float()
     if format.has_zero_points:
         x = x - extra[0][..., None]

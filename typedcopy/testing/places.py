@@ -112,7 +112,8 @@ def check_out(
     """Gives `function` an `out` with guard bytes around it, and returns that."""
     memory = place.put(guarded(view, dtype))
     out = view.of(memory)
-    if place.call(function, *arguments, out=out, **options) is not out:
+    result: object = place.call(function, *arguments, out=out, **options)
+    if result is not out:
         raise AssertionError("the result is not `out`")
     if view.first_change_outside(guarded(view, dtype), place.get(memory)) is not None:
         raise AssertionError("memory outside `out` has changed")

@@ -38,7 +38,7 @@ def all_routes(devices: Devices) -> list[Route]:
     chosen = dict.fromkeys(torch.empty(0, device=device).device for device in devices)
     if not chosen:
         raise ValueError("devices must name at least one device")
-    return list(itertools.product(chosen, repeat=2))
+    return list(itertools.product(chosen, chosen))
 
 
 def may_negate(dtype: torch.dtype, pair: Pair, strict: bool) -> bool:

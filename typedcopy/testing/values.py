@@ -83,7 +83,7 @@ def _ties() -> Iterator[Tensor]:
     """Every value of a narrow float (some, for 16 bits), and the midpoints between neighbours."""
     for dtype in DTYPES:
         if dtype.is_floating_point and dtype.itemsize <= 2:
-            grid = hard_values(dtype).double().abs().unique()
+            grid = torch.unique(hard_values(dtype).double().abs())
             grid = grid[grid.isfinite()]
             grid = torch.cat([grid, 2 * grid[-1:] - grid[-2:-1]])  # the first that overflows
             pairs = torch.stack([grid[:-1], grid[1:]], 1)

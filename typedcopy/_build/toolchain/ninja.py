@@ -92,6 +92,6 @@ def run(library: Artifact, folder: Path, progress: Progress, toolchain: str = ""
                 diagnostics.append(line)
     if process.returncode:
         raise BuildError(f"building {library.name} in {folder} failed:\n{''.join(diagnostics)}")
-    if diagnostics:
-        progress("".join(diagnostics).rstrip())
+    for line in diagnostics:
+        progress(line.rstrip())
     return folder / library.name
