@@ -27,6 +27,7 @@ from kernel_checks import (
     leaves,
 )
 from oracle import assert_same, name
+from processes import run_python
 
 import typedcopy
 from typedcopy.testing.fused_checks import NARROW, check_convert, check_quantize
@@ -144,11 +145,15 @@ def test_inputs_of_their_own_types_and_numbers(rig, tmp_path):
 
 
 def test_a_wrong_index_is_caught(emulated, tmp_path):
-    """A GPU traps instead, which would end its use in this process."""
-    own, table = emulated.load(OWN, tmp_path), emulated.put(torch.ones(12)).view(3, 4)
-    own.take(table, emulated.put(torch.tensor([0, -1])))
-    with pytest.raises(RuntimeError, match="index -1 is out of bounds"):
-        emulated.synchronize()
+    """On a GPU, a trap ends the use of it in that process. So this has a process of its own."""
+    run_python(f"""
+        import kernel_checks, pytest, rigs, torch
+        rig = rigs.Emulated()
+        own, table = rig.load(kernel_checks.OWN, {str(tmp_path)!r}), rig.put(torch.ones(12))
+        own.take(table.view(3, 4), rig.put(torch.tensor([0, -1])))
+        with pytest.raises(RuntimeError, match="index -1 is out of bounds"):
+            rig.synchronize()
+    """)
 
 
 def test_a_wrong_device_names_the_argument(rig):

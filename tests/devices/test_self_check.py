@@ -102,4 +102,7 @@ def test_every_kernel_is_tried(run):
         re.findall(r"void Backend::launch<(.*?) ?>\(.* const&, [\w:]*Queue\)$", symbols, re.M)
     )
     assert len(libraries) == 3 and len(compiled) > 100, libraries
-    assert not sorted(compiled - set(lines))
+    untried = {re.sub(r"\w+::| |,\s(true|false)", "", name) for name in compiled - set(lines)}
+    # No plan picks these: a copy that keeps its bits moves words, and a uint64 is never narrow.
+    unreachable = r"Contiguous<(.*),\1>|MapKernels<IntegerOverflows<unsignedlong>.*Packed<8>"
+    assert not [name for name in untried if not re.fullmatch(unreachable, name)]

@@ -18,13 +18,17 @@ using Arrays = std::span<const Array>;
 constexpr int64_t kMapSizes[] = {2048, 2044, 2047};
 constexpr const char* kValueDtypes[] = {"float32", "bfloat16", "float16"};
 
-void check_copies(Trials& trials, const ScalarInfo& to, const ScalarInfo& from) {
+StoredType with_lazy_signs(const ScalarInfo& scalar) {
+  return {&scalar, scalar.negatable, scalar.kind == Kind::Complex};
+}
+
+void check_copies(Trials& trials, const ScalarInfo& to, StoredType src) {
+  const ScalarInfo& from = *src.scalar;
   const std::string what = std::string("a copy from ") + from.name + " to " + to.name;
   const auto run = [&](const Sample& dst, const Sample& src) {
     trials.run(what, {dst, src}, [](const Runtime& r, Arrays x) { copy(r, x[0], x[1]); });
   };
-  const StoredType dst{&to}, src{&from};
-  const StoredType lazy{&from, from.negatable, from.kind == Kind::Complex};
+  const StoredType dst{&to}, lazy = with_lazy_signs(from);
   run({dst, {4099}}, {src, {4099}});               // contiguous
   run({dst, {8, 64}}, {src, {8, 64}, {80, 1}});    // rows
   run({dst, {512}}, {src, {512}, {2}});            // strided, in packets
@@ -188,8 +192,9 @@ void check_primitives(Trials& trials) {
   for (const ScalarInfo& from : trials.scalars) {
     for (const ScalarInfo& to : trials.scalars) {
       const bool is_castable = from.kind != Kind::Opaque && to.kind != Kind::Opaque;
-      if (is_castable || &to == &from) check_copies(trials, to, from);
+      if (is_castable || &to == &from) check_copies(trials, to, {&from});
     }
+    if (from.negatable) check_copies(trials, from, with_lazy_signs(from));
     check_folds(trials, from);
   }
   check_all_fused(trials, fused::Functions{});
