@@ -102,7 +102,7 @@ TYPEDCOPY_INLINE Bits power_scale(Extremes<Bits> extremes, ScaleRounding roundin
   } else if constexpr (kHasTwoSides<B>) {
     exponent = larger(exponent, exponent_for<E, kBelow>(extremes.below, rounding));
   }
-  return at_most(at_least(exponent, 0), B::Scale::nonfinite - 1);
+  return at_most(at_least(exponent + 0x100, 0x100), 0x100 + B::Scale::nonfinite - 1) & 0xff;
 }
 
 template <class Floats>

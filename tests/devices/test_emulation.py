@@ -4,6 +4,8 @@ import subprocess
 
 from processes import TESTS, run_python
 
+from typedcopy._build.recipes import SOURCES
+
 MISALIGNED = """
 #include <cstdio>
 #include "access.h"
@@ -25,7 +27,7 @@ int main() {
 
 
 def test_a_misaligned_packet_fails(emulated, tmp_path):
-    folders = [f"-I{folder}" for folder in (TESTS / "emulated", TESTS.parent / "csrc")]
+    folders = [f"-I{folder}" for folder in (TESTS / "emulated", SOURCES)]
     command = ["g++", "-std=c++20", *folders, "-xc++", "-", "-o", tmp_path / "program"]
     subprocess.run(command, input=MISALIGNED, text=True, check=True)
     shown = subprocess.check_output([tmp_path / "program"], text=True)

@@ -49,9 +49,9 @@ class Rig(Place):
         library = self.library
         for device in range(len(self.devices)):
             x = self.place(torch.ones(128), device)
-            library.kernels.fma(
-                x, library.kernels.add(x, x), library.kernels.mul(library.kernels.div(x, x))
-            )
+            for name in "add", "mul", "div":
+                getattr(library.kernels, name)(x, x)
+            library.kernels.fma(x, x, x)
             for name in typedcopy.formats.__all__:
                 getattr(library.formats, name).quantize(x)
         self.synchronize()
