@@ -144,6 +144,14 @@ py::object run_to(PyObject* args, PyObject* kwargs) {
   return wrap(std::move(result));
 }
 
+// Whether the call is `to(src)` of an ordinary tensor. That has nothing to parse, and cannot fail.
+bool asks_for_nothing(PyObject* args, PyObject* kwargs) {
+  if (kwargs || PyTuple_GET_SIZE(args) != 1) return false;
+  PyObject* const src = PyTuple_GET_ITEM(args, 0);
+  return THPVariable_CheckExact(src) && !why_overridden(src) && !why_foreign_thread() &&
+         is_ordinary(THPVariable_Unpack(src)) && !at::hasCallbacks();  // a profiler has callbacks
+}
+
 PyObject* try_to_then_fallback(PyObject* fallback, PyObject* args, PyObject* kwargs) {
   PyObject* const result = to(nullptr, args, kwargs);
   if (result != Py_None) return result;
@@ -154,6 +162,10 @@ PyObject* try_to_then_fallback(PyObject* fallback, PyObject* args, PyObject* kwa
 }  // namespace
 
 PyObject* to(PyObject*, PyObject* args, PyObject* kwargs) {
+  if (asks_for_nothing(args, kwargs)) {
+    stats.count_native();
+    return Py_NewRef(PyTuple_GET_ITEM(args, 0));
+  }
   return guarded([&] { return run_to(args, kwargs); });
 }
 

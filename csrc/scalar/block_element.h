@@ -204,32 +204,52 @@ TYPEDCOPY_INLINE Interval values_within(float bound) {
   }
 }
 
-// Picks one of the two values of E around x, so that the mean is x. The random numbers are those
-// that `convert` uses.
+// Stochastic rounding picks one of the two values of E around x, so that the mean is x. This gives
+// an integer's distance from the least one, or a float's code without its sign. A float addition
+// puts that above a fraction in the low bits, and the noise may then carry into it.
+template <class E, class Floats, class Bits>
+TYPEDCOPY_INLINE Bits steps_at_random(Floats x, Bits noise) {
+  using lanes::at_least, lanes::at_most;
+  if constexpr (IsInteger<E>) {
+    constexpr int kFraction = E::bits == 4 ? 16 : 15;
+    constexpr float kLeast = 1 << (23 - kFraction), kZero = kLeast + kReachBelow<E>;
+    const Bits sum =
+        at_most(at_least(bits_of(x + kZero), bits_of(kLeast)), bits_of(kZero + kReachAbove<E>));
+    return (sum - bits_of(kLeast) + (noise >> (16 - kFraction))) >> kFraction;
+  } else {
+    using In = InFloat32<E>;
+    // Half a unit of noise keeps a value on its code, though scaling has moved it by a rounding.
+    constexpr uint32_t kStart = In::min_normal - (1 << (In::shift - 17));
+    const Bits magnitude = at_most(bits_of(x) & ~kSign32, bits_of(kLargest<E>));
+    // This doubles a normal value, and moves a subnormal one into the binade that is then free.
+    const Floats moved =
+        lanes::view<float>(magnitude) + lanes::view<float>(at_least(magnitude, In::min_normal));
+    return (bits_of(moved) - kStart + (noise << (In::shift - 16))) >> In::shift;
+  }
+}
+
+// What turns an integer's distance from the least one into its code, by an exclusive or.
+template <IsInteger E>
+inline constexpr uint32_t kCodeOfLeast = (1 << (E::bits - 1)) - kOffset<E>;
+
 template <class E>
-TYPEDCOPY_INLINE float at_random(float x, uint64_t seed, uint64_t position) {
-  if constexpr (IsListed<E>) {
+TYPEDCOPY_INLINE uint32_t code_at_random(float x, Noise noise) {
+  if constexpr (IsInteger<E>) {
+    return steps_at_random<E>(x, uint32_t{noise}) ^ kCodeOfLeast<E>;
+  } else if constexpr (IsFloat<E>) {
+    const uint32_t magnitude = steps_at_random<E>(x, uint32_t{noise});
+    const bool has_no_sign = E::nan == format::Nan::NegativeZero && magnitude == 0;
+    return bits_of(x) & kSign32 && !has_no_sign ? magnitude | E::sign : magnitude;
+  } else {
     constexpr Rung kLowest = rung_of<E>(0);
-    const float uniform = fused::uniform<float>(seed, position);
+    const float uniform = (noise + 0.5f) * 0x1p-16f;
     float below = kLowest.value;
-    float chosen = below;
+    uint32_t code = kLowest.code;
     climb<E>([&](Rung rung) {
-      chosen = x - below > uniform * (rung.value - below) ? rung.value : chosen;
+      code = x - below > uniform * (rung.value - below) ? rung.code : code;
       below = rung.value;
     });
-    return chosen;
-  } else {
-    fused::Rule grid{};
-    grid.seed = seed;
-    if constexpr (IsFloat<E>) {
-      grid.epsilon = 1.0 / (E::mantissa + 1);
-      grid.least_normal = lanes::view<float>(InFloat32<E>::min_normal);
-    } else {
-      // These two give the grid a spacing of 1.
-      grid.epsilon = 0x1p-22;
-      grid.least_normal = 0x1p22;
-    }
-    return fused::rounded<fused::Round::AtRandom>(x, grid, position);
+    return code;
   }
 }
 

@@ -78,32 +78,37 @@ TYPEDCOPY_INLINE void include(Extremes<uint32_t>& extremes, uint32_t x) {
 template <class B>
 concept HasPowerScale = IsPowerOfTwo<typename B::Scale>;
 
-// Scales an element, ready for `code_of` or `at_random`. `by` comes from `by_of`.
+// Scales an element, ready for `code_of`. `by` comes from `by_of`.
 template <class B, class Floats>
 TYPEDCOPY_INLINE Floats scaled(Floats x, Floats by, Floats zero_point) {
   if constexpr (HasPowerScale<B>) return x * by;  // `by` is the scale's exact reciprocal
   return B::traits.has_zero_points ? x / by + zero_point : x / by;
 }
 
-// A division takes longer than the rest of encoding. With the divisor's rounded reciprocal, a
-// product and one correction give the same quotient (Brisebarre, Muller and Raina, 2004), as long
-// as nothing overflows. A quotient that underflows is so small that it gets the code of 0 anyway.
+// Whether quotient_by_reciprocal serves B. A quotient that underflows must get the code of 0
+// anyway.
 template <class B, class E = typename B::Element>
 inline constexpr bool kCanAvoidDivision =
     !HasPowerScale<B> && !IsListed<E> && (IsInteger<E> || value_of<E>(uint32_t{1}) > 0x1p-30f);
 
-template <class Bits>
-TYPEDCOPY_INLINE auto needs_division(Bits amax, FloatsLike<Bits> by) {
-  return !((by > 0x1p-60f) & (by < 0x1p60f) & (lanes::view<float>(amax) < 0x1p60f));
-}
+using fused::needs_division;
 
-// Equals `scaled` for a block that needs no division. The negations let a zero keep its sign.
+// Equals `scaled` for a block that needs no division.
 template <class B, class Floats, class MultiplyAdd>
 TYPEDCOPY_INLINE Floats scaled_by_reciprocal(Floats x, Floats by, Floats reciprocal,
                                              Floats zero_point, MultiplyAdd multiply_add) {
-  const Floats rough = x * reciprocal;
-  const Floats quotient = multiply_add(-multiply_add(rough, by, -x), reciprocal, rough);
+  const Floats quotient = fused::quotient_by_reciprocal(x, by, reciprocal, multiply_add);
   return B::traits.has_zero_points ? quotient + zero_point : quotient;
+}
+
+// Stochastic rounding is defined with the plain product, for a block that needs no division. Its
+// error is less than the noise can tell, unless the codes are integers of 8 bits.
+template <class B, class E = typename B::Element>
+inline constexpr bool kMultipliesAtRandom = kCanAvoidDivision<B> && (IsFloat<E> || E::bits == 4);
+
+template <class B, class Floats>
+TYPEDCOPY_INLINE Floats scaled_by_product(Floats x, Floats reciprocal, Floats zero_point) {
+  return B::traits.has_zero_points ? x * reciprocal + zero_point : x * reciprocal;
 }
 
 // The factor that a block's values are multiplied by when they are decoded.

@@ -61,8 +61,9 @@ template <class B, class S, class Bits, class Floats>
 TYPEDCOPY_INLINE Bits without_saturation(Bits scale, Extremes<Bits> extremes, Reach<Floats> reach,
                                          float global_scale) {
   const auto factor = factor_of<B, S>(scale, {global_scale});
-  const auto saturates = (lanes::view<float>(extremes.above) / factor > reach.above) |
-                         (lanes::view<float>(extremes.below) / factor > reach.below);
+  auto saturates = lanes::view<float>(extremes.above) / factor > reach.above;
+  if constexpr (kHasTwoSides<B>)
+    saturates |= lanes::view<float>(extremes.below) / factor > reach.below;
   return lanes::at_most(Bits(saturates ? scale + 1 : scale), S::nonfinite - 1);
 }
 

@@ -4,12 +4,13 @@
 // into the right code. So a function needs only a Rule, not the destination's scalar format.
 #pragma once
 
+#include "scalar/noise.h"
 #include "scalar/number.h"
 
 namespace typedcopy::fused {
 
 // The operands of a function, in the order that it takes them. A function may lack the last ones,
-// and may take the element's row-major position as a final operand.
+// and may take the element's Noise as a final operand.
 enum OperandName { kDst, kSrc, kScale, kBias };
 
 enum class Round {
@@ -31,7 +32,6 @@ struct Rule {
   // The grid that values are rounded to: its spacing at 1, and the value below which the
   // spacing stops shrinking.
   double epsilon, least_normal;
-  uint64_t seed;
   Narrowing narrows;
   bool holds_nan, holds_infinity;
   bool is_power_of_two;  // a global scale must be a power of two
@@ -55,26 +55,8 @@ TYPEDCOPY_INLINE T clamp(T x, T low, T high) {
 template <class T>
 inline constexpr T kIntegral = T(uint64_t{1} << FormatOf<T>::mantissa_bits);
 
-// Two rounds of a 32-bit mixer (Wellons's lowbias32), one for each half of seed and position.
-TYPEDCOPY_INLINE uint32_t random_bits(uint64_t seed, uint64_t position) {
-  uint32_t x = 0;
-  for (int shift = 0; shift < 64; shift += 32) {
-    x += uint32_t(position >> shift) ^ uint32_t(seed >> shift);
-    x = (x ^ x >> 16) * 0x7feb352d;
-    x = (x ^ x >> 15) * 0x846ca68b;
-    x ^= x >> 16;
-  }
-  return x;
-}
-
-// A random number strictly between 0 and 1.
-template <class T>
-TYPEDCOPY_INLINE T uniform(uint64_t seed, uint64_t position) {
-  return T(int32_t(random_bits(seed, position) >> 8 | 1)) * T(0x1p-24);
-}
-
 template <Round R, class T>
-TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] uint64_t position = 0) {
+TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] Noise noise = 0) {
   const T magnitude = fabs(x);
   if constexpr (R == Round::Later) {
     return x;
@@ -88,7 +70,7 @@ TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] uint64_t posi
     T whole = units + kIntegral<T> - kIntegral<T>;
     if constexpr (R == Round::AtRandom) {
       whole -= whole > units ? 1 : 0;
-      whole += uniform<T>(rule.seed, position) < units - whole ? 1 : 0;
+      whole += units - whole >= T(0x10000 - noise) * T(0x1p-16) ? 1 : 0;
     }
     const bool is_ordinary = (magnitude > 0) & (magnitude < T(INFINITY));
     return is_ordinary ? copysign(whole * T(rule.epsilon) * base, x) : x;
@@ -96,8 +78,8 @@ TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] uint64_t posi
 }
 
 template <Round R, class T>
-TYPEDCOPY_INLINE T settle(T x, const Rule& rule, uint64_t position = 0) {
-  return clamp(rounded<R>(x, rule, position), T(rule.low), T(rule.high));
+TYPEDCOPY_INLINE T settle(T x, const Rule& rule, Noise noise = 0) {
+  return clamp(rounded<R>(x, rule, noise), T(rule.low), T(rule.high));
 }
 
 // This selects with a mask, since compilers do not vectorise a conversion under a condition.
@@ -128,8 +110,8 @@ struct Scale : Rule {
 
 template <class T>
 struct Scale<T, Round::AtRandom> : Rule {
-  TYPEDCOPY_INLINE T operator()(T x, T scale, T bias, uint64_t position) const {
-    return settle<Round::AtRandom>(affine(x, scale, bias, narrows), *this, position);
+  TYPEDCOPY_INLINE T operator()(T x, T scale, T bias, Noise noise) const {
+    return settle<Round::AtRandom>(affine(x, scale, bias, narrows), *this, noise);
   }
 };
 
@@ -142,6 +124,22 @@ struct SaturateToUInt64 : Rule {
   }
 };
 
+// A division takes longer than the rest of encoding. With the divisor's rounded reciprocal, a
+// product and one correction give the same quotient (Brisebarre, Muller and Raina, 2004), as long
+// as nothing overflows or underflows. The negations let a zero keep its sign.
+template <class Floats, class MultiplyAdd>
+TYPEDCOPY_INLINE Floats quotient_by_reciprocal(Floats x, Floats by, Floats reciprocal,
+                                               MultiplyAdd multiply_add) {
+  const Floats rough = x * reciprocal;
+  return multiply_add(-multiply_add(rough, by, -x), reciprocal, rough);
+}
+
+// Whether that could overflow for a block. `amax` is the bits of a float32, or a vector of them.
+template <class Bits, class Floats>
+TYPEDCOPY_INLINE auto needs_division(Bits amax, Floats by) {
+  return !((by > 0x1p-60f) & (by < 0x1p60f) & (lanes::view<float>(amax) < 0x1p60f));
+}
+
 // A scale of 0 belongs to a block of zeros. Dividing by infinity instead avoids 0 / 0.
 template <class T, Round R>
 struct Divide : Rule {
@@ -152,8 +150,8 @@ struct Divide : Rule {
 
 template <class T>
 struct Divide<T, Round::AtRandom> : Rule {
-  TYPEDCOPY_INLINE T operator()(T x, T scale, uint64_t position) const {
-    return settle<Round::AtRandom>(x / (scale == 0 ? T(INFINITY) : scale), *this, position);
+  TYPEDCOPY_INLINE T operator()(T x, T scale, Noise noise) const {
+    return settle<Round::AtRandom>(x / (scale == 0 ? T(INFINITY) : scale), *this, noise);
   }
 };
 
@@ -216,8 +214,13 @@ TYPEDCOPY_INLINE double to_odd(I x) {
 
 template <class I, Round R>
 struct RoundInteger : Rule {
-  TYPEDCOPY_INLINE double operator()(I x, uint64_t position) const {
-    return settle<R>(to_odd(x), *this, position);
+  TYPEDCOPY_INLINE double operator()(I x) const { return settle<R>(to_odd(x), *this); }
+};
+
+template <class I>
+struct RoundInteger<I, Round::AtRandom> : Rule {
+  TYPEDCOPY_INLINE double operator()(I x, Noise noise) const {
+    return settle<Round::AtRandom>(to_odd(x), *this, noise);
   }
 };
 

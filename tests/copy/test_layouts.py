@@ -24,7 +24,7 @@ PATTERNS = {
 }
 STAGES = {
     *("cast", "rows", "fill", "transpose", "interleave"),
-    *("deinterleave", "pick", "cells", "strided", "gather", "scatter"),
+    *("deinterleave", "pick", "cells", "strided", "gather", "scatter", "spaced cast"),
 }
 
 pairs = st.one_of(

@@ -15,18 +15,20 @@ namespace {
 using fused::Rule;
 using Inputs = std::vector<Tensor>;
 
+constexpr uint64_t kSeed = 0x0123456789abcdef;
+
 struct Definition {
   std::string name;
   int index;
   const ScalarInfo& result;
-  std::vector<const ScalarInfo*> inputs;  // without the position
-  bool takes_position;
+  std::vector<const ScalarInfo*> inputs;  // without the noise
+  bool takes_noise;
   Value (*call)(const Rule&, const Inputs&, const Index&);
 };
 
 template <class T>
 T argument(const Inputs& inputs, size_t k, const Index& index) {
-  return k < inputs.size() ? inputs[k][index].as<T>() : T(index.position);
+  return k < inputs.size() ? inputs[k][index].as<T>() : T(noise_at(kSeed, index.position));
 }
 
 template <class Function, class... In>
@@ -39,13 +41,13 @@ Value call(const Rule& rule, const Inputs& inputs, const Index& index) {
 template <class Function, class... In>
 Definition define(List<In...>) {
   std::vector inputs{&scalar_for<In>()...};
-  const bool takes_position = inputs.size() > 1 && inputs.back() == &scalar_for<uint64_t>();
-  if (takes_position) inputs.pop_back();
+  const bool takes_noise = inputs.size() > 1 && inputs.back() == &scalar_for<Noise>();
+  if (takes_noise) inputs.pop_back();
   return {name_of<Function>(),
           fused::kIndexOf<Function>,
           scalar_for<typename Signature<Function>::Result>(),
           inputs,
-          takes_position,
+          takes_noise,
           call<Function, In...>};
 }
 
@@ -73,7 +75,6 @@ Rule fitting_rule(const Definition& function, const ScalarInfo& to, bool prefers
   } else {
     rule.least = 0;
   }
-  rule.seed = random_word();
   rule.narrows = {one_in(2), one_in(2), one_in(2)};
   return rule;
 }
@@ -83,7 +84,7 @@ bool agrees(const TestRuntime& runtime, const Definition& function, const Rule& 
   Mapping map(runtime, dst, function.result);
   for (size_t k = 0; k < inputs.size(); ++k)
     map.add(k == 0 && is_in_place ? dst : inputs[k], *function.inputs[k]);
-  if (function.takes_position) map.add_position();
+  if (function.takes_noise) map.add_noise(kSeed);
   run_fused(runtime, function.index, map, rule);
   map.finish();
   return dst.expect(
@@ -113,17 +114,18 @@ bool agrees_in_random_layout(const cpu::Machine& machine, const Definition& func
   return agrees(TestRuntime(machine), function, rule, dst, inputs, is_in_place);
 }
 
-// A scale for each row has its own kernels, for rows that share a batch, fill whole batches, or are
-// ragged. The odd rows have finite values, an ordinary scale and no bias, so that those kernels
-// take their fastest paths there.
+// A scale for each row or element has its own kernels, for rows that share a batch, fill whole
+// batches, or are ragged. The odd rows have finite values, an ordinary scale and no bias, so that
+// those kernels take their fastest paths there.
 bool agrees_by_rows(const cpu::Machine& machine, const Definition& function, const ScalarInfo& to,
                     const ScalarInfo& from, bool saturates) {
   const ScalarInfo& floats = scalar_for<float>();
   const int64_t cols = one_in(2) ? 16 << below(4) : 256 + below(one_in(4) ? 1000 : 100);
   const int64_t rows = cols < 256 ? 16 + below(8) : 6;
   const auto is_odd = [](const Index& index) { return index.along[0] % 2 == 1; };
-  Inputs inputs(function.inputs.size(),
-                Tensor({one_in(2) ? &floats : &random_scalar(is_real)}, {rows, 1}, {1, 1}));
+  const Shape of_scales = one_in(3) ? Shape{rows, cols} : Shape{rows, 1};
+  Inputs inputs(function.inputs.size(), Tensor({one_in(2) ? &floats : &random_scalar(is_real)},
+                                               of_scales, {of_scales[1], 1}));
   inputs[0] = Tensor({&from}, {rows, cols}, {cols, 1});
   const Bytes patterns = values(from, rows * cols);
   inputs[0].assign([&](const Index& index) {
@@ -147,11 +149,27 @@ bool agrees_by_rows(const cpu::Machine& machine, const Definition& function) {
   bool agrees = true;
   for (const ScalarInfo& to : scalars()) {
     for (const ScalarInfo& from : scalars()) {
-      const auto& [scale, scale_and_clamp, divide] = machine.arithmetic->scaled[to.id][from.id];
-      if (!scale && !scale_and_clamp && !divide) continue;
+      const cpu::ScaledKernels& kernels = machine.arithmetic->scaled[to.id][from.id];
+      if (!kernels.scale && !kernels.scale_and_clamp) continue;
       for (const bool saturates : {false, true})
         agrees &= agrees_by_rows(machine, function, to, from, saturates);
     }
+  }
+  return agrees;
+}
+
+// The kernels that make noise, at odd positions and across the end of 32 bits of pairs.
+bool noise_agrees(const cpu::Machine& machine) {
+  constexpr int kCount = 301;
+  bool agrees = true;
+  for (const uint64_t first : {0ul, 7ul, (1ul << 33) - 100, (5ul << 33) - 33}) {
+    Noise run[kCount], listed[kCount];
+    int64_t offsets[kCount];
+    for (int i = 0; i < kCount; ++i) offsets[i] = 3 * i;
+    machine.arithmetic->noise.run(kSeed, first, kCount, run);
+    machine.arithmetic->noise.listed(kSeed, first, offsets, kCount, listed);
+    for (int i = 0; i < kCount; ++i)
+      agrees &= run[i] == noise_at(kSeed, first + i) && listed[i] == noise_at(kSeed, first + 3 * i);
   }
   return agrees;
 }
@@ -160,7 +178,7 @@ bool agrees_by_rows(const cpu::Machine& machine, const Definition& function) {
 
 Coverage check_fused(const cpu::Machine& machine, int cases) {
   const std::vector<Definition> functions = define_all(fused::Functions{});
-  Coverage coverage{0, int(functions.size())};
+  Coverage coverage{noise_agrees(machine) ? 1 : 0, int(functions.size()) + 1};
   for (const Definition& function : functions) {
     bool agrees = agrees_by_rows(machine, function);
     for (int i = 0; i <= cases / 50; ++i) agrees &= agrees_in_random_layout(machine, function);

@@ -112,7 +112,8 @@ def moves(generated: Path) -> Artifact:
 
 def casts(generated: Path) -> Artifact:
     """The CPU's casts and folds for the declared scalar types."""
-    sources = generated / "cpu_casts.cpp", ENGINE / "cpu/simd/maps/arithmetic.cpp"
+    simd = ENGINE / "cpu/simd"
+    sources = generated / "cpu_casts.cpp", simd / "maps/arithmetic.cpp", simd / "casts/spaced.cpp"
     command = compile(generated, *frame_limit())
     objects = [item for source in sources for item in for_each_set(source, command)]
     return Artifact("casts.a", objects, archive())

@@ -29,7 +29,7 @@ struct Pass {
   Pass(const Runtime& runtime, const Kernels& kernels, const Encoding& how, const Array& values,
        const ScalarInfo& scale, const std::optional<Array>& global_scale)
       : runtime(runtime), common{{}, {}, {}, {}, 0, how.length, value_type(scale)} {
-    const bool is_general = how.seed || how.length % kPiece != 0;
+    const bool is_general = (how.seed && runtime.device()) || how.length % kPiece != 0;
     // The kernels have the casts of torch's dtypes built in, so a redefined type goes via float32.
     const bool is_widened = is_general || values.scalar().is_redefined;
     seen = is_widened ? &runtime.scalar<float>() : &values.scalar();

@@ -98,7 +98,7 @@ concept MayHaveOddBlocks = B::traits.length == 0 || !MayHavePieces<B>;
 using Kernel = void (*)(const Run&, const device::Queue*);
 
 struct Kernels {
-  Kernel by_type[kValueTypes];  // by ValueType; for whole pieces that round to nearest
+  Kernel by_type[kValueTypes];  // by ValueType; for whole pieces. A device's only round to nearest
   Kernel general;               // for any run of float32 values
 };
 

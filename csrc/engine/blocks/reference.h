@@ -30,13 +30,19 @@ template <class B, class From>
 
   const Interval allowed =
       scaling.bound < INFINITY ? allowed_values<B>(scaling) : Interval{-INFINITY, INFINITY};
+  const bool multiplies =
+      run.is_random && kMultipliesAtRandom<B> && !needs_division(extremes.amax(), scaling.by);
   for (int64_t at = first; at < end; at += kPerByte<B>) {
     uint32_t byte = 0;
     for (int i = 0; i < kPerByte<B>; ++i) {
-      float x = scaled<B>(value(at + i), scaling.by, scaling.zero_point);
+      float x = value(at + i);
+      x = multiplies ? scaled_by_product<B>(x, 1 / scaling.by, scaling.zero_point)
+                     : scaled<B>(x, scaling.by, scaling.zero_point);
       x = fused::clamp(x, allowed.low, allowed.high);
-      if (run.is_random) x = at_random<Element>(x, run.seed, run.position + at + i);
-      byte |= code_of<Element>(x) << shift_of<B>(i);
+      const uint32_t code =
+          run.is_random ? code_at_random<Element>(x, noise_at(run.seed, run.position + at + i))
+                        : code_of<Element>(x);
+      byte |= code << shift_of<B>(i);
     }
     run.codes[at / kPerByte<B>] = byte;
   }

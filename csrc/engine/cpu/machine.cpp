@@ -11,15 +11,16 @@ namespace typedcopy::cpu {
 // The build defines TYPEDCOPY_INSTRUCTION_SETS, from typedcopy/_build/instruction_sets.py. It lists
 // the sets widest first, and applies its first argument to each set of this architecture, and its
 // second to each of the others.
-#define TYPEDCOPY_DECLARE(isa, is_supported)                                        \
-  namespace isa {                                                                   \
-  extern const CastTable kCastTable;                                                \
-  extern const MoveTable kMoveTable;                                                \
-  extern const ArithmeticTable kArithmeticTable;                                    \
-  extern const StripKernel* const kFusedTable;                                      \
-  inline Machine with_cache(int64_t bytes) {                                        \
-    return {#isa, &kCastTable, &kMoveTable, &kArithmeticTable, kFusedTable, bytes}; \
-  }                                                                                 \
+#define TYPEDCOPY_DECLARE(isa, is_supported)                                                      \
+  namespace isa {                                                                                 \
+  extern const CastTable kCastTable;                                                              \
+  extern const Kernel* const* const kSpacedCasts;                                                 \
+  extern const MoveTable kMoveTable;                                                              \
+  extern const ArithmeticTable kArithmeticTable;                                                  \
+  extern const StripKernel* const kFusedTable;                                                    \
+  inline Machine with_cache(int64_t bytes) {                                                      \
+    return {#isa, &kCastTable, kSpacedCasts, &kMoveTable, &kArithmeticTable, kFusedTable, bytes}; \
+  }                                                                                               \
   }
 #define TYPEDCOPY_SKIP(isa)
 TYPEDCOPY_INSTRUCTION_SETS(TYPEDCOPY_DECLARE, TYPEDCOPY_SKIP)

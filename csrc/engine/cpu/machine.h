@@ -13,6 +13,7 @@ namespace typedcopy::cpu {
 struct Machine {
   const char* isa;
   const CastTable* casts;
+  const Kernel* const* spaced_casts;  // [dst][src], for any strides; null for most pairs
   const MoveTable* moves;
   const ArithmeticTable* arithmetic;
   const StripKernel* fused;  // in the order of fused::Functions

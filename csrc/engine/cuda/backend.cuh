@@ -31,11 +31,14 @@ inline cudaStream_t enter(device::Queue queue) {
   return static_cast<cudaStream_t>(queue.stream);
 }
 
-// As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
-// Asking for four resident thread blocks allows 64 registers; left to guess, ptxas spills to save
-// a few of them.
+// Asking for four resident thread blocks allows 64 registers, and three allow 80. Left to guess,
+// ptxas spills to save a few of them.
 template <class Kernel>
-__global__ void __launch_bounds__(device::kThreads, 4)
+inline constexpr int kResident = requires { requires Kernel::kTakesDouble; } ? 3 : 4;
+
+// As a grid constant, the kernel's arrays can be indexed where they are, in constant memory.
+template <class Kernel>
+__global__ void __launch_bounds__(device::kThreads, kResident<Kernel>)
     run(const __grid_constant__ Kernel kernel, int64_t first_block) {
   __shared__ typename Kernel::Shared shared;
   const device::Thread thread{first_block + blockIdx.x, int(threadIdx.x)};

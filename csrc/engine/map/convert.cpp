@@ -27,7 +27,7 @@ void pass(const Runtime& runtime, const Array& dst, const ConvertInputs& inputs,
     map.add(inputs.scale, seen, 1);
     map.add(inputs.bias, seen, -0.0);  // 0.0 would turn -0.0 into 0.0
   }
-  if (map.count < S::count) map.add_position();
+  if (map.count < S::count) map.add_noise(inputs.seed);
   run_fused<Function>(runtime, map, rule);
   map.finish();
 }
@@ -164,7 +164,6 @@ void convert(const Runtime& runtime, const Conversion& how, const Array& dst,
   const Pass chosen = choose_pass(how);
   if (!chosen) return copy(runtime, dst, inputs.src);
   Rule rule = rounding_rule(how.to, saturates(how));
-  rule.seed = inputs.seed;
   rule.narrows = narrowing(how);
   chosen(runtime, dst, inputs, rule);
 }

@@ -1,5 +1,7 @@
 #include "engine/map/execute.h"
 
+#include "engine/copy/copy.h"
+#include "engine/cpu/map/boxes.h"
 #include "engine/cpu/map/fold.h"
 #include "engine/cpu/map/fused.h"
 #include "engine/cpu/map/short_map.h"
@@ -8,6 +10,8 @@ namespace typedcopy {
 namespace {
 
 using fused::kDst, fused::kSrc;
+
+constexpr int64_t kLeastSpread = 1 << 13;  // elements
 
 Work work_of(const Map& map) {
   Work work{map.numel(), 0};
@@ -22,12 +26,61 @@ int64_t bytes_touched(const Map& map, int k) {
   return bytes;
 }
 
-void map_on_host(const Runtime& runtime, cpu::MapFunction function, Map& map) {
+// The bytes from src's first element to its last. Where it has gaps, little of that stays cached.
+int64_t reach_of(const Map& map) {
+  int64_t bytes = 0;
+  for (const MapDim& dim : map.dims)
+    bytes += map.count > kSrc ? (dim.size - 1) * dim.strides[kSrc] : 0;
+  return bytes;
+}
+
+void map_on_host(const Runtime& runtime, const cpu::ChooseFunction& choose, Map& map);
+
+// Along a dimension in which every input repeats, so do the results. They are then computed once,
+// and a copy spreads them. Returns false if there is no such dimension, or too little to gain.
+bool map_once_and_spread(const Runtime& runtime, const cpu::ChooseFunction& choose,
+                         const Map& map) {
+  const auto repeats = [&](const MapDim& dim) {
+    return std::all_of(dim.strides + kSrc, dim.strides + map.count, std::logical_not());
+  };
+  if (std::ranges::none_of(map.dims, repeats) || map.numel() < kLeastSpread) return false;
+  const StoredType stored = map.operands[kDst].stored;
+  Transfer spread{map.operands[kDst].data, nullptr, {}, {stored, stored}};
+  Map once = map;
+  int64_t bytes = stored.width();
+  for (MapDim& dim : once.dims) {
+    spread.layout.push({dim.size, dim.strides[kDst], repeats(dim) ? 0 : bytes});
+    if (repeats(dim)) dim.size = 1;
+    dim.strides[kDst] = bytes;
+    bytes *= dim.size;
+  }
+  const Memory results = runtime.allocate(bytes);
+  spread.src = once.operands[kDst].data = results.get();
+  once.streams = false;
+  once.simplify(kDst);
+  map_on_host(runtime, choose, once);
+  run_transfer(runtime, spread);
+  return true;
+}
+
+void map_on_host(const Runtime& runtime, const cpu::ChooseFunction& choose, Map& map) {
+  if (map_once_and_spread(runtime, choose, map)) return;
+  const cpu::Machine& machine = runtime.machine();
+  const auto run = [&](const auto& plan, int64_t tasks) {
+    runtime.share(tasks, work_of(map), [&](int64_t first, int64_t last) { plan.run(first, last); });
+  };
+  const cpu::Traffic traffic = traffic_of(runtime, map);
+  const bool is_large =
+      traffic.written + std::max(traffic.read, reach_of(map)) > machine.cache_bytes;
+  map.streams = cpu::should_stream(machine, traffic);
+  if (cpu::BoxPlan::is_needed(map, is_large)) {
+    const cpu::BoxPlan plan(machine, map, choose, is_large);
+    return run(plan, plan.boxes());
+  }
+  const cpu::MapFunction function = choose(map);
   if (cpu::run_if_short(map, function.kernel)) return;
-  map.streams = cpu::should_stream(runtime.machine(), traffic_of(runtime, map));
-  const cpu::MapPlan plan(runtime.machine(), map, function);
-  runtime.share(plan.tiles(), work_of(map),
-                [&](int64_t first, int64_t last) { plan.run(first, last); });
+  const cpu::MapPlan plan(machine, map, function);
+  run(plan, plan.tiles());
 }
 
 // Each pass leaves several partial results for each element of dst. The next pass folds those,
@@ -77,11 +130,12 @@ void run_expression(const Runtime& runtime, const declared_kernels::Function& fu
   const auto is_declared = [&](const Operand& operand) {
     return operand.stored.scalar == &declared;
   };
-  if (!function.map_stored || !std::ranges::all_of(operands, is_declared)) {
-    return map_on_host(runtime, {function.map_strip}, map);
+  const bool is_stored = function.map_stored && std::ranges::all_of(operands, is_declared);
+  if (is_stored) {
+    for (Operand& operand : operands) operand.seen = &declared;
   }
-  for (Operand& operand : operands) operand.seen = &declared;
-  map_on_host(runtime, {function.map_stored}, map);
+  const cpu::MapFunction chosen{is_stored ? function.map_stored : function.map_strip};
+  map_on_host(runtime, [&](Map&) { return chosen; }, map);
 }
 
 void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule) {
@@ -90,7 +144,10 @@ void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule
   if (const auto* device = runtime.device()) {
     return device->primitives.fused(function, map, device->queue);
   }
-  map_on_host(runtime, cpu::choose_fused(runtime.machine(), function, map), map);
+  const auto choose = [&](Map& part) {
+    return cpu::choose_fused(runtime.machine(), function, part);
+  };
+  map_on_host(runtime, std::cref(choose), map);
 }
 
 void run_fold(const Runtime& runtime, Fold fold, Map& map, device::FoldLaunch launch) {

@@ -35,7 +35,12 @@ using Parameters = Untyped<256>;
 enum class Source : uint8_t {
   Memory,
   Constant,
-  Position,  // a uint64: its constant, plus the offset that its strides lead to
+  Noise,  // its constant is a NoiseStart, and its strides count positions
+};
+
+struct NoiseStart {
+  uint64_t seed;
+  uint64_t position;  // of the first element
 };
 
 // How a CPU kernel takes an operand.
@@ -57,7 +62,10 @@ struct Operand {
   // Moves the operand's start by `offset`, in the unit of its strides.
   void advance(int64_t offset) {
     if (source == Source::Memory) data += offset;
-    if (source == Source::Position) constant.set(constant.get<int64_t>() + offset);
+    if (source == Source::Noise) {
+      const auto [seed, position] = constant.get<NoiseStart>();
+      constant.set(NoiseStart{seed, position + offset});
+    }
   }
 };
 

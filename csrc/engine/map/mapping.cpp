@@ -3,8 +3,8 @@
 namespace typedcopy {
 namespace {
 
-// A position is never cast, so it needs no declared type.
-constexpr ScalarInfo kPosition = describe<Declared<255, format::Unsigned<64>>>("", "", false);
+// Noise is never cast, so it needs no declared type.
+constexpr ScalarInfo kNoise = describe<Declared<255, format::Unsigned<16>>>("", "", false);
 
 template <class T>
 T real_part(const Number& number) {
@@ -67,13 +67,14 @@ Operand& Mapping::add(const Term& term, const ScalarInfo& seen, double fallback)
   return add(term.number.value_or(std::complex(fallback)), seen);
 }
 
-void Mapping::add_position() {
+void Mapping::add_noise(uint64_t seed) {
   int64_t stride = 1;
   for (int i = rank() - 1; i >= 0; --i) {
     dims[i].strides[count] = stride;
     stride *= dims[i].size;
   }
-  operands[count++] = {Source::Position, nullptr, {&kPosition}, &kPosition, {}};
+  operands[count] = {Source::Noise, nullptr, {&kNoise}, &kNoise, {}};
+  operands[count++].constant.set(NoiseStart{seed, 0});
 }
 
 void Mapping::finish() const {

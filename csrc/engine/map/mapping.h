@@ -20,8 +20,7 @@ class Mapping : public Map {
   Operand& add(const Term& term, const ScalarInfo& seen, double fallback);
   // Adds an array and never stages it. Use this for one that a pass over the map writes.
   Operand& add_in_place(const Array& array, const ScalarInfo& seen);
-  // Adds an operand whose value is each element's index in row-major order.
-  void add_position();
+  void add_noise(uint64_t seed);
 
   // Call this once the map has run. If dst was staged, it copies the temporary to dst.
   void finish() const;

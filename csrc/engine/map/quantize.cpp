@@ -16,7 +16,7 @@ using fused::Divide, fused::Round;
 constexpr int64_t kSlabBytes = 192 << 10;
 
 // The operands of a quantiser's map. Each pass picks some.
-enum { kCodes, kValues, kScales, kAmaxes, kPositions };
+enum { kCodes, kValues, kScales, kAmaxes, kNoise };
 
 Map pick_operands(const Map& map, std::initializer_list<int> picked) {
   Map result;
@@ -70,14 +70,10 @@ struct Quantizer {
     return fused::kIndexOf<Divide<T, sizeof(T) == 8 ? Round::ToNearest : Round::Later>>;
   }
 
-  fused::Rule encoder_rule() const {
-    fused::Rule rule = rounding_rule(code, /*saturates=*/true);
-    rule.seed = how.seed.value_or(0);
-    return rule;
-  }
+  fused::Rule encoder_rule() const { return rounding_rule(code, /*saturates=*/true); }
 
   Map encoding(const Map& map) const {
-    return how.seed ? pick_operands(map, {kCodes, kValues, kScales, kPositions})
+    return how.seed ? pick_operands(map, {kCodes, kValues, kScales, kNoise})
                     : pick_operands(map, {kCodes, kValues, kScales});
   }
 
@@ -136,7 +132,7 @@ void quantize_in(const Runtime& runtime, const Quantization& how, const Array& c
   map.add(src, seen);
   map.add_in_place(scales, seen).is_per_block = true;
   map.add_in_place(own_amaxes ? *own_amaxes : scales, seen).is_per_block = true;
-  if (how.seed) map.add_position();
+  if (how.seed) map.add_noise(*how.seed);
   const Quantizer<T> quantizer{runtime, how, codes.scalar()};
   for (ScaleGrid grid(map, src.sizes, how.lengths); grid.next_region();) quantizer.run(map);
   map.finish();

@@ -61,10 +61,9 @@ const ScalarInfo* stored_for(const Trials& trials, bool is_narrow) {
 }
 
 template <class Function, class... In>
-void check_fused(Trials& trials, List<In...>) {
+void check_fused(Trials& trials, List<In...>, bool saturates = true) {
   using Result = typename Signature<Function>::Result;
-  constexpr bool kIsUInt64[] = {std::is_same_v<In, uint64_t>...};
-  constexpr bool kTakesPosition = sizeof...(In) > 1 && kIsUInt64[sizeof...(In) - 1];
+  constexpr bool kTakesNoise = (std::is_same_v<In, Noise> || ...);
   const ScalarInfo* const seen[] = {stored_for<Result>(trials, false),
                                     stored_for<In>(trials, false)...};
   // The rule is that of any type which the function's values must be clamped and rounded to.
@@ -75,14 +74,14 @@ void check_fused(Trials& trials, List<In...>) {
   const auto work = [&](const Runtime& runtime, Arrays x) {
     Mapping map(runtime, x[0], *seen[0]);
     for (size_t k = 1; k < x.size(); ++k) map.add(x[k], *seen[k]);
-    if (kTakesPosition) map.add_position();
-    run_fused<Function>(runtime, map, rounding_rule(*grid, /*saturates=*/true));
+    if (kTakesNoise) map.add_noise(1);
+    run_fused<Function>(runtime, map, rounding_rule(*grid, saturates));
   };
   for (const int64_t size : kMapSizes) {
     const bool is_narrow = size == kMapSizes[0];
     std::vector<Sample> samples{{{stored_for<Result>(trials, is_narrow)}, {size}},
                                 {{stored_for<In>(trials, is_narrow)}, {size}}...};
-    if (kTakesPosition) samples.pop_back();
+    if (kTakesNoise) samples.pop_back();
     for (size_t k = 0; k < samples.size(); ++k) {
       if (!seen[k] || !samples[k].stored.scalar) return;
     }
@@ -198,6 +197,8 @@ void check_primitives(Trials& trials) {
     check_folds(trials, from);
   }
   check_all_fused(trials, fused::Functions{});
+  using Scale = fused::Scale<float, fused::Round::Later>;
+  check_fused<Scale>(trials, Signature<Scale>::Inputs{}, /*saturates=*/false);
   for (const char* dtype : kValueDtypes) {
     const ScalarInfo* const from = trials.find(dtype);
     for (const ScalarInfo& codes : trials.scalars) {
@@ -208,7 +209,7 @@ void check_primitives(Trials& trials) {
 
 void check_format(Trials& trials, const blocks::Codec& on_host, const blocks::Codec& on_device) {
   std::vector<int64_t> lengths{on_host.traits.length};
-  if (on_host.traits.length == 0) lengths = {128, 6};  // whole pieces, and not
+  if (on_host.traits.length == 0) lengths = {128, 48, 6};  // pairs of pieces, pieces, and neither
   for (const char* dtype : kValueDtypes) {
     const ScalarInfo* const value = trials.find(dtype);
     if (!value) continue;

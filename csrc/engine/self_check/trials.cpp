@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "scalar/fused.h"
 #include "scalar/hard_values.h"
 
 namespace typedcopy::self_check {
@@ -92,15 +91,13 @@ void Trials::fill(char* data, int64_t count, const Sample& sample) {
   const bool is_mixed = sample.values == Values::Mixed && scalar.kind != Kind::Opaque;
   const int64_t ordinary = is_mixed ? std::min(count / 2, kOrdinary) : count;
   for (int64_t at = 0; at < ordinary * scalar.width; at += part) {
-    const uint64_t high = fused::random_bits(1, ++draws_);
-    const uint64_t noise = high << 32 | fused::random_bits(2, draws_);
-    const uint64_t bits = ordinary_bits(scalar, sample.values, noise);
+    const uint64_t bits = ordinary_bits(scalar, sample.values, random_());
     std::memcpy(data + at, &bits, part);
   }
   if (!is_mixed) return;
   std::vector<char>& hard = hard_values_[scalar.id];
   if (hard.empty()) hard = hard_values(scalar, scalars);
-  const int64_t first = fused::random_bits(3, draws_);
+  const int64_t first = uint32_t(random_());
   for (int64_t i = ordinary; i < count; ++i) {
     const int64_t at = (first + i) * scalar.width % hard.size();
     std::memcpy(data + i * scalar.width, &hard[at], scalar.width);

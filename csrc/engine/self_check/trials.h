@@ -1,6 +1,7 @@
 // Runs the same work on the CPU and on a device, on invented values, and compares all the memory.
 #pragma once
 
+#include <random>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -54,7 +55,7 @@ class Trials {
 
   const Runtime &host_, &device_;
   std::vector<std::vector<char>> hard_values_{scalars.size()};  // by id, made at first use
-  uint64_t draws_ = 0;
+  std::mt19937_64 random_;
 };
 
 }  // namespace typedcopy::self_check

@@ -36,13 +36,12 @@ bool may_be_dual(const Tensor& tensor) {
   return view && view->has_fw_view() && may_be_dual(view->get_forward_view().base_);
 }
 
-// A quick test of a few bits, which nearly every CPU tensor passes.
+}  // namespace
+
 bool is_ordinary(const Tensor& tensor) {
   return understood(tensor.key_set()) && is_dense(tensor) && tensor.is_cpu() &&
          !may_be_dual(tensor) && type_id(tensor) != kUndeclared;
 }
-
-}  // namespace
 
 bool is_plain(const Tensor& tensor) { return understood(tensor.key_set()); }
 

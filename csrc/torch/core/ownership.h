@@ -35,4 +35,7 @@ struct Stats {
 };
 inline Stats stats;
 
+// A quick test of a few bits, which nearly every CPU tensor passes.
+bool is_ordinary(const Tensor& tensor);
+
 }  // namespace typedcopy

@@ -1,5 +1,7 @@
 #include "torch/dispatch/call.h"
 
+#include "scalar/noise.h"
+
 #include <c10/core/GradMode.h>
 
 #include <charconv>
@@ -45,7 +47,7 @@ uint64_t Input::seed(const Runtime& runtime) const {
   TORCH_CHECK(!device || !device->primitives.is_capturing(device->queue),
               "stochastic rounding cannot be captured in a graph, since each replay would repeat "
               "the same noise; call it outside the graph");
-  return tensor.item<int64_t>();
+  return scrambled(tensor.item<int64_t>());
 }
 
 Array Input::array() const {

@@ -171,16 +171,18 @@ Tensors Operator::through_dispatcher(std::vector<IValue> values) const {
 
 Tensors Operator::directly(Values values) const {
   const Profiled event(schema().name().c_str(), [&] { return values; });
-  if (any_needs_gradient(values)) {
-    const auto call = bind(values);
-    return record(*this, values, *call, [&] { return compute(values, *call); });
-  }
-  Tensor result = short_path_ ? short_path_(values) : Tensor();
-  if (!result.defined()) return compute(values, *bind(values));
-  stats.count_native();
-  Tensors results;
-  results.push_back(std::move(result));
-  return results;
+  std::unique_ptr<Call> call;
+  const auto forward = [&] {
+    Tensor result = short_path_ ? short_path_(values) : Tensor();
+    if (!result.defined()) return compute(values, call ? *call : *bind(values));
+    stats.count_native();
+    Tensors results;
+    results.push_back(std::move(result));
+    return results;
+  };
+  if (!any_needs_gradient(values)) return forward();
+  call = bind(values);
+  return record(*this, values, *call, forward);
 }
 
 void Operator::directly_into(c10::SmallVectorImpl<IValue>& values) const {

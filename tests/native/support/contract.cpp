@@ -32,9 +32,9 @@ long double rounded(long double x, const ScalarInfo& to, Rounding rounding, uint
   if (rounding == Rounding::Torch && is_integer(to)) return std::trunc(x);
   const long double step = spacing(x, to), steps = std::abs(x) / step;
   if (rounding != Rounding::Stochastic) return std::copysign(std::rint(steps) * step, x);
-  const long double draw = (fused::random_bits(seed, position) >> 9) * 0x1p-23L + 0x1p-24L;
+  const long double draw = noise_at(seed, position) * 0x1p-16L;
   const long double whole = std::floor(steps);
-  return std::copysign((whole + (draw < steps - whole)) * step, x);
+  return std::copysign((whole + (steps - whole >= 1 - draw)) * step, x);
 }
 
 Value settled(const Value& value, const ScalarInfo& to, Overflow overflow, Rounding rounding,

@@ -186,6 +186,25 @@ class Pipeline {
   int width_;
 };
 
+// The kernel that casts as it moves, if a move would go element by element and leave little for
+// vectors to gain. They gain most on narrow elements in the cache, with a run on one side.
+Kernel spaced_cast(const Machine& machine, const Cast& cast, const Tiling& tiling,
+                   const TilingRequest& request) {
+  const Axis &cols = tiling.cols(), &rows = tiling.rows();
+  const bool is_wide = std::max(request.dst_width, request.src_width) >= 8;
+  const bool dst_has_gaps = cols.dst != request.dst_width;
+  const bool src_has_gaps = cols.src != request.src_width;
+  bool pays = false;
+  if (tiling.pattern == Pattern::Indexed) {
+    pays = is_wide || (dst_has_gaps && src_has_gaps);
+  } else if (tiling.pattern == Pattern::Strided &&
+             (rows.size == 1 || read_cost(rows) >= cols.src || cols.size < 16)) {
+    pays = is_wide || (dst_has_gaps && (src_has_gaps || request.large));
+  }
+  if (!pays || request.has_signs) return nullptr;
+  return machine.spaced_casts[cast.dst.scalar->id][cast.src.scalar->id];
+}
+
 Writes writes_of(const Tiling& tiling) {
   if (tiling.pattern == Pattern::Transpose) return Writes::Scattered;
   if (tiling.pattern == Pattern::Strided && tiling.cols().src >= 2 * tiling.cols().dst)
@@ -240,13 +259,22 @@ CopyPlan make_plan(const Machine& machine, const Transfer& transfer, PlanOptions
   CopyPlan plan;
   plan.length = 0;
   plan.cast_rules = cast_rules;
-  plan.large = options.is_tile_of_streamed || written + read > machine.cache_bytes;
+  plan.large = options.is_tile_of_large || options.is_tile_of_streamed ||
+               written + read > machine.cache_bytes;
   plan.needs_software_prefetch = machine.needs_software_prefetch;
   Tiling& tiling = plan.tiling;
-  const TilingRequest request{dst.width(),    src.width(), casts,
-                              has_signs,      plan.large,  plan.needs_software_prefetch,
-                              options.threads};
+  TilingRequest request{dst.width(),    src.width(), casts,
+                        has_signs,      plan.large,  plan.needs_software_prefetch,
+                        options.threads};
   choose_axes(layout, request, tiling);
+  if (const Kernel kernel = spaced_cast(machine, transfer.cast, tiling, request)) {
+    request.casts = false;  // so the tiles need fit no buffer
+    cut_into_tiles(request, /*may_stream=*/false, tiling);
+    plan.streams = plan.prefetches = false;
+    plan.overhang = 0;
+    plan.stages[plan.length++] = {kernel, StageKind::SpacedCast, /*flipped=*/false, {}};
+    return plan;
+  }
   const bool may_stream =
       should_stream(machine, {.written = written,
                               .read = read,
@@ -269,9 +297,10 @@ std::string describe(const CopyPlan& plan) {
   constexpr const char* kPatterns[] = {"contiguous", "rows",       "broadcast",
                                        "transpose",  "interleave", "deinterleave",
                                        "cells",      "indexed",    "strided"};
-  constexpr const char* kKinds[] = {"cast",  "negate",    "conjugate",  "rows",         "stream",
-                                    "fill",  "transpose", "interleave", "deinterleave", "pick",
-                                    "cells", "strided",   "gather",     "scatter"};
+  constexpr const char* kKinds[] = {"cast",         "negate",  "conjugate",  "rows",
+                                    "stream",       "fill",    "transpose",  "interleave",
+                                    "deinterleave", "pick",    "cells",      "strided",
+                                    "gather",       "scatter", "spaced cast"};
   const Tiling& tiling = plan.tiling;
   std::string text = kPatterns[int(tiling.pattern)];
   text += ", " + std::to_string(tiling.tiles) + (tiling.tiles == 1 ? " tile of " : " tiles of ");

@@ -27,6 +27,7 @@ enum class StageKind : uint8_t {
   Strided,
   Gather,
   Scatter,
+  SpacedCast,  // a cast and any of the last three in one
 };
 
 // The first stage reads src and the last writes dst. Between two stages lies a buffer.
@@ -52,6 +53,7 @@ struct CopyPlan {
 struct PlanOptions {
   int threads = 1;
   bool fresh = false;  // dst has not been touched yet, so the system will bring it into the cache
+  bool is_tile_of_large = false;     // plan the copy as a part of a job that does not fit the cache
   bool is_tile_of_streamed = false;  // plan the copy as a part of a larger job that streams
 };
 

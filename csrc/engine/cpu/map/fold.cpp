@@ -74,6 +74,12 @@ void accumulate(Fold fold, Map& map, Agenda& agenda) {
     return cut_into_parts(map, outermost_folded, std::max<int64_t>(length, 1), agenda);
   }
 
+  // Across runs, the kernel has vectors only for results that are adjacent, as in a buffer.
+  const bool are_apart =
+      !is_folded(map.dims[0]) && map.dims[0].strides[kDst] != map.operands[kDst].stored.width();
+  if (are_apart && folded >= 8)
+    return cut_into_parts(map, outermost_folded, map.dims[outermost_folded].size, agenda);
+
   const cpu::Machine& machine = agenda.runtime.machine();
   const int64_t tasks = shared < 0 ? 1 : map.dims[shared].size;
   const auto run = [&](int64_t first, int64_t last) {

@@ -1,7 +1,7 @@
 #include "engine/cpu/map/plan.h"
 
 #include <algorithm>
-#include <optional>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -11,10 +11,8 @@
 namespace typedcopy::cpu {
 namespace {
 
-// The size of all buffers together. They fit the first-level cache, except for a transpose, which
-// needs long runs on both sides.
+// The size of all buffers together, which fit the first-level cache.
 constexpr int64_t kRunBytes = 16 << 10;
-constexpr int64_t kTransposedBytes = 96 << 10;
 // Further room for the buffers of the operands that are taken by row.
 constexpr int64_t kByRowBytes = 8 << 10;
 
@@ -26,8 +24,18 @@ class MapPlan::Buffer {
   char* data;
   int64_t pitch;
 
-  void reshape(const MapPlan& plan, int k, const int64_t* extent) {
+  // Along a dimension in which an input repeats, the buffer keeps the size of a whole tile. So it
+  // also serves a ragged one, and need not be filled again.
+  void reshape(const MapPlan& plan, int k, const int64_t* ragged, bool is_new) {
     const Map& map = plan.map_;
+    int64_t extent[kMaxRank], elements = 1;
+    for (int i = 0; i < plan.spanned_; ++i) {
+      extent[i] = k > 0 && map.dims[i].strides[k] == 0 ? plan.tile_[i] : ragged[i];
+      elements *= extent[i];
+    }
+    const std::pair shape(extent[0], elements);
+    if (std::exchange(shape_, shape) == shape && !is_new) return;
+
     const Operand& operand = map.operands[k];
     const int width = operand.seen->width;
     const bool repeats = plan.by_rows_ && k > 0 && map.rank() > 1 && map.dims[1].strides[k] == 0;
@@ -43,10 +51,15 @@ class MapPlan::Buffer {
       transfer.layout.push({size, k == 0 ? other : own, k == 0 ? own : other});
       count_ *= size;
     }
-    held_.reset();
-    if (operand.source == Source::Position) {
-      list_offsets(transfer.layout, &Dim::src, 0, count_, reinterpret_cast<int64_t*>(data));
-      held_ = 0;
+    held_ = nullptr;
+    if (operand.source == Source::Noise) {
+      row_step_ = plan.by_rows_ && map.rank() > 1 ? map.dims[1].strides[k] : 0;
+      cols_ = row_step_ && row_step_ != cols ? cols : count_;
+      offsets_ = nullptr;
+      if (plan.lists_positions(k)) {
+        offsets_ = reinterpret_cast<int64_t*>(data) + ceil_div(count_ * width, sizeof(int64_t));
+        list_offsets(transfer.layout, &Dim::src, 0, count_, offsets_);
+      }
     } else if (k == 0 && map.streams) {
       transfer.dst = plan.least_aligned_tile();
       new (&copy_) CopyPlan(make_plan(plan.machine_, transfer, {.is_tile_of_streamed = true}));
@@ -55,20 +68,13 @@ class MapPlan::Buffer {
     }
   }
 
-  void load(const Machine& machine, const Operand& operand, int64_t offset) {
-    if (operand.source == Source::Position) offset += operand.constant.get<int64_t>();
-    if (held_ == offset) return;
-    if (operand.source == Source::Position) {
-      const uint64_t step = offset - *held_;
-      using Line [[gnu::vector_size(kCacheLine)]] = uint64_t;  // a buffer is whole lines
-      const int64_t lines = ceil_div(count_ * sizeof step, sizeof(Line));
-      for (Line& positions : std::span(reinterpret_cast<Line*>(data), lines)) positions += step;
-    } else {
-      const char* const src =
-          operand.source == Source::Memory ? operand.data : operand.constant.bytes;
-      cpu::run(machine, copy_, data, src + offset, 0, copy_.tiling.tiles);
-    }
-    held_ = offset;
+  void load(const Machine& machine, const Operand& operand, int64_t offset, bool is_reused) {
+    if (operand.source == Source::Noise) return draw(machine.arithmetic->noise, operand, offset);
+    const char* const src =
+        operand.source == Source::Memory ? operand.data : operand.constant.bytes;
+    if (held_ == src + offset) return;
+    cpu::run(machine, copy_, data, src + offset, 0, copy_.tiling.tiles);
+    if (is_reused) held_ = src + offset;
   }
 
   void store(const Machine& machine, char* dst) const {
@@ -76,81 +82,106 @@ class MapPlan::Buffer {
   }
 
  private:
+  void draw(const NoiseKernels& kernels, const Operand& operand, int64_t offset) const {
+    const auto [seed, first] = operand.constant.get<NoiseStart>();
+    Noise* const noise = reinterpret_cast<Noise*>(data);
+    if (offsets_) return kernels.listed(seed, first + offset, offsets_, count_, noise);
+    for (int64_t at = 0; at < count_; at += cols_, offset += row_step_)
+      kernels.run(seed, first + offset, cols_, noise + at);
+  }
+
   CopyPlan copy_;
-  std::optional<int64_t> held_;  // the offset in the input of the part that the buffer holds
+  const char* held_;                   // the part of a repeating input that the buffer holds
+  std::pair<int64_t, int64_t> shape_;  // the tile's columns and elements
   int64_t count_;
+  // The positions of noise are listed, or else lie in runs of `cols_` that are `row_step_` apart.
+  int64_t* offsets_;
+  int64_t cols_, row_step_;
 };
 
-MapPlan::MapPlan(const Machine& machine, Map& map, MapFunction function)
+MapPlan::MapPlan(const Machine& machine, const Map& map, MapFunction function)
     : machine_(machine),
       map_(map),
       function_(function),
       by_rows_(std::any_of(map.operands, map.operands + map.count,
                            [](const Operand& operand) { return operand.taken != Taken::InRuns; }) ||
-               map.dims[0].size >= kMinRow) {
-  const bool transposes = by_rows_ && bring_rows_forward();
+               has_long_rows(map)) {
   int64_t width = 0, by_row_width = 0;
   for (int k = 0; k < map.count; ++k) {
     if (needs_no_buffer(k)) continue;
     is_buffered_[k] = true;
+    repeats_[k] =
+        std::ranges::any_of(map.dims, [&](const MapDim& dim) { return dim.strides[k] == 0; });
     if (map.operands[k].taken == Taken::ByRow) {
       by_row_width += map.operands[k].seen->width;
     } else {
-      width += map.operands[k].seen->width;
+      width += buffer_width(k);
     }
   }
-  const int64_t bytes = transposes ? kTransposedBytes : kRunBytes;
-  int64_t elements = width ? bytes / width : function.unbuffered_tile;
+  int64_t elements = width ? kRunBytes / width : function.unbuffered_tile;
   if (by_row_width) elements = std::min(elements, kByRowBytes / by_row_width * map.dims[0].size);
-  const int64_t rows = transposes ? std::min<int64_t>(map.dims[1].size, kMaxBatch) : 1;
-  size_tile(elements, std::max<int64_t>(kMaxBatch, elements / rows));
+  size_tile(elements);
+  order_loops();
 }
 
-// If an input runs along some dimension other than the columns, that dimension becomes the rows.
-bool MapPlan::bring_rows_forward() {
-  MapDim* const dims = map_.dims.data();
-  for (int k = 1; k < map_.count; ++k) {
-    if (map_.operands[k].source != Source::Memory) continue;
-    int best = 0;
-    for (int i = 1; i < map_.rank(); ++i) {
-      if (dims[i].strides[k] > 0 && dims[i].strides[k] < dims[best].strides[k]) best = i;
-    }
-    if (best == 0) continue;
-    std::rotate(dims + 1, dims + best, dims + best + 1);
-    return true;
+// Whether the positions of a noise operand do not follow each other along a tile's rows.
+bool MapPlan::lists_positions(int k) const {
+  return map_.operands[k].source == Source::Noise && !is_dense_in_rows(k, 1);
+}
+
+bool MapPlan::is_dense_in_rows(int k, int64_t stride) const {
+  for (int i = 0; i < (by_rows_ ? 1 : map_.rank()); ++i) {
+    if (map_.dims[i].strides[k] != stride) return false;
+    stride *= map_.dims[i].size;
   }
-  return false;
+  return true;
+}
+
+int64_t MapPlan::buffer_width(int k) const {
+  return map_.operands[k].seen->width + (lists_positions(k) ? sizeof(int64_t) : 0);
 }
 
 bool MapPlan::needs_no_buffer(int k) const {
   const Operand& operand = map_.operands[k];
   if (operand.taken == Taken::AsItLies) return true;
   if (operand.taken == Taken::ByRow) return operand.stored == StoredType{operand.seen};
-  if (operand.source != Source::Memory || !is_aligned(operand.data, *operand.seen) ||
-      !Cast{{operand.seen}, operand.stored}.keeps_bits()) {
-    return false;
-  }
-  int64_t dense = operand.seen->width;
-  for (int i = 0; i < (by_rows_ ? 1 : map_.rank()); ++i) {
-    if (map_.dims[i].strides[k] != dense) return false;
-    dense *= map_.dims[i].size;
-  }
-  return true;
+  return operand.source == Source::Memory && is_aligned(operand.data, *operand.seen) &&
+         Cast{{operand.seen}, operand.stored}.keeps_bits() &&
+         is_dense_in_rows(k, operand.seen->width);
 }
 
-void MapPlan::size_tile(int64_t elements, int64_t max_cols) {
+void MapPlan::size_tile(int64_t elements) {
   bool has_room = true;
   for (int i = 0; i < map_.rank(); ++i) {
     const int64_t size = map_.dims[i].size;
     tile_[i] = 1;
     if (has_room) {
-      int64_t room = i == 0 ? max_cols : elements;
-      if (room > kMaxBatch) room -= room % kMaxBatch;
+      int64_t room = elements;
+      if (kMaxBatch < room && room < size) room -= room % kMaxBatch;
       tile_[spanned_++] = std::clamp<int64_t>(room, 1, size);
       elements /= tile_[i];
       has_room = by_rows_ ? i == 0 : tile_[i] == size;
     }
     tiles_ *= ceil_div(size, tile_[i]);
+  }
+}
+
+// Tiles come in dst's order, but for one case. A step along the dimension that tiles cut may make
+// a buffer plan its copy anew, at a ragged end, or load another part of a scale. If that would be
+// frequent, that dimension is walked last. A fold keeps its order, which decides how a sum rounds.
+void MapPlan::order_loops() {
+  std::iota(loops_, loops_ + map_.rank(), 0);
+  if (map_.operands[0].taken == Taken::AsItLies) return;
+  int cut = 0;
+  while (cut < spanned_ && tile_[cut] == map_.dims[cut].size) ++cut;
+  if (cut == spanned_) return;
+  const MapDim& dim = map_.dims[cut];
+  const bool is_often_ragged = dim.size % tile_[cut] != 0 && dim.size < 8 * tile_[cut];
+  for (int k = 0; k < map_.count; ++k) {
+    if (is_buffered_[k] && dim.strides[k] != 0 && (is_often_ragged || repeats_[k])) {
+      std::rotate(loops_ + cut, loops_ + cut + 1, loops_ + map_.rank());
+      return;
+    }
   }
 }
 
@@ -163,13 +194,14 @@ char* MapPlan::least_aligned_tile() const {
   return reinterpret_cast<char*>(address);
 }
 
-void MapPlan::run(int64_t first, int64_t last) const {
+void MapPlan::run(int64_t first, int64_t last, bool resumes) const {
   const Map& map = map_;
   struct Memory {
-    alignas(kCacheLine) char arena[kTransposedBytes + kByRowBytes + kMaxOperands * kCacheLine];
+    alignas(kCacheLine) char arena[kRunBytes + kByRowBytes + 4 * kMaxOperands * kCacheLine];
     Buffer buffers[kMaxOperands];
+    int64_t extent[kMaxRank];  // of the tile that the buffers are shaped for
   };
-  auto& [arena, buffers] = scratch<Memory>();
+  auto& [arena, buffers, extent] = scratch<Memory>();
   int64_t elements = 1;
   for (int i = 0; i < spanned_; ++i) elements *= tile_[i];
   int64_t used = 0;
@@ -177,14 +209,15 @@ void MapPlan::run(int64_t first, int64_t last) const {
     if (!is_buffered_[k]) continue;
     buffers[k].data = arena + used;
     const int64_t held = map.operands[k].taken == Taken::ByRow ? elements / tile_[0] : elements;
-    used += ceil_div(held * map.operands[k].seen->width, kCacheLine) * kCacheLine;
+    used += ceil_div(held * buffer_width(k) + sizeof(int64_t), kCacheLine) * kCacheLine;
   }
 
-  int64_t at[kMaxRank], extent[kMaxRank];
-  for (int64_t i = 0, rest = first; i < map.rank(); ++i) {
+  if (!resumes) std::fill_n(extent, spanned_, 0);
+  int64_t at[kMaxRank];
+  for (int64_t level = 0, rest = first; level < map.rank(); ++level) {
+    const int i = loops_[level];
     const int64_t count = ceil_div(map.dims[i].size, tile_[i]);
     at[i] = rest % count * tile_[i];
-    extent[i] = 0;
     rest /= count;
   }
   Strip strip;
@@ -213,8 +246,8 @@ void MapPlan::run(int64_t first, int64_t last) const {
       for (int i = 0; i < map.rank(); ++i) offset += at[i] * map.dims[i].strides[k];
       if (k == 0) dst = operand.data + offset;
       if (is_buffered_[k]) {
-        if (reshaped) buffers[k].reshape(*this, k, extent);
-        if (k > 0) buffers[k].load(machine_, operand, offset);
+        if (reshaped) buffers[k].reshape(*this, k, extent, index == first && !resumes);
+        if (k > 0) buffers[k].load(machine_, operand, offset, repeats_[k]);
         strip.operands[k] = {buffers[k].data, {buffers[k].pitch, operand.seen->width}};
       } else if (operand.source == Source::Constant) {
         strip.operands[k] = {const_cast<char*>(operand.constant.bytes), {}};
@@ -226,7 +259,7 @@ void MapPlan::run(int64_t first, int64_t last) const {
     function_.kernel(strip);
     if (is_buffered_[0]) buffers[0].store(machine_, dst);
 
-    for (int i = 0; i < map.rank(); ++i) {
+    for (const int i : std::span(loops_, map.rank())) {
       at[i] += tile_[i];
       if (at[i] < map.dims[i].size) break;
       at[i] = 0;

@@ -40,7 +40,7 @@ bool run_if_short(const Map& map, StripKernel kernel) {
 
   for (int k = 0; k < map.count; ++k) {
     const Operand& operand = map.operands[k];
-    if (operand.source == Source::Position) return false;
+    if (operand.source == Source::Noise) return false;
     if (!Cast{{operand.seen}, operand.stored}.keeps_bits()) return false;
     const int width = operand.seen->width;
     const Strides stride{map.rank() > 1 ? map.dims[1].strides[k] : 0, map.dims[0].strides[k]};

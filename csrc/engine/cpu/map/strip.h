@@ -3,6 +3,7 @@
 
 #include "engine/cpu/copy/kernels.h"
 #include "engine/map/map.h"
+#include "scalar/noise.h"
 
 namespace typedcopy::cpu {
 
@@ -29,9 +30,13 @@ using StripKernel = void (*)(const Strip&);
 
 // In the structs below, a kernel that does not exist is null.
 
-// These kernels take dst and src as they are stored, and one float per row of each other operand.
+// These kernels take dst and src as they are stored. The first group takes one float for each row
+// of a scale or a bias, and the second one for each element.
 struct ScaledKernels {
   StripKernel scale, scale_and_clamp, divide;
+  StripKernel scale_at_random, divide_at_random;
+
+  StripKernel scale_each, scale_and_clamp_each, divide_each;
 };
 
 // A scaled kernel's batch is made of pieces of this many elements. Each may have its own scale.
@@ -47,10 +52,17 @@ struct FoldKernels {
   StripKernel sum, amax;
 };
 
+struct NoiseKernels {
+  void (*run)(uint64_t seed, uint64_t first, int64_t count, Noise* to);
+  // For the positions `first + offsets[i]`.
+  void (*listed)(uint64_t seed, uint64_t first, const int64_t* offsets, int64_t count, Noise* to);
+};
+
 struct ArithmeticTable {
   const ScaledKernels* const* scaled;  // [dst][src]
   int scaled_batch;                    // how many elements a scaled kernel takes at a time
   const FoldKernels* folds;            // [src]
+  NoiseKernels noise;
 };
 
 }  // namespace typedcopy::cpu

@@ -118,7 +118,18 @@ struct EncodingBlocks {
 
   TYPEDCOPY_INLINE static Extremes extremes_of(const Unit& unit, Extremes so_far) {
     const auto x = widened(unit);
-    TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) blocks::include<B>(so_far, x.at[i]);
+    if constexpr (blocks::kHasTwoSides<B>) {
+      // As unsigned integers, the floats below 0 are the greatest.
+      uint32_t as_signed = 0, as_unsigned = 0;
+      TYPEDCOPY_DEVICE_UNROLL for (const uint32_t bits : x.at) {
+        as_signed = lanes::larger(as_signed, bits);
+        as_unsigned = std::max(as_unsigned, bits);
+      }
+      blocks::include<B>(so_far, as_signed);
+      blocks::include<B>(so_far, as_unsigned);
+    } else {
+      TYPEDCOPY_DEVICE_UNROLL for (const uint32_t bits : x.at) blocks::include<B>(so_far, bits);
+    }
     return so_far;
   }
 
@@ -130,8 +141,13 @@ struct EncodingBlocks {
         bits = bits_as<uint32_t>(f(bits_as<float>(bits)));
       }
     };
-    if (MayBeRandom || !blocks::kCanAvoidDivision<B> ||
-        blocks::needs_division(extremes.amax(), scaling.by)) {
+    const bool divides =
+        !blocks::kCanAvoidDivision<B> || blocks::needs_division(extremes.amax(), scaling.by);
+    if (MayBeRandom && run.is_random && blocks::kMultipliesAtRandom<B> && !divides) {
+      const float reciprocal = 1 / scaling.by;
+      apply(
+          [&](float v) { return blocks::scaled_by_product<B>(v, reciprocal, scaling.zero_point); });
+    } else if (MayBeRandom || divides) {
       apply([&](float v) { return blocks::scaled<B>(v, scaling.by, scaling.zero_point); });
     } else {
       const float reciprocal = 1 / scaling.by;
@@ -147,7 +163,10 @@ struct EncodingBlocks {
     }
     if (MayBeRandom && run.is_random) {
       uint64_t position = run.position + index * Count;
-      apply([&](float v) { return blocks::at_random<Element>(v, run.seed, position++); });
+      apply([&](float v) {
+        return blocks::value_of<Element>(
+            blocks::code_at_random<Element>(v, noise_at(run.seed, position++)));
+      });
     }
     return x;
   }
@@ -161,6 +180,19 @@ struct EncodingBlocks {
       // The cast saturates, so it fails only for NaN. A block with a NaN scale is zeroed below.
       try_cast(x, codes, {});
       words = bits_as<Words>(codes);
+    } else if constexpr (IsInteger<Element> && Element::bits == 4) {
+      // The sums are added up whole. What they have above their low bits comes to a constant.
+      constexpr float kZero = blocks::kRounder + blocks::kReachBelow<Element>;
+      constexpr uint32_t kEach = 0x11111111 >> (32 - 4 * kPerWord);
+      TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) {
+        const float sum =
+            fminf(fmaxf(bits_as<float>(x.at[i]) + kZero, blocks::kRounder), blocks::kRounder + 15);
+        words.at[i / kPerWord] += bits_as<uint32_t>(sum) << blocks::shift_of<B>(i % kPerWord);
+      }
+      TYPEDCOPY_DEVICE_UNROLL for (auto& word : words.at) {
+        word = (word - blocks::bits_of(blocks::kRounder) * kEach) ^
+               blocks::kCodeOfLeast<Element> * kEach;
+      }
     } else {
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) {
         words.at[i / kPerWord] += blocks::code_of<Element>(bits_as<float>(x.at[i]))

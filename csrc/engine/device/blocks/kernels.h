@@ -15,9 +15,17 @@ void launch_run(const blocks::Run& run, const Queue* queue) {
   ::Backend::launch(Kernel(run), *queue);
 }
 
-// A thread has enough registers for two pieces, so it encodes a block of that length on its own.
+// A thread has enough registers for two pieces. If it takes both, half as many threads work out a
+// block's scale.
 template <class B, class From>
-using Encoder = EncodingBlocks<B, From, B::traits.length == 2 * kPiece ? 2 * kPiece : kPiece>;
+void encode_pieces(const blocks::Run& run, const Queue* queue) {
+  constexpr int kLength = B::traits.length, kTwo = 2 * kPiece;
+  if constexpr (kLength % kTwo == 0) {
+    if (run.length % kTwo == 0) return launch_run<EncodingBlocks<B, From, kTwo>>(run, queue);
+  }
+  if constexpr (kLength == 0 || kLength % kTwo != 0)
+    launch_run<EncodingBlocks<B, From, kPiece>>(run, queue);
+}
 
 template <class B, class To>
 using Decoder = DecodingBlocks<B, To, kPacketBytes / To::bytes>;
@@ -38,8 +46,7 @@ template <class B>
 constexpr blocks::Kernels encoders() {
   using namespace format;
   if constexpr (blocks::MayHavePieces<B>) {
-    return {{launch_run<Encoder<B, Half>>, launch_run<Encoder<B, BFloat16>>,
-             launch_run<Encoder<B, Float32>>},
+    return {{encode_pieces<B, Half>, encode_pieces<B, BFloat16>, encode_pieces<B, Float32>},
             encode_any<B>};
   }
   return {{}, encode_any<B>};

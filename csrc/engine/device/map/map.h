@@ -8,6 +8,12 @@
 
 namespace typedcopy::device {
 
+// A thread's start costs as much as 8 elements do. Where elements are only a byte or two, that
+// keeps a GPU from the speed of its memory. So the commonest functions take more, at a cost in
+// code.
+template <class Function>
+inline constexpr bool kIsCommonest = false;
+
 template <class Function, class = typename Signature<Function>::Inputs,
           class = std::make_integer_sequence<int, Signature<Function>::count - 1>>
 struct MapKernels;
@@ -16,9 +22,7 @@ template <class Function, class... In, int... K>
 struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
   using Result = typename Signature<Function>::Result;
   static constexpr int kOperands = 1 + sizeof...(In);
-  // A uint64 input does not count as wide: beside narrower types it is a position, and not loaded.
-  static constexpr int kWidest =
-      std::max({sizeof(Result), (std::is_same_v<In, uint64_t> ? 1 : sizeof(In))...});
+  static constexpr int kWidest = std::max({sizeof(Result), sizeof(In)...});
   // A packet has 16 bytes of the widest operand, which makes kFull elements. Operands that are seen
   // as float may be stored in 16 bits, and then kHalves elements fit.
   static constexpr int kFull = kPacketBytes / std::max(kWidest, 2);
@@ -29,9 +33,11 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
   template <int Count>
   struct Packed : Unshared {
     // A thread takes as many packets as it has registers for.
-    static constexpr int kParts = kOperands > 5 ? 1
-                                  : Count == 1  ? std::min(4, kFull)
-                                                : std::max(1, kHalves / Count);
+    static constexpr int kUsualParts = kOperands > 5 ? 1
+                                       : Count == 1  ? std::min(4, kFull)
+                                                     : std::max(1, kHalves / Count);
+    static constexpr bool kTakesDouble = kIsCommonest<Function> && Count != kFull;
+    static constexpr int kParts = kTakesDouble ? 2 * kUsualParts : kUsualParts;
     static constexpr int kElements = Count * kParts;
     using Offsets = typename Indexer<uint32_t, kOperands>::template Offsets<kParts>;
 

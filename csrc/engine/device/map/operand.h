@@ -3,6 +3,7 @@
 
 #include "engine/device/core/stored_type.h"
 #include "engine/device/map/map_plan.h"
+#include "scalar/noise.h"
 #include "scalar/number.h"
 
 namespace typedcopy::device {
@@ -48,7 +49,7 @@ struct AnyOperand {
   uint32_t step;  // between the elements of a packet
   AnyStoredType stored;
   int bytes;  // of one access; 0 for none
-  bool is_position;
+  bool is_noise;
   bool is_ready;  // a packet has one value, which needs no cast
 
   AnyOperand() = default;
@@ -58,7 +59,7 @@ struct AnyOperand {
         step(map.dims[0].strides[k]),
         stored(map.operands[k].stored),
         bytes(map.operands[k].stored.width() * (step ? packet : 1)),
-        is_position(map.operands[k].source == Source::Position) {
+        is_noise(map.operands[k].source == Source::Noise) {
     const Operand& operand = map.operands[k];
     const bool is_loaded = operand.source == Source::Memory;
     if (!is_loaded || !is_aligned(map, k, packet)) {
@@ -135,8 +136,9 @@ struct AnyOperand {
       const auto values = loads.template as<FormatOf<T>>();
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kAll; ++i) {
         y.at[i] = values.at[i - i % Count];
-        if constexpr (std::is_same_v<T, uint64_t>) {
-          if (is_position) y.at[i] += offsets[i / Count] + i % Count * step;
+        if constexpr (std::is_same_v<T, Noise>) {
+          const auto [seed, first] = bits_as<NoiseStart>(constant);
+          if (is_noise) y.at[i] = noise_at(seed, first + offsets[i / Count] + i % Count * step);
         }
       }
       return y;

@@ -22,7 +22,7 @@ bool launch_if(int function, const Map& map, const Scaling& scaling, Queue queue
     const AnyStoredType src(map.operands[fused::kSrc].stored);
     if (function != fused::kIndexOf<Function> || src.plain_id != S::id) return false;
     const auto plan = make_quantize_plan(map);
-    if (plan) launch<Quantizing<Function, F>>(*plan, map, scaling, queue);
+    if (plan) launch<Quantizing<R, F>>(*plan, map, scaling, queue);
     return plan.has_value();
   }
   return false;

@@ -9,8 +9,9 @@ namespace typedcopy::device {
 
 // A group of threads serves one block of elements. A backend's `fold_for_all` combines the results
 // of `partial` in the group, and calls `finish` in every thread, with that thread's own `Held`.
-template <class Function, class F>
+template <fused::Round R, class F>
 struct Quantizing {
+  using Function = fused::Divide<float, R>;
   using Value = float;
   static constexpr int kPacket = kPacketBytes / F::bytes;
   static constexpr int kMaxLoads = kMaxHeld / kPacket;
@@ -23,7 +24,7 @@ struct Quantizing {
   AnyOperand codes;
   const char* src;
   char *scales, *amaxes;
-  uint64_t first_position;
+  NoiseStart noise;
 
   Quantizing(const QuantizePlan& plan, const Map& map, const Scaling& scaling)
       : plan(plan),
@@ -35,7 +36,7 @@ struct Quantizing {
         src(map.operands[fused::kSrc].data),
         scales(map.operands[fused::kScale].data),
         amaxes(scaling.amaxes),
-        first_position(kIsRandom ? map.operands[kPosition].constant.get<uint64_t>() : 0) {}
+        noise(kIsRandom ? map.operands[kNoise].constant.get<NoiseStart>() : NoiseStart{}) {}
   int64_t blocks() const { return plan.blocks(plan.outer.count()); }
 
   struct Held {
@@ -58,31 +59,50 @@ struct Quantizing {
     const float scale = amaxes ? read<float>(scales + offset) : scale_of(amax, largest);
     char* const results = amaxes ? amaxes : scales;
     if (plan.member(thread) == 0) write(results + offset, amaxes ? amax : scale);
+    const bool divides = fused::needs_division(bits_as<uint32_t>(amax), scale);
+    const float reciprocal = 1 / scale;
     AnyOperand dst = codes;
     dst.data += block.of[fused::kDst][0];
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kMaxLoads; ++i) {
       const uint32_t packet = plan.member(thread) + i * plan.group;
       if (packet >= plan.within.count()) return;
       const auto offsets = plan.within.locate(packet);
-      const uint64_t position = first_position + block.of[kPosition][0] + offsets.of[kPosition][0];
+      const uint64_t position = noise.position + block.of[kNoise][0] + offsets.of[kNoise][0];
       auto values = cast_packet<format::Float32>(held.at[i], cast_rules);
-      TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < kPacket; ++k) {
-        const float x = bits_as<float>(values.at[k]);
-        values.at[k] = bits_as<uint32_t>(code_of(x, scale, position + k * plan.position_step));
+      const auto apply = [&](auto code_of) {
+        TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < kPacket; ++k) {
+          const Noise bits =
+              kIsRandom ? noise_at(noise.seed, position + k * plan.position_step) : 0;
+          values.at[k] = bits_as<uint32_t>(code_of(bits_as<float>(values.at[k]), bits));
+        }
+      };
+      if (divides) [[unlikely]] {
+        apply([&](float x, Noise bits) { return divided(x, scale, bits); });
+      } else {
+        apply([&](float x, Noise bits) { return multiplied(x, scale, reciprocal, bits); });
       }
       dst.store<float, kPacket, 1, /*MaxBytes=*/1>(values, offsets.of[fused::kDst], cast_rules);
     }
   }
 
  private:
-  static constexpr bool kIsRandom = Signature<Function>::count > kPosition;
+  static constexpr bool kIsRandom = R == fused::Round::AtRandom;
 
-  TYPEDCOPY_INLINE float code_of(float x, float scale, uint64_t position) const {
+  TYPEDCOPY_INLINE float divided(float x, float scale, Noise bits) const {
     if constexpr (kIsRandom) {
-      return encode(x, scale, position);
+      return encode(x, scale, bits);
     } else {
       return encode(x, scale);
     }
+  }
+
+  // Gives the same code for a block that needs no division. That has no NaN to pass on.
+  TYPEDCOPY_INLINE float multiplied(float x, float scale, float reciprocal, Noise bits) const {
+    x = fused::quotient_by_reciprocal(x, scale, reciprocal,
+                                      [](float a, float b, float c) { return fmaf(a, b, c); });
+    x = fminf(fmaxf(x, float(encode.low)), float(encode.high));
+    if constexpr (R == fused::Round::ToInteger) return x + 0x1.8p23f - 0x1.8p23f;
+    return fused::rounded<R>(x, encode, bits);
   }
 
   template <int Loads>

@@ -33,7 +33,7 @@ std::optional<QuantizePlan> make_quantize_plan(const Map& map) {
   const int group = std::bit_ceil(unsigned(threads));
   QuantizePlan plan{{std::max(group, kThreads), group},
                     int(ceil_div(packets, group)),
-                    uint32_t(inner.strides[kPosition]),
+                    uint32_t(inner.strides[kNoise]),
                     {},
                     {}};
   for (const MapDim& dim : block.dims) plan.within.push(dim.size, dim.strides);

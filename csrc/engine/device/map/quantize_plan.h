@@ -11,7 +11,7 @@
 namespace typedcopy::device {
 
 inline constexpr int kMaxHeld = 32;  // elements for a thread
-inline constexpr int kPosition = fused::kScale + 1;
+inline constexpr int kNoise = fused::kScale + 1;
 
 // What a block's scale is made from, apart from its amax: see fused::ScaleOfAmax.
 struct Scaling {

@@ -95,11 +95,6 @@ TYPEDCOPY_INLINE void copy_bytes(void* to, const void* from, int64_t bytes) {
   __builtin_memcpy(to, from, bytes);
 }
 
-// The hardware's prefetcher cannot keep memory busy with several runs, least of all a written one.
-TYPEDCOPY_INLINE void prefetch_ahead(const char* from, int64_t bytes, int64_t distance = 2048) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch(uintptr_t(from) + distance + at);
-}
-
 // Calls visit(chunk), which is a Run too.
 template <class B, class Visit>
 TYPEDCOPY_INLINE void for_each_chunk(const Run& run, int value_bytes, Visit visit) {

@@ -5,15 +5,17 @@
 #include "engine/blocks/reference.h"
 #include "engine/cpu/simd/blocks/extremes.h"
 #include "engine/cpu/simd/blocks/thresholds.h"
+#include "engine/cpu/simd/casts/random_rounding.h"
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 template <class B>
 class Encoder {
  public:
-  template <class From, bool IsRandom = false>
+  template <class From>
   static void encode(const Run& run, const device::Queue*) {
-    Encoder().encode_chunks<From, IsRandom>(run);
+    if (run.is_random) return Encoder().encode_chunks<From, /*IsRandom=*/true>(run);
+    Encoder().encode_chunks<From, /*IsRandom=*/false>(run);
   }
 
  private:
@@ -24,6 +26,8 @@ class Encoder {
   static constexpr bool kAvoidsDivision = kSet.multiplies_and_adds && blocks::kCanAvoidDivision<B>;
   // A wide scale follows an ordinary block's extremes, so no quotient is far out of range.
   static constexpr bool kHasNearIntegers = IsInteger<Element> && B::Scale::bytes > 1;
+
+  enum class Way { Compare, Compute, AtRandom };  // how the codes are found
 
   // Snapping finds a quotient with one multiplication. A quotient of two 16-bit floats is a tie, or
   // at least 2^-13 away from one. A product with the reciprocal errs far less, and adding kSnap
@@ -36,19 +40,22 @@ class Encoder {
       !std::is_same_v<typename B::Scale, format::Float32>;
 
   template <class From, bool IsRandom>
-  TYPEDCOPY_INLINE void encode_chunks(const Run& run) {
-    constexpr bool kCompares = HasThresholds<B, From> && !IsRandom;
+  [[gnu::noinline]] void encode_chunks(const Run& run) {
+    constexpr Way kWay = IsRandom                 ? Way::AtRandom
+                         : HasThresholds<B, From> ? Way::Compare
+                                                  : Way::Compute;
     for_each_chunk<B>(run, From::bytes, [&](const Run& chunk) {
       find_extremes<From>(chunk);
       const bool is_any_special = blocks::visit_scale<B>(chunk.scale_type, [&]<class S>(S) {
-        return chunk.given_scales ? take_scales<S, kCompares>(chunk)
-                                  : choose_scales<S, kCompares>(chunk);
+        return chunk.given_scales ? take_scales<S, kWay>(chunk) : choose_scales<S, kWay>(chunk);
       });
       for_all_iterations<B, /*Encodes=*/true>(chunk, From::bytes, [&](Iterations iterations) {
-        if constexpr (kCompares) {
+        if constexpr (kWay == Way::Compare) {
           compare<From>(chunk, iterations);
+        } else if constexpr (IsRandom) {
+          compute_at_random<From>(chunk, iterations);
         } else {
-          compute<From, IsRandom>(chunk, iterations);
+          compute<From>(chunk, iterations);
         }
       });
       for (int64_t i = 0; is_any_special && i < chunk.blocks; ++i) {
@@ -74,7 +81,7 @@ class Encoder {
 
   // The next two write the scales and zero points, and return whether any block is special.
 
-  template <class S, bool Compares>
+  template <class S, Way How>
   [[gnu::flatten, gnu::noinline]] bool choose_scales(const Run& chunk) {
     const float global_scale = chunk.global<B>().value;
     const ScaleRule rule = chunk.rule;
@@ -85,10 +92,10 @@ class Encoder {
     const auto are_special = [&](const Choice&, Words amax) {
       return Words(lanes::above(amax, greatest_amax));
     };
-    return prepare<S, Compares>(chunk, choose, are_special);
+    return prepare<S, How>(chunk, choose, are_special);
   }
 
-  template <class S, bool Compares>
+  template <class S, Way How>
   [[gnu::flatten, gnu::noinline]] bool take_scales(const Run& chunk) {
     widen_each<S::bytes>(scales_, chunk.given_scales, chunk.blocks, [](Words v) { return v; });
     if constexpr (B::traits.has_zero_points)
@@ -105,16 +112,17 @@ class Encoder {
       const auto is_ordinary = (lanes::view<float>(amax) < far) & (widest <= limit);
       return global.value > 0 ? Words(!is_ordinary) : ~Words{};
     };
-    const bool is_any_special = prepare<S, Compares>(chunk, take, are_special);
+    const bool is_any_special = prepare<S, How>(chunk, take, are_special);
     // A float32 scale may be given for a 16-bit source, and snapping needs a 16-bit one.
     divides_ |= S::bytes == 4;
     return is_any_special;
   }
 
   // choose(i, extremes) gives the choice for a register of blocks, from block i on.
-  template <class S, bool Compares, class Choose, class AreSpecial>
+  template <class S, Way How, class Choose, class AreSpecial>
   TYPEDCOPY_INLINE bool prepare(const Run& chunk, Choose choose, AreSpecial are_special) {
-    constexpr bool kHasReciprocals = kAvoidsDivision && !Compares;
+    constexpr bool kHasReciprocals = How == Way::AtRandom ? blocks::kMultipliesAtRandom<B>
+                                                          : How == Way::Compute && kAvoidsDivision;
     const float global_scale = chunk.global<B>().value;
     Storage<S> scales[kChunkBlocks];
     int8_t zero_points[kChunkBlocks];
@@ -123,18 +131,20 @@ class Encoder {
       const Extremes extremes{load<Words>(above_.at + i),
                               blocks::kHasTwoSides<B> ? load<Words>(below_.at + i) : Words{}};
       const Choice choice = choose(i, extremes);
-      const Words is_special = are_special(choice, extremes.amax());
+      Words is_special = are_special(choice, extremes.amax());
       store(scales + i, cut_to<S::bytes>(choice.scale));
-      store(is_special_.at + i, is_special);
-      any_special |= is_special;
-      if constexpr (Compares) {
+      if constexpr (How == Way::Compare) {
         store(scales_.at + i, choice.scale);
       } else {
         const Floats by = blocks::by_of<B, S>(choice.scale, global_scale);
         store(by_.at + i, by);
-        if constexpr (kHasReciprocals)
-          any_divides |= Words(blocks::needs_division(extremes.amax(), by));
+        const Words divides = Words(blocks::needs_division(extremes.amax(), by));
+        if constexpr (kHasReciprocals) any_divides |= divides;
+        // At random a product and a quotient may differ, so only those very blocks may divide.
+        if constexpr (kHasReciprocals && How == Way::AtRandom) is_special |= divides;
       }
+      store(is_special_.at + i, is_special);
+      any_special |= is_special;
       if constexpr (B::traits.has_zero_points) {
         store(zero_points_.at + i, choice.zero_point);
         store(zero_points + i, cut_to<1>(Words(choice.zero_point + blocks::kRounder) & 0xff));
@@ -171,7 +181,7 @@ class Encoder {
         each<float>(x, [=](Floats v) { return -(blocks::kRounder + kHalf - excess) - v; });
     const Bytes counts = Bytes(collect<4>(merge(merge(rounded, pack), pack)).part[0]);
     const Bytes most = Bytes(splat<uint8_t>(blocks::kAllBits<Element>));
-    return Register(min(counts, most) ^ uint8_t(kHalf - blocks::kOffset<Element>));
+    return Register(min(counts, most) ^ uint8_t{blocks::kCodeOfLeast<Element>});
   }
 
   // Gives a byte for each element. NaNs need no care here, since only a special block has one.
@@ -186,13 +196,26 @@ class Encoder {
     }
   }
 
-  // Stochastic rounding is a plain loop, which the compiler vectorises.
-  [[gnu::noinline]] static Batch<4> at_random(const Batch<4>& x, uint64_t seed, uint64_t position) {
-    float values[kVectorBytes];
-    store_batch(reinterpret_cast<char*>(values), x);
-    _Pragma("GCC unroll 1") for (int i = 0; i < kVectorBytes; ++i) values[i] =
-        blocks::at_random<Element>(values[i], seed, position + i);
-    return load_batch<4>(reinterpret_cast<char*>(values));
+  // The same for stochastic rounding.
+  TYPEDCOPY_INLINE static Register codes_at_random(const Batch<4>& x, const Noise* noise) {
+    if constexpr (blocks::IsListed<Element>) {
+      float values[kVectorBytes];
+      uint8_t codes[kVectorBytes];
+      store_batch(reinterpret_cast<char*>(values), x);
+      _Pragma("GCC unroll 1") for (int i = 0; i < kVectorBytes; ++i) codes[i] =
+          blocks::code_at_random<Element>(values[i], noise[i]);
+      return load(codes);
+    } else {
+      const auto steps = with_noise(x, load_noise(noise), [](Floats v, Words n) {
+        return blocks::steps_at_random<Element>(v, n);
+      });
+      const Bytes packed = Bytes(pack_in_slots<1, 4>(steps).part[0]);
+      if constexpr (IsInteger<Element>) {
+        return collect<4>(Register(packed ^ uint8_t{blocks::kCodeOfLeast<Element>}));
+      } else {
+        return collect<4>(Register(with_sign<Element>(packed, Bytes(signs_of<4>(x).part[0]))));
+      }
+    }
   }
 
   // Applies f(v, own) to each register i, where own(all) is the entry of the block block_of(i).
@@ -273,10 +296,10 @@ class Encoder {
     });
   }
 
-  template <class From, bool IsRandom>
+  template <class From>
   [[gnu::flatten, gnu::noinline]] void compute(const Run& chunk,
                                                const Iterations& iterations) const {
-    const bool divides = divides_ || IsRandom;  // even a tiny quotient may be rounded up
+    const bool divides = divides_;
     if constexpr (kSnaps<From>) {
       if (!divides) {
         return write_floats<From>(chunk, iterations,
@@ -285,10 +308,34 @@ class Encoder {
                                   });
       }
     }
-    write_floats<From>(chunk, iterations, [&](Batch<4> x, auto block_of, int64_t first) {
-      x = scaled(x, divides || kSnaps<From>, block_of);
-      return codes_of(IsRandom ? at_random(x, chunk.seed, chunk.position + first) : x);
+    write_floats<From>(chunk, iterations, [&](const Batch<4>& x, auto block_of, int64_t) {
+      return codes_of(scaled(x, divides || kSnaps<From>, block_of));
     });
+  }
+
+  // A chunk of long blocks has more elements than the noise has room for, so it goes in parts.
+  template <class From>
+  [[gnu::flatten, gnu::noinline]] void compute_at_random(const Run& chunk, Iterations rest) const {
+    constexpr int64_t kMost = kChunkElements / kPerIteration<B>;
+    alignas(kVectorBytes) Noise noise[kChunkElements];
+    while (rest.first < rest.last) {
+      Iterations part = rest;
+      part.last = min(rest.last, rest.first + kMost);
+      const int64_t start = part.first * kPerIteration<B>;
+      make_noise(chunk.seed, chunk.position + start, part.last * kPerIteration<B> - start, noise);
+      write_floats<From>(chunk, part, [&](const Batch<4>& x, auto block_of, int64_t first) {
+        const auto y = by_block(x, block_of, [&](Floats v, auto own) {
+          return blocks::kMultipliesAtRandom<B>
+                     ? blocks::scaled_by_product<B>(v, own(reciprocals_), own(zero_points_))
+                     : blocks::scaled<B>(v, own(by_), own(zero_points_));
+        });
+        return codes_at_random(y, noise + (first - start));
+      });
+      if (part.last == rest.last) return;
+      rest.values += kChunkElements * From::bytes;
+      rest.codes += kMost * kVectorBytes;
+      rest.first = part.last;
+    }
   }
 
   PerBlock<uint32_t> above_, below_, scales_, is_special_;

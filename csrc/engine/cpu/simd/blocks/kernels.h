@@ -10,11 +10,7 @@ using blocks::MayHaveOddBlocks, blocks::MayHavePieces;
 
 // A block whose length is no multiple of kPiece is left to the reference loop.
 template <class B>
-void encode_any(const Run& run, const device::Queue* queue) {
-  if constexpr (MayHavePieces<B>) {
-    if (run.length % kPiece == 0)
-      return Encoder<B>::template encode<format::Float32, /*IsRandom=*/true>(run, queue);
-  }
+void encode_any(const Run& run, const device::Queue*) {
   for (int64_t block = 0; block < run.blocks; ++block)
     blocks::encode_block<B, format::Float32>(run, block);
 }

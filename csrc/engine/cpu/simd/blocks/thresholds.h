@@ -1,7 +1,7 @@
 // Encodes 16-bit floats as 4-bit floats without arithmetic. Under one scale, a code only grows with
 // the magnitude, so a binary search among seven thresholds finds it. That takes twice as many
 // elements at a time as float32 does, and a scale of one byte has only 256 sets of thresholds.
-// Encoding mxfp4 is 1.4 times as fast for it, and nvfp4 1.5 times (Zen 3).
+// Encoding the shipped formats is 1.4 to 1.5 times as fast for it (Zen 3).
 #pragma once
 
 #include "engine/cpu/scratch.h"

@@ -15,7 +15,7 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
-inline constexpr int kMapBatch = 32;
+inline constexpr int kMapBatch = max(32, kVectorBytes);
 
 template <class Function, class Out, class... In>
 [[gnu::noinline, gnu::flatten]] void map_batches(const Strip& strip, int64_t count, Out* out,
@@ -37,13 +37,23 @@ struct Padded {
   }
 };
 
-// The end of a run takes the same instructions as the rest, so it gets the same bits.
-template <auto batches, class Out, class... In>
-[[gnu::noinline]] void map_run(const Strip& strip, int64_t count, Out* out, const In*... in) {
+// Computes whole batches. All loops over the same types share the code below.
+template <class Out, class... In>
+using BatchLoop = void (*)(const Strip&, int64_t count, Out* out, const In*... in);
+
+// The end of a run takes the same instructions as the rest, so it gets the same bits. Unless dst is
+// an input, that is a batch which overlaps the one before.
+template <class Out, class... In>
+[[gnu::noinline]] void map_run(BatchLoop<Out, In...> batches, const Strip& strip, int64_t count,
+                               Out* out, const In*... in) {
   const int rest = count % kMapBatch;
   const int64_t whole = count - rest;
   batches(strip, whole, out, in...);
   if (rest == 0) return;
+  if (whole > 0 && ((static_cast<const void*>(in) != out) && ...)) {
+    const int64_t at = count - kMapBatch;
+    return batches(strip, kMapBatch, out + at, in + at...);
+  }
   Out last[kMapBatch];
   batches(strip, kMapBatch, last, Padded<In>(in + whole, rest).values...);
   __builtin_memcpy(out + whole, last, rest * sizeof(Out));
@@ -51,11 +61,12 @@ template <auto batches, class Out, class... In>
 
 // A loop that the compiler vectorises cannot stream, so whole lines pass through a buffer. The
 // buffer is short, so that the processor can read the next part while it writes this one.
-template <auto batches, class Out, class... In>
-void map_run_streaming(const Strip& strip, int64_t count, Out* out, const In*... in) {
-  constexpr int kBytes = 512, kPart = kBytes / sizeof(Out);
+template <class Out, class... In>
+void map_run_streaming(BatchLoop<Out, In...> batches, const Strip& strip, int64_t count, Out* out,
+                       const In*... in) {
+  constexpr int kPart = max<int>(512 / sizeof(Out), kMapBatch), kBytes = kPart * sizeof(Out);
   int64_t at = -uintptr_t(out) % kCacheLine / sizeof(Out);
-  if (at > 0) map_run<batches>(strip, at, out, in...);
+  if (at > 0) map_run(batches, strip, at, out, in...);
   for (; at + kPart <= count; at += kPart) {
     alignas(kCacheLine) Out part[kPart];
     batches(strip, kPart, part, in + at...);
@@ -64,11 +75,11 @@ void map_run_streaming(const Strip& strip, int64_t count, Out* out, const In*...
                       load(reinterpret_cast<char*>(part) + i));
     }
   }
-  map_run<batches>(strip, count - at, out + at, in + at...);
+  map_run(batches, strip, count - at, out + at, in + at...);
 }
 
-template <auto batches, class Out, class... In>
-void map_rows(const Strip& strip) {
+template <class Out, class... In>
+[[gnu::noinline]] void map_each_row(BatchLoop<Out, In...> batches, const Strip& strip) {
   const bool streams =
       kSet.streams && strip.streams && strip.cols * int(sizeof(Out)) >= kMinStreamedRow;
   for (int64_t r = 0; r < strip.rows; ++r) {
@@ -76,21 +87,26 @@ void map_rows(const Strip& strip) {
       return strip.operands[k].data + r * strip.operands[k].stride.row;
     };
     // A complex dst can be aligned to only half its size, and then no element starts a line.
-    const auto run = streams && uintptr_t(row(0)) % sizeof(Out) == 0
-                         ? map_run_streaming<batches, Out, In...>
-                         : map_run<batches, Out, In...>;
+    const auto run = streams && uintptr_t(row(0)) % sizeof(Out) == 0 ? map_run_streaming<Out, In...>
+                                                                     : map_run<Out, In...>;
     [&]<std::size_t... K>(std::index_sequence<K...>) {
-      run(strip, strip.cols, reinterpret_cast<Out*>(row(0)),
+      run(batches, strip, strip.cols, reinterpret_cast<Out*>(row(0)),
           reinterpret_cast<const In*>(row(K + 1))...);
     }(std::index_sequence_for<In...>{});
   }
+}
+
+// The strip kernel around a BatchLoop.
+template <auto batches>
+void map_rows(const Strip& strip) {
+  map_each_row(batches, strip);
 }
 
 template <class Function>
 void map_strip(const Strip& strip) {
   using Out = typename Signature<Function>::Result;
   [&]<class... In>(List<In...>) {
-    map_rows<&map_batches<Function, Out, In...>, Out, In...>(strip);
+    map_rows<&map_batches<Function, Out, In...>>(strip);
   }(typename Signature<Function>::Inputs{});
 }
 

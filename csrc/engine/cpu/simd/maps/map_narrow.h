@@ -40,7 +40,7 @@ using Code16 = uint16_t;
 template <class Function, class F>
 void map_narrow_strip(const Strip& strip) {
   [&]<class... In>(List<In...>) {
-    map_rows<&map_narrow_batches<Function, F, Code16<In>...>, uint16_t, Code16<In>...>(strip);
+    map_rows<&map_narrow_batches<Function, F, Code16<In>...>>(strip);
   }(typename Signature<Function>::Inputs{});
 }
 

@@ -1,5 +1,5 @@
 // Scales float8 to bfloat16 with little arithmetic. Doubling a code's value only adds to the
-// product's exponent, so eight products give all the others. Decoding mxfp8 is 2.6 times as fast
+// product's exponent, so eight products give all the others. Decoding blocks is 2.6 times as fast
 // for it, and `dequantize` 1.5 to 3 times, the more the longer its blocks are (Zen 3).
 //
 // Each slot has a table of its own, so the 16 codes in each may have a scale of their own.

@@ -96,7 +96,15 @@ void scale_batches(const Strip& strip, const Batches& batches) {
   scale_rows<To, From, Clamps>(strip, batches, 0, batches.rows);
 }
 
-// Computes fused::Divide<float>, which rounds to nearest for an integer.
+TYPEDCOPY_INLINE Floats divisor(Floats scale) { return scale == 0 ? Floats{} + INFINITY : scale; }
+
+// A quotient within its bounds, and rounded to nearest for an integer.
+template <class To>
+TYPEDCOPY_INLINE Floats settled(Floats x, const Bounds& bounds) {
+  return IsInteger<To> ? bounds(x) + 0x1.8p23f - 0x1.8p23f : bounds(x);
+}
+
+// Computes fused::Divide<float>.
 template <class To, class From>
 [[gnu::flatten]] void divide_batches(const Strip& strip, const Batches& shared) {
   const Batches batches = shared;
@@ -105,14 +113,11 @@ template <class To, class From>
   for (int64_t row = 0; row < batches.rows; ++row) {
     Floats scale[kPieces];
     TYPEDCOPY_UNROLL for (int piece = 0; piece < kPieces; ++piece) {
-      const Floats given = batches.scale.of(row, piece);
-      scale[piece] = given == 0 ? Floats{} + INFINITY : given;
+      scale[piece] = divisor(batches.scale.of(row, piece));
     }
     for_each_batch<To, From>(batches, row, [&](const char* from) {
-      const auto y = each_piece(load_floats<From>(from), [&](Floats x, int i) {
-        x = bounds(x / scale[i]);
-        return IsInteger<To> ? x + 0x1.8p23f - 0x1.8p23f : x;
-      });
+      const auto y = each_piece(load_floats<From>(from),
+                                [&](Floats x, int i) { return settled<To>(x / scale[i], bounds); });
       return cast<To, format::Float32>(y, cast_rules);
     });
   }
@@ -126,25 +131,6 @@ void scale_strip(const Strip& strip) {
 template <class To, class From>
 void divide_strip(const Strip& strip) {
   Batcher{divide_batches<To, From>, strip, To::bytes, From::bytes, /*has_bias=*/false}.run();
-}
-
-template <class F>
-concept IsWideSide = IsFloat<F> && (F::bits == 16 || F::bits == 32);
-template <class F>
-concept IsByteSide = F::bits == 8 && (IsInteger<F> || F::has_sign_bit);
-
-template <class To, class From>
-constexpr ScaledKernels scaled_kernels() {
-  ScaledKernels kernels{};
-  if constexpr (IsWideSide<To> && (IsWideSide<From> || IsByteSide<From>)) {
-    kernels.scale = scale_strip<To, From, false>;
-  }
-  if constexpr (IsWideSide<From> && (IsWideSide<To> || IsByteSide<To>)) {
-    kernels.scale_and_clamp = scale_strip<To, From, true>;
-  }
-  if constexpr (IsWideSide<From> && IsByteSide<To> && IsSigned<To>)
-    kernels.divide = divide_strip<To, From>;
-  return kernels;
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA

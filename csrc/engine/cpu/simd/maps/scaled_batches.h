@@ -1,5 +1,5 @@
 // Cuts a strip with one scale for each row into whole batches, since the kernels of scaled.h take
-// nothing else. Short rows share a batch, and the ends of ragged ones are padded.
+// nothing else. Short rows share a batch, and the ends of ragged ones overlap or are padded.
 #pragma once
 
 #include "engine/cpu/map/strip.h"
@@ -33,7 +33,9 @@ struct Batches {
   int64_t dst_pitch, src_pitch;
   int64_t rows, cols;  // the pieces differ in their factors only if a row is one batch
   Factor scale, bias;
-  bool streams;  // only set if every row of dst is aligned
+  const Noise* noise;   // dense rows, which may be read a batch too far
+  int64_t noise_pitch;  // in elements
+  bool streams;         // only set if every row of dst is aligned
 };
 
 // Stores `compute(src)` for each batch of one row.
@@ -59,6 +61,7 @@ struct Batcher {
   const Strip& strip;
   int dst_width, src_width;
   bool has_bias;
+  bool has_noise = false;
 
   [[gnu::noinline]] void run() const {
     const Batches all = rows_from(0, strip.rows, strip.cols);
@@ -71,6 +74,8 @@ struct Batcher {
       if (starts % kCacheLine == 0 || !streams_ragged()) {
         return kernel(strip, streamed_if(starts % kCacheLine == 0, all));
       }
+    } else if (all.cols > kScaledBatch && all.dst != all.src && !streams_ragged()) {
+      return run_overlapping(all);
     } else if (is_dense && share_batches(all.cols, kScaledBatch)) {
       const int sharers = kScaledBatch / all.cols;
       done = all.rows - all.rows % sharers;
@@ -95,6 +100,7 @@ struct Batcher {
     const auto pitch = [&](int k) { return strip.operands[k].stride.row; };
     const auto start = [&](int k) { return strip.operands[k].data + row * pitch(k); };
     const int bias = has_bias ? fused::kBias : fused::kScale;
+    const int noise = has_noise ? bias + 1 : fused::kSrc;
     return {start(fused::kDst),
             start(fused::kSrc),
             pitch(fused::kDst),
@@ -103,6 +109,8 @@ struct Batcher {
             cols,
             {start(fused::kScale), pitch(fused::kScale), {}},
             {start(bias), pitch(bias), {}},
+            reinterpret_cast<const Noise*>(start(noise)),
+            has_noise ? pitch(noise) / int(sizeof(Noise)) : 0,
             false};
   }
 
@@ -116,9 +124,19 @@ struct Batcher {
     join(batches.bias);
     batches.dst_pitch *= sharers;
     batches.src_pitch *= sharers;
+    batches.noise_pitch *= sharers;
     batches.rows /= sharers;
     batches.cols = kScaledBatch;
     return batches;
+  }
+
+  // Ragged rows end with a batch that overlaps the one before.
+  TYPEDCOPY_INLINE void run_overlapping(Batches rows) const {
+    Batches whole = rows;
+    whole.cols -= whole.cols % kScaledBatch;
+    kernel(strip, whole);
+    skip(rows, rows.cols - kScaledBatch);
+    kernel(strip, rows);
   }
 
   TYPEDCOPY_INLINE void run_row(int64_t row) const {
@@ -149,6 +167,7 @@ struct Batcher {
   TYPEDCOPY_INLINE void skip(Batches& row, int64_t count) const {
     row.dst += count * dst_width;
     row.src += count * src_width;
+    if (has_noise) row.noise += count;
     row.cols -= count;
   }
 };

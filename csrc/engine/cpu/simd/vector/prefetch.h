@@ -11,6 +11,11 @@ TYPEDCOPY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
+// The hardware's prefetcher cannot keep memory busy with several runs, least of all a written one.
+TYPEDCOPY_INLINE void prefetch_ahead(const char* from, int64_t bytes, int64_t distance = 2048) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch(uintptr_t(from) + distance + at);
+}
+
 // Takes a kernel's share of a later tile's source, and prefetches it evenly over the kernel's
 // iterations. In one burst the prefetches would fill the queue of misses and stall the kernel.
 class Prefetcher {
