@@ -121,7 +121,7 @@ def _bench(parser: argparse.ArgumentParser) -> Command:
     option("names", nargs="*", metavar="SUITE", help=choices)
     _add_device(parser)
     option("--threads", type=int, default=1, help="(default: 1)")
-    option("--seed", type=int, default=0, help="which views the sweep draws (default: 0)")
+    option("--seed", type=int, default=0, help="which random views are drawn (default: 0)")
     option("--skip", type=int, default=0, metavar="N", help="the first N cases of each suite")
     option("--json", type=Path, metavar="FILE", help="write every timing")
     option("--heat-map", type=Path, metavar="FILE", help="draw the pairs; needs matplotlib")

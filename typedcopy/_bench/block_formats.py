@@ -1,4 +1,4 @@
-"""The block formats, compared with a plain copy, and with torchao if it is installed."""
+"""The block formats and stochastic rounding, compared with a plain copy, and perhaps torchao."""
 
 import importlib.util
 import itertools
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from .. import formats as shipped
+from .._fused_casts import convert
 from .race import OURS, Call, Case, memcpy
-from .suites import Shape, Suite, bf16, e4m3, f32, sample, u8
+from .suites import Shape, Suite, bf16, e4m3, f16, f32, pair, sample, u8
 
 # torchao is timed only at the small size, since each call at the large one takes seconds.
 SMALL, LARGE = (768, 3072), (8192, 4096)
@@ -69,8 +70,22 @@ def formats() -> Suite:
         yield f"quantize {label}", partial(_encode, name, shape, dtype)
         yield f"dequantize {label}", partial(_decode, name, shape, dtype)
     label = f"mxfp4 {LARGE[0]}x{LARGE[1]} bfloat16"
-    yield (
-        f"quantize {label}, stochastic",
-        partial(_encode, "mxfp4", LARGE, bf16, rounding="stochastic"),
-    )
     yield f"dequantize {label}, transposed", partial(_decode, "mxfp4", LARGE, bf16, True)
+
+
+def random() -> Suite:
+    """Stochastic rounding."""
+
+    def cast(shape: Shape, src: torch.dtype, dtype: torch.dtype) -> Case:
+        x, out = sample(shape, src), sample(shape, dtype)
+        return _case(partial(convert, x, rounding="stochastic", out=out), x, out)
+
+    for shape in SMALL, LARGE:
+        size = f"{shape[0]}x{shape[1]}"
+        for src, dst in (f32, bf16), (f32, f16), (f32, e4m3), (bf16, e4m3):
+            yield f"convert {size} {pair(src, dst)}", partial(cast, shape, src, dst)
+        for name in shipped.__all__:
+            yield (
+                f"{name} {size} bfloat16",
+                partial(_encode, name, shape, bf16, rounding="stochastic"),
+            )

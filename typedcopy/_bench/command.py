@@ -3,6 +3,7 @@
 import importlib.util
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from inspect import signature
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from .._shipped import interface
 from .._terminal import CheckFailed, UsageError
 from . import arithmetic, block_formats, devices, models, report, suites
 from .race import Result, race
-from .sweep import sweep
+from .sweep import fused_views, gaps, sweep
 
 SUITES: dict[str, Callable[..., suites.Suite]] = {
     suite.__name__: suite
@@ -20,7 +21,7 @@ SUITES: dict[str, Callable[..., suites.Suite]] = {
         *(suites.summary, suites.pairs, suites.small, suites.layouts, suites.large, suites.alloc),
         *(sweep, suites.foreach, suites.scaling, suites.float8, suites.everyday),
         *(arithmetic.kernels, arithmetic.fused, block_formats.formats, models.models),
-        *(devices.copies, devices.transfers),
+        *(gaps, fused_views, block_formats.random, devices.copies, devices.transfers),
     )
 }
 DEFAULT_SUITES = "pairs", "small", "layouts", "large", "alloc"
@@ -109,10 +110,9 @@ def bench(
     results: list[Result] = []
     for name in dict.fromkeys(names):
         done: list[Result] = []
+        suite = SUITES[name](seed) if signature(SUITES[name]).parameters else SUITES[name]()
         try:
-            for result in _time(
-                name, sweep(seed) if name == "sweep" else SUITES[name](), place, skip
-            ):
+            for result in _time(name, suite, place, skip):
                 done.append(result)
                 if json:  # after each case, so that a run that is cut off keeps its results
                     json.write_text(report.as_json(setting, results + done) + "\n")

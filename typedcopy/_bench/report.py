@@ -26,7 +26,7 @@ def table(results: Sequence[Result]) -> str:
     rows = [[results[0].suite, "time", "ns/element", *(f"vs {peer}" for peer in peers)]]
     shown: Sequence[Result | None] = results
     if len(results) > MAX_ROWS:
-        ranked = sorted(results, key=lambda result: result.speedup("torch"))
+        ranked = sorted(results, key=lambda result: result.speedup(peers[0]))
         shown = [*ranked[:8], None, *ranked[-8:]]
     for r in shown:
         if r is None:

@@ -9,8 +9,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from .. import kernels
+from .._fused_casts import convert
+from .._shipped import copy_
 from .race import OURS, Case
-from .suites import Suite, bf16, copy_case, f16, f32, f64, i32, i64, pair, sample, u8
+from .suites import Suite, bf16, copy_case, e4m3, f16, f32, f64, i32, i64, pair, sample, u8
 
 CASES = 300
 FEWEST, MOST = 1 << 11, 1 << 22  # elements
@@ -21,6 +24,7 @@ _MANY = 320, 500, 512, 640, 768, 1024, 1280, 1500, 2048, 4096  # features, token
 _UNCHANGED = f32, f32, f32, bf16, f16, u8, i64, f64, torch.cfloat
 _CASTS = [(f32, bf16), (f32, f16), (f64, f32), (i64, i32)]
 _CASTS += [(dtype, f32) for dtype in (bf16, f16, u8, i64, torch.bool)]
+_FUSED = (u8, f32), (u8, bf16), (f32, bf16), (bf16, f32), (f32, f32), (bf16, e4m3), (e4m3, bf16)
 
 
 def _permuted(rng: random.Random, x: Tensor) -> Tensor:
@@ -68,23 +72,66 @@ def _destination(rng: random.Random, shape: torch.Size, dtype: torch.dtype) -> T
     return stack.select(dim, rng.randrange(parts))
 
 
-def _case(dst: Tensor, src: Tensor) -> Case:
-    def filled(view: Tensor) -> Tensor:
-        count = view.untyped_storage().nbytes() // view.itemsize
-        memory = sample((count,), view.dtype, dst.dtype.is_signed)
-        return memory.as_strided(view.shape, view.stride(), view.storage_offset())
+def _filled(view: Tensor, signed: bool = True) -> Tensor:
+    memory = sample((view.untyped_storage().nbytes() // view.itemsize,), view.dtype, signed)
+    return memory.as_strided(view.shape, view.stride(), view.storage_offset())
 
+
+def _label(dst: Tensor, src: Tensor) -> str:
+    """The dtypes, the shape, and the strides of src and of dst."""
+    strides = f"{src.stride()} -> {'contiguous' if dst.is_contiguous() else dst.stride()}"
+    return f"{pair(src.dtype, dst.dtype)} {list(src.shape)} {strides}"
+
+
+def _case(dst: Tensor, src: Tensor) -> Case:
     # Only torch competes, since a third contender's buffers would push these out of the cache.
-    case = copy_case(filled(dst).zero_(), filled(src))
+    case = copy_case(_filled(dst).zero_(), _filled(src, dst.dtype.is_signed))
     return Case(case.elements, {name: case.contenders[name] for name in (OURS, "torch")})
 
 
 def sweep(seed: int) -> Suite:
-    """A label is the dtypes, the shape, and the strides of src and of dst."""
     rng = random.Random(seed)
     for _ in range(CASES):
         dtypes = rng.choice([(dtype, dtype) for dtype in _UNCHANGED] + _CASTS)
         src = _source(rng, dtypes[0])
         dst = _destination(rng, src.shape, dtypes[1])
-        strides = f"{src.stride()} -> {'contiguous' if dst.is_contiguous() else dst.stride()}"
-        yield f"{pair(*dtypes)} {list(src.shape)} {strides}", partial(_case, dst, src)
+        yield _label(dst, src), partial(_case, dst, src)
+
+
+def gaps(seed: int) -> Suite:
+    """Casts into a dst with gaps, and of 8-byte elements from a src with gaps."""
+    rng = random.Random(seed)
+    for _ in range(CASES // 2):
+        dtypes = rng.choice([*_CASTS, (f32, f64)])
+        src = _source(rng, dtypes[0])
+        if max(dtype.itemsize for dtype in dtypes) == 8 and rng.random() < 0.5:
+            src = _stepped(rng, src)
+            dst = torch.empty(src.shape, dtype=dtypes[1], device="meta")
+        else:
+            dst = torch.empty(*src.shape, rng.randint(2, 4), dtype=dtypes[1], device="meta")[..., 0]
+        yield _label(dst, src), partial(_case, dst, src)
+
+
+def _fused_case(dst: Tensor, src: Tensor, along: int) -> Case:
+    src, out, packed = _filled(src), _filled(dst), sample(tuple(src.shape), src.dtype)
+    scale = sample(tuple(n if d == along else 1 for d, n in enumerate(src.shape)), f32) / 64
+    if src.dtype == dst.dtype:
+        call = partial(kernels.fma, y=scale, z=scale, out=out)
+    else:
+        call = partial(convert, scale=scale, bias=scale, out=out)
+    return Case(
+        src.numel(), {OURS: lambda: call(src), "two calls": lambda: call(copy_(packed, src))}
+    )
+
+
+def fused_views(seed: int) -> Suite:
+    """`convert` or `fma` of a view, against a contiguous copy of it and then the same call."""
+    rng = random.Random(seed)
+    for _ in range(CASES // 2):
+        dtypes = rng.choice(_FUSED)
+        src = _source(rng, dtypes[0])
+        dst, along = (
+            torch.empty(src.shape, dtype=dtypes[1], device="meta"),
+            rng.randrange(src.dim()),
+        )
+        yield f"{_label(dst, src)}, scaled along {along}", partial(_fused_case, dst, src, along)
