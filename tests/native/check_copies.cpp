@@ -107,7 +107,7 @@ Coverage check_layouts(const cpu::Machine& machine, int cases) {
     const cpu::CopyPlan plan = check_random_copy(machine);
     for (int stage = 0; stage < plan.length; ++stage) kinds.insert(plan.stages[stage].kind);
   }
-  return {int(kinds.size()), int(cpu::StageKind::Scatter) + 1};
+  return {int(kinds.size()), int(cpu::StageKind::SpacedCast) + 1};
 }
 
 }  // namespace typedcopy::checks

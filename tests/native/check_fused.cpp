@@ -40,9 +40,9 @@ Value call(const Rule& rule, const Inputs& inputs, const Index& index) {
 
 template <class Function, class... In>
 Definition define(List<In...>) {
-  std::vector inputs{&scalar_for<In>()...};
-  const bool takes_noise = inputs.size() > 1 && inputs.back() == &scalar_for<Noise>();
-  if (takes_noise) inputs.pop_back();
+  constexpr bool takes_noise = (std::is_same_v<In, Noise> || ...);
+  std::vector<const ScalarInfo*> inputs;
+  ((std::is_same_v<In, Noise> ? void() : inputs.push_back(&scalar_for<In>())), ...);
   return {name_of<Function>(),
           fused::kIndexOf<Function>,
           scalar_for<typename Signature<Function>::Result>(),

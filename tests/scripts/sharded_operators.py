@@ -1,6 +1,7 @@
 """Two gloo ranks on loopback call convert and element kernels on DTensors."""
 
 import itertools
+import os
 import sys
 
 import pytest
@@ -83,7 +84,8 @@ def rank_main(rank, rendezvous, examples):
 
     check_noise(mesh, rounded)
     check_noise(mesh, torch.compile(rounded, backend="aot_eager", fullgraph=True))
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # on a busy machine, a thread of gloo may abort an orderly exit
 
 
 if __name__ == "__main__":
