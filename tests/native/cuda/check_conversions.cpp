@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "engine/cuda/conversions.cuh"
+#include "engine/device/core/packet.h"
 
 using namespace typedcopy;
 using namespace typedcopy::device;
