@@ -120,7 +120,7 @@ struct EncodingBlocks {
     const auto x = widened(unit);
     if constexpr (blocks::kHasTwoSides<B>) {
       // As unsigned integers, the floats below 0 are the greatest.
-      uint32_t as_signed = 0, as_unsigned = 0;
+      uint32_t as_signed = x.at[0], as_unsigned = x.at[0];
       TYPEDCOPY_DEVICE_UNROLL for (const uint32_t bits : x.at) {
         as_signed = lanes::larger(as_signed, bits);
         as_unsigned = std::max(as_unsigned, bits);
