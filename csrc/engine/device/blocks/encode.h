@@ -120,13 +120,12 @@ struct EncodingBlocks {
     const auto x = widened(unit);
     if constexpr (blocks::kHasTwoSides<B>) {
       // As unsigned integers, the floats below 0 are the greatest.
-      uint32_t as_signed = x.at[0], as_unsigned = x.at[0];
+      uint32_t greatest = 0;
       TYPEDCOPY_DEVICE_UNROLL for (const uint32_t bits : x.at) {
-        as_signed = lanes::larger(as_signed, bits);
-        as_unsigned = std::max(as_unsigned, bits);
+        so_far.above = lanes::larger(so_far.above, bits);
+        greatest = std::max(greatest, bits);
       }
-      blocks::include<B>(so_far, as_signed);
-      blocks::include<B>(so_far, as_unsigned);
+      so_far.below = lanes::larger(so_far.below, greatest ^ kSign32);
     } else {
       TYPEDCOPY_DEVICE_UNROLL for (const uint32_t bits : x.at) blocks::include<B>(so_far, bits);
     }
