@@ -154,6 +154,7 @@ class Input:
     shape: tuple[str | int | None, ...] = ()  # in a body kernel: a size's name, a size, or any
     fallback: float | None = None  # the value that it takes if the caller omits it
     type: Scalar | None = None  # None if it has the type that the kernel computes in
+    is_updated: bool = False
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Parameter:
 
     name: str
     default: complex | None = field(repr=False)
+    type: Scalar | None = None  # None if it has the type that the kernel computes in
 
 
 @dataclass(frozen=True)
@@ -184,11 +186,21 @@ class _Signature:
     parameters: tuple[Parameter, ...]
     types: tuple[Scalar, ...]
 
+    @property
+    def updates(self) -> tuple[Input, ...]:
+        return tuple(input for input in self.inputs if input.is_updated)
+
 
 @dataclass(frozen=True)
 class ElementKernel(_Signature):
     forward: Code
     backward: tuple[Code | None, ...]  # by input
+    results: tuple[str, ...] | None = None  # None if `forward` is one expression
+
+    @property
+    def gradients(self) -> tuple[str, ...]:
+        """What `backward` calls the gradient of each result."""
+        return ("grad",) if self.results is None else tuple(f"grad_{x}" for x in self.results)
 
 
 @dataclass(frozen=True)

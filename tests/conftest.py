@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite(
     *("cast_checks", "checkpoints", "format_checks", "copy_cases", "kernel_checks", "oracle"),
-    *("processes", "tiny_models"),
+    *("processes", "tiny_models", "update_checks"),
 )
 
 settings.register_profile(

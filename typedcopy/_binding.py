@@ -188,9 +188,16 @@ def _define_kernels(project: Project, binding: Binding) -> None:
     for kernel in kernels:
         # The suffix keeps a user's name from clashing with one of torch's or a gradient operator's.
         operator = kernel.name if namespace == "typedcopy" else f"{kernel.name}_kernel"
-        forward = declared_kernels.signature(kernel).schema(operator)
+        signature = declared_kernels.signature(kernel)
         gradient = declared_kernels.gradient_schema(kernel, operator)
-        described.append((isinstance(kernel, BodyKernel), forward, gradient))
+        described.append(
+            (
+                isinstance(kernel, BodyKernel),
+                signature.schema(operator),
+                gradient,
+                signature.has_out,
+            )
+        )
     locate = partial(_locate_section, project, KERNELS, binding.isa)
     exposed = binding.module.define_kernels(namespace, locate, described)
     _kernels[namespace] = {kernel.name: each for kernel, each in zip(kernels, exposed)}

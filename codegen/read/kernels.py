@@ -1,7 +1,7 @@
-"""The `kernels` section. A kernel with `outputs` has bodies; any other has expressions."""
+"""The `kernels` section. It has element kernels and body kernels."""
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..model import (
@@ -27,6 +27,7 @@ from .scalars import spellings
 
 # These limits match the fixed-size arrays in engine/map/map.h and engine/declared/body.h.
 MAX_INPUTS = 8
+MAX_OUTPUTS = 6  # of an element kernel: its updates and its results
 MAX_TENSORS = 12
 MAX_PARAMETERS = 16
 MAX_RANK = 8
@@ -59,11 +60,15 @@ def load_kernels(section: Value, scalars: Sequence[Scalar]) -> tuple[Kernel, ...
     entries = list(section.entries().values())
     _count(section, entries, 1, MAX_KERNELS)
     return tuple(
-        _body_kernel(entry, scalars)
-        if "outputs" in map(str.lower, entry.entries())
-        else _element_kernel(entry, scalars)
+        _body_kernel(entry, scalars) if _has_bodies(entry) else _element_kernel(entry, scalars)
         for entry in entries
     )
+
+
+def _has_bodies(entry: Value) -> bool:
+    fields = entry.entries_in_any_case()
+    has_ranks = "inputs" in fields and isinstance(fields["inputs"].data, Mapping)
+    return "outputs" in fields or (has_ranks and "updates" in fields)
 
 
 def _count(value: Value, items: Sequence[object], least: int, most: int) -> None:
@@ -121,69 +126,136 @@ def _parameters(
     return tuple(parameters)
 
 
-def _by_input(value: Value | None, names: Sequence[str]) -> dict[str, Value]:
-    """Returns a mapping's entries by input. An exact name wins over one in another case."""
+def _input_named(value: Value, names: Sequence[str], what: str = "an input") -> str:
+    """An exact name wins over one in another case."""
     by_case = {name.lower(): name for name in names} | {name: name for name in names}
-
-    def input(entry: Value) -> str:
-        if not (name := by_case.get(entry.name) or by_case.get(entry.name.lower())):
-            raise entry.error(f"{entry.name!r} is not an input; {hint(entry.name, names)}")
-        return name
-
-    return value.entries_by(input) if value else {}
+    if not (name := by_case.get(value.name) or by_case.get(value.name.lower())):
+        raise value.error(f"{value.name!r} is not {what}; {hint(value.name, names)}")
+    return name
 
 
-def _input_types(
-    value: Value | None, names: Sequence[str], scalars: Sequence[Scalar]
-) -> dict[str, Scalar]:
+def _by_input(value: Value | None, names: Sequence[str]) -> dict[str, Value]:
+    """Returns a mapping's entries by input."""
+    return value.entries_by(lambda entry: _input_named(entry, names)) if value else {}
+
+
+def _updated(value: Value | None, names: Sequence[str]) -> set[str]:
+    updated = set()
+    for item in value.items() if value else ():
+        name = _input_named(Value(item.text(), item.where, None), names)
+        if name in updated:
+            raise item.error(f"{name} is listed twice in updates")
+        updated.add(name)
+    return updated
+
+
+def _with_types(
+    value: Value | None,
+    inputs: Sequence[Input],
+    parameters: Sequence[Parameter],
+    scalars: Sequence[Scalar],
+) -> tuple[tuple[Input, ...], tuple[Parameter, ...]]:
+    """Gives inputs and scalars the types that `input_types` lists."""
+    # The inputs come last, so that they win where names differ only in case.
+    names = [*(each.name for each in parameters), *(each.name for each in inputs)]
+    what = "an input or a scalar" if parameters else "an input"
+    entries = value.entries_by(lambda entry: _input_named(entry, names, what)) if value else {}
     types = {}
-    for input, entry in _by_input(value, names).items():
-        types[input] = entry.choice(spellings(scalars))
-        _check_computable(entry, types[input], {scalar.format for scalar in scalars})
-    if value and len(types) == len(names):
+    for name, entry in entries.items():
+        types[name] = entry.choice(spellings(scalars))
+        _check_computable(entry, types[name], {scalar.format for scalar in scalars})
+    if value and all(input.name in types for input in inputs):
         raise value.error("one input at least must have no type of its own, to take one of `types`")
-    return types
+    return (
+        tuple(replace(each, type=types.get(each.name)) for each in inputs),
+        tuple(replace(each, type=types.get(each.name)) for each in parameters),
+    )
+
+
+def _fallbacks(value: Value | None, names: Sequence[str], updated: set[str]) -> dict[str, float]:
+    fallbacks = {}
+    optional = _by_input(value, names)
+    for input, entry in optional.items():
+        if input not in names[max(1, len(names) - len(optional)) :]:
+            raise entry.error("optional inputs must come last, after one that is not")
+        if input in updated:
+            raise entry.error(f"{input} is updated, so it cannot be left out")
+        if (fallback := entry.number()).imag or not abs(fallback.real) <= sys.float_info.max:
+            raise entry.expected("a finite, real number")
+        fallbacks[input] = float(fallback.real)
+    return fallbacks
+
+
+def _results(
+    fields: Mapping[str, Value], scope: _Scope, updated: set[str]
+) -> tuple[str, ...] | None:
+    if not (key := fields.get("results") or fields.get("updates")):
+        return None
+    listed = fields["results"].items() if "results" in fields else ()
+    results = [scope.add(Value(x.text(), x.where, None), has_gradient=True) for x in listed]
+    if not 1 <= len(updated) + len(results) <= MAX_OUTPUTS:
+        raise key.error(
+            f"updates and results must have 1 to {MAX_OUTPUTS} names together, "
+            f"not {len(updated) + len(results)}"
+        )
+    return tuple(results)
+
+
+def _gradients(
+    backward: Value | None, inputs: Sequence[Input], results: tuple[str, ...] | None
+) -> tuple[Code | None, ...]:
+    if backward and results == ():
+        raise backward.error("only results have gradients, and this kernel has none")
+    # Expressions are checked before keys, since one that YAML cut at a comma leaves a stray key.
+    for value in backward.entries().values() if backward else ():
+        expression(value)
+    values = _by_input(backward, [input.name for input in inputs])
+    for input in inputs:
+        if not (given := values.get(input.name)):
+            continue
+        if input.is_updated:
+            raise given.error(f"{input.name} is updated, so it has no gradient")
+        if input.type and not isinstance(input.type.format, Floating | Complex):
+            raise given.error(
+                f"{input.name} is declared as {input.type.name}, which has no gradient"
+            )
+    return tuple(expression(values[x.name]) if x.name in values else None for x in inputs)
+
+
+def _check_mentioned(value: Value, code: Code, written: Iterable[str]) -> None:
+    for name in written:
+        if name not in code.names:
+            raise value.error(f"{value.name} never sets {name}")
 
 
 def _element_kernel(entry: Value, scalars: Sequence[Scalar]) -> ElementKernel:
     name = identifier(entry, MODULE_NAMES, in_cpp=False)
     fields = entry.fields(
-        ("inputs", "types", "forward"), ("doc", "input_types", "optional", "scalars", "backward")
+        ("inputs", "types", "forward"),
+        ("doc", "input_types", "optional", "scalars", "updates", "results", "backward"),
     )
     if isinstance(fields["inputs"].data, Mapping):
-        raise fields["inputs"].error("inputs with ranks belong to a body kernel; add its outputs")
+        raise fields["inputs"].error(
+            "inputs with ranks belong to a body kernel; add its outputs or its updates"
+        )
     scope = _Scope("grad", "dtype", "out")
     names = [scope.add(item) for item in fields["inputs"].named()]
     _count(fields["inputs"], names, 1, MAX_INPUTS)
-
-    fallbacks: dict[str, float] = {}
-    optional = _by_input(fields.get("optional"), names)
-    for input, value in optional.items():
-        if input not in names[max(1, len(names) - len(optional)) :]:
-            raise value.error("optional inputs must come last, after one that is not")
-        if (fallback := value.number()).imag or not abs(fallback.real) <= sys.float_info.max:
-            raise value.expected("a finite, real number")
-        fallbacks[input] = float(fallback.real)
-
-    # Expressions are checked before keys, since one that YAML cut at a comma leaves a stray key.
-    backward = fields.get("backward")
-    for value in backward.entries().values() if backward else ():
-        expression(value)
-    gradients = {input: expression(value) for input, value in _by_input(backward, names).items()}
-    types = _input_types(fields.get("input_types"), names, scalars)
-    for input, value in _by_input(backward, names).items():
-        if input in types and not isinstance(types[input].format, Floating | Complex):
-            raise value.error(f"{input} is declared as {types[input].name}, which has no gradient")
-    return ElementKernel(
-        name,
-        _doc(fields.get("doc")),
-        tuple(
-            Input(input, fallback=fallbacks.get(input), type=types.get(input)) for input in names
-        ),
+    updated = _updated(fields.get("updates"), names)
+    fallbacks = _fallbacks(fields.get("optional"), names, updated)
+    inputs, parameters = _with_types(
+        fields.get("input_types"),
+        [Input(x, fallback=fallbacks.get(x), is_updated=x in updated) for x in names],
         _parameters(fields.get("scalars"), scope, after_default=bool(fallbacks)),
-        _types(fields["types"], scalars),
-        expression(fields["forward"]),
-        tuple(gradients.get(input) for input in names),
+        scalars,
+    )
+    results = _results(fields, scope, updated)
+    backward = _gradients(fields.get("backward"), inputs, results)
+    forward = expression(fields["forward"]) if results is None else statements(fields["forward"])
+    _check_mentioned(fields["forward"], forward, [*sorted(updated), *(results or ())])
+    types = _types(fields["types"], scalars)
+    return ElementKernel(
+        name, _doc(fields.get("doc")), inputs, parameters, types, forward, backward, results
     )
 
 
@@ -230,28 +302,36 @@ def _body(value: Value, scope: _Scope) -> Body:
 def _body_kernel(entry: Value, scalars: Sequence[Scalar]) -> BodyKernel:
     name = identifier(entry, MODULE_NAMES, in_cpp=False)
     fields = entry.fields(
-        ("inputs", "outputs", "types", "forward"), ("doc", "input_types", "scalars", "backward")
+        ("inputs", "types", "forward"),
+        ("doc", "outputs", "updates", "input_types", "scalars", "backward"),
     )
     scope, sizes = _Scope(), set[str]()
-    inputs = tuple(
+    shaped = [
         Input(scope.add(value, has_gradient=True), _input_shape(value, scope, sizes))
         for value in fields["inputs"].entries().values()
-    )
-    _count(fields["inputs"], inputs, 1, MAX_INPUTS)
-    types = _input_types(fields.get("input_types"), [input.name for input in inputs], scalars)
-    inputs = tuple(replace(input, type=types.get(input.name)) for input in inputs)
+    ]
+    _count(fields["inputs"], shaped, 1, MAX_INPUTS)
+    updated = _updated(fields.get("updates"), [input.name for input in shaped])
     outputs = tuple(
-        Output(scope.add(value, has_gradient=True), _output_shape(value, inputs))
-        for value in fields["outputs"].entries().values()
+        Output(scope.add(value, has_gradient=True), _output_shape(value, shaped))
+        for value in (fields["outputs"].entries().values() if "outputs" in fields else ())
     )
-    _count(fields["outputs"], outputs, 1, MAX_TENSORS - len(inputs))
-    return BodyKernel(
-        name,
-        _doc(fields.get("doc")),
-        inputs,
+    if "outputs" in fields:
+        _count(fields["outputs"], outputs, 0 if updated else 1, MAX_TENSORS - len(shaped))
+    elif not updated:
+        raise fields["updates"].error("updates must name an input, as there are no outputs")
+    if updated and "backward" in fields:
+        raise fields["backward"].error("a body kernel with updates has no gradient")
+    inputs, parameters = _with_types(
+        fields.get("input_types"),
+        [replace(input, is_updated=input.name in updated) for input in shaped],
         _parameters(fields.get("scalars"), scope),
-        _types(fields["types"], scalars),
-        outputs,
-        _body(fields["forward"], scope),
-        _body(fields["backward"], scope) if "backward" in fields else None,
+        scalars,
+    )
+    types = _types(fields["types"], scalars)
+    forward = _body(fields["forward"], scope)
+    _check_mentioned(fields["forward"], forward.code, sorted(updated))
+    backward = _body(fields["backward"], scope) if "backward" in fields else None
+    return BodyKernel(
+        name, _doc(fields.get("doc")), inputs, parameters, types, outputs, forward, backward
     )

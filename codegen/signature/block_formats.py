@@ -1,5 +1,6 @@
 """The three functions of a block format. Each has only the arguments that the format can use."""
 
+from functools import partial
 from typing import NamedTuple
 
 from ..model import BlockFormat
@@ -11,12 +12,15 @@ from .record import (
     REAL,
     TENSOR,
     Argument,
+    Sharding,
     Signature,
     one_of,
     optional,
     paragraphs,
     tensor_or,
 )
+
+_signature = partial(Signature, sharding=Sharding.FORMAT_BLOCKS)
 
 _ONE_NUMBER = optional(tensor_or(REAL))
 
@@ -112,7 +116,7 @@ def _quantize(format: BlockFormat) -> Signature:
     returns = f"Returns `src` in {format.name}, as `({', '.join(results)})`."
     summary = paragraphs(f"{returns} {_what_is_stored(format)}")
     keywords = *_encoding_options(format), *given
-    return Signature("quantize", summary, (_SRC,), keywords, results=len(results))
+    return _signature("quantize", summary, (_SRC,), keywords, results=len(results))
 
 
 def _dequantize(format: BlockFormat) -> Signature:
@@ -134,13 +138,13 @@ def _dequantize(format: BlockFormat) -> Signature:
     {default}. `out` may have any strides."""
     dtype = Argument("dtype", optional(DTYPE), None, doc)
     summary = f"Returns `{value} * {scale}` for each code of {format.name}, rounded once."
-    return Signature("dequantize", paragraphs(summary), (*tensors, dtype), tuple(keywords))
+    return _signature("dequantize", paragraphs(summary), (*tensors, dtype), tuple(keywords))
 
 
 def _fake_quantize(format: BlockFormat) -> Signature:
     summary = f"""Returns `src` after `quantize` to {format.name} and `dequantize` back to its own
     dtype. The gradient passes straight through."""
-    return Signature("fake_quantize", paragraphs(summary), (_SRC,), _encoding_options(format))
+    return _signature("fake_quantize", paragraphs(summary), (_SRC,), _encoding_options(format))
 
 
 def signatures(format: BlockFormat) -> Signatures:

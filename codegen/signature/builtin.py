@@ -11,9 +11,11 @@ from .record import (
     MEMORY_FORMAT,
     OUT,
     REAL,
+    ROUNDING,
     TENSOR,
     Argument,
     FromTorch,
+    Sharding,
     Signature,
     one_of,
     optional,
@@ -24,7 +26,6 @@ _SRC = Argument("src", TENSOR)
 _DTYPE = Argument("dtype", DTYPE)
 _BLOCK = Argument("block", optional(INTS), None)
 _SCALE = Argument("scale", optional(tensor_or(REAL)), None)
-_ROUNDING = Argument("rounding", one_of("nearest", "stochastic"), "nearest")
 _MEMORY_FORMAT = Argument("memory_format", MEMORY_FORMAT, FromTorch("preserve_format"))
 _X = Argument("x", TENSOR)
 _STEPS = Argument("steps", INTS)
@@ -61,7 +62,7 @@ CONVERT = Signature(
         _MEMORY_FORMAT,
         OUT,
     ),
-    is_elementwise=True,
+    sharding=Sharding.ELEMENTS,
     raises_if=("overflow", "raise"),
 )
 
@@ -81,8 +82,9 @@ QUANTIZE = Signature(
         has a NaN, or if it is 0 and its block is not. A `src` that needs a gradient raises.
     """),
     (_SRC, _DTYPE),
-    (_BLOCK, _SCALE, _ROUNDING, GENERATOR, _MEMORY_FORMAT),
+    (_BLOCK, _SCALE, ROUNDING, GENERATOR, _MEMORY_FORMAT),
     results=2,
+    sharding=Sharding.BLOCKS,
 )
 
 DEQUANTIZE = Signature(
@@ -98,6 +100,7 @@ DEQUANTIZE = Signature(
     """),
     (Argument("q", TENSOR), Argument("scale", tensor_or(REAL)), Argument("dtype", optional(DTYPE))),
     (_BLOCK, OUT),
+    sharding=Sharding.BLOCKS,
 )
 
 FAKE_QUANTIZE = Signature(
@@ -110,7 +113,8 @@ FAKE_QUANTIZE = Signature(
         `q - src / scale`, or only `q` if it saturates.
     """),
     (_SRC, _DTYPE),
-    (_BLOCK, _SCALE, _ROUNDING, GENERATOR),
+    (_BLOCK, _SCALE, ROUNDING, GENERATOR),
+    sharding=Sharding.BLOCKS,
 )
 
 TRANSPOSE = Signature(

@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import pairwise
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ def optional(type: ArgumentType) -> ArgumentType:
 
 def one_of(*words: str) -> ArgumentType:
     return ArgumentType(f"_typing.Literal[{', '.join(map(repr, words))}]", "str")
+
+
+def updated(alias: int) -> ArgumentType:
+    """A tensor that is written in place. Each of a schema's needs its own `alias`."""
+    return replace(TENSOR, schema=f"Tensor(a{alias}!)")
 
 
 def tensor_or(number: ArgumentType) -> ArgumentType:
@@ -53,8 +60,8 @@ class Argument:
 
     @property
     def in_schema(self) -> str:
-        if self is GENERATOR:
-            return "Tensor? seed"
+        if self.type is GENERATOR.type:
+            return "Tensor? _seed"
         # These two names are keywords in a schema, though not in Python.
         name = f"_{self.name}" if self.name in ("Ellipsis", "NoneType") else self.name
         own = f"{self.type.schema} {name}"
@@ -63,6 +70,7 @@ class Argument:
 
 # The operator gets a seed in place of the generator, so that it is a pure function.
 GENERATOR = Argument("generator", ArgumentType("_torch.Generator | None", "Tensor?"), None)
+ROUNDING = Argument("rounding", one_of("nearest", "stochastic"), "nearest")
 # `out` is not in the schema, since a separate overload of the operator takes it.
 OUT = Argument("out", ArgumentType(f"{TENSOR.annotation} | None", ""), None)
 
@@ -76,6 +84,15 @@ def schema_of(name: str, arguments: Iterable[str], results: int = 1) -> str:
     return f"{name}({', '.join(arguments)}) -> {returned}"
 
 
+class Sharding(Enum):
+    """What a rank needs of a DTensor to compute its part of the results."""
+
+    ELEMENTS = auto()  # the elements at the same positions
+    BLOCKS = auto()  # whole blocks, as `quantize` cuts them
+    FORMAT_BLOCKS = auto()  # whole blocks of a block format
+    EVERYTHING = auto()
+
+
 @dataclass(frozen=True)
 class Signature:
     """The operator's class in csrc/torch/ops reads the arguments in this order, without `out`."""
@@ -85,7 +102,7 @@ class Signature:
     positional: tuple[Argument, ...]
     keywords: tuple[Argument, ...] = ()
     results: int = 1
-    is_elementwise: bool = False  # so each rank can compute its own shard of a DTensor
+    sharding: Sharding | None = None  # None if it takes no DTensors
     # The argument and value with which a call checks its input and may raise. torch.compile must
     # keep such a call even if its result is unused, so it has its own operator, `<name>_or_raise`.
     raises_if: tuple[str, str] | None = None
@@ -98,6 +115,19 @@ class Signature:
     def operands(self) -> tuple[Argument, ...]:
         """The arguments that the operator takes."""
         return tuple(argument for argument in self.arguments if argument.type.schema)
+
+    @property
+    def updated(self) -> tuple[str, ...]:
+        """The names of the tensors that it writes in place."""
+        return tuple(each.name for each in self.arguments if each.type.schema.endswith("!)"))
+
+    @property
+    def random_arguments(self) -> tuple[str, str] | None:
+        """The names of `rounding` and `generator`, which always follow each other."""
+        for rounding, generator in pairwise(self.keywords):
+            if generator.type is GENERATOR.type:
+                return rounding.name, generator.name
+        return None
 
     @property
     def has_out(self) -> bool:
@@ -123,5 +153,5 @@ class Signature:
         if self.keywords:
             parameters += ["*", *map(spelled, self.keywords)]
         tensors = ", ".join([TENSOR.annotation] * self.results)
-        returned = tensors if self.results == 1 else f"_builtins.tuple[{tensors}]"
+        returned = f"_builtins.tuple[{tensors}]" if self.results > 1 else tensors or "None"
         return f"def {self.name}({', '.join(parameters)}) -> {returned}:"

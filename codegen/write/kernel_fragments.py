@@ -14,29 +14,55 @@ ${closer}
 ${resume}
 """)
 
+# Names that start with an underscore are ours, since a user's cannot. A type that follows a user's
+# name is qualified, since that name could hide it.
+
 # Element kernels.
 
-EXPRESSION = Fragment("""
+FUNCTOR = Fragment("""
 template <class scalar_t>
 struct ${struct} {
+  template <class _F>
+  using _Outputs = typedcopy::List<${output_formats}>;
+  template <class _F>
+  using _Inputs = typedcopy::List<${input_formats}>;
+
   ${members}
-  TYPEDCOPY_INLINE scalar_t operator()(${parameters}) const {
-    return (
-        ${code}
-  }
+  ${function}
 };
 """)
 
 MEMBER = Fragment("""
-scalar_t ${name};
+alignas(typedcopy::Constant) ${type} ${name};
 """)
 
-# Body kernels. Names that start with an underscore are ours, since a user's cannot. A type
-# that follows a user's name is qualified, since that name could hide it.
+EXPRESSION = Fragment("""
+TYPEDCOPY_INLINE scalar_t operator()(${parameters}) const {
+  return (
+      ${code}
+}
+""")
+
+# The lambda lets the user's code end early, with `return;`.
+STATEMENTS = Fragment("""
+TYPEDCOPY_INLINE typedcopy::Outputs<${types}> operator()(${parameters}) const {
+  ${results}
+  [&]() -> void {
+    ${code}
+  return {${outputs}};
+}
+""")
+
+RESULT = Fragment("""
+scalar_t ${name} = 0;
+""")
+
+# Body kernels.
 
 BODY = Fragment("""
 struct ${struct} {
   static constexpr int kLoops = ${loops};
+  static constexpr bool kIsRehearsed = ${is_rehearsed};
   ${windows}
 
   template <class scalar_t>
@@ -46,7 +72,7 @@ struct ${struct} {
     ${sizes}
   }
 
-  template <class scalar_t>
+  template <class scalar_t, class _F>
   TYPEDCOPY_INLINE static void run(const Body& _body, const int64_t* _at, Windows _windows = {}) {
     ${tensors}
     ${numbers}
@@ -62,7 +88,7 @@ static constexpr Window kWindows[] = {${windows}};
 """)
 
 TENSOR = Fragment("""
-const typedcopy::BodyTensor<${element}, ${rank}> ${name}(_body, ${index}, "${name}", _at, _windows);
+const typedcopy::${type} ${name}(_body, ${index}, "${name}", _at, _windows);
 """)
 
 SHAPE = Fragment("""
@@ -70,7 +96,7 @@ const typedcopy::BodyShape ${name}(_body.tensors[${index}]);
 """)
 
 SCALAR = Fragment("""
-const scalar_t ${name} = _body.parameters.get<scalar_t>(${index});
+const auto ${name} = _body.scalars.get<typedcopy::Constant>(${index}).get<${type}>();
 """)
 
 INTEGER = Fragment("""
@@ -110,7 +136,9 @@ namespace scalar = declared;
 ${tables}
 
 extern const Description kKernel{
-    "${name}", kInputs, ${outputs}, ${scalars}, kDtypes, ${forward}, ${backward}};
+    "${name}", /*has_bodies=*/${has_bodies}, kInputs, ${outputs}, ${scalars}, kDtypes,
+    ${forward},
+    ${backward}};
 
 }  // namespace typedcopy::declared_kernels::${namespace}
 """)

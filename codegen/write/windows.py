@@ -5,12 +5,13 @@ check only where the index really lies in its window, and the window lies in the
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..model import Body
 
-_ACCESS = re.compile(r"\b(\w+)\s*\(([^()]*)\)")
+_INNERMOST = re.compile(r"(?:\b(\w+)\s*)?\(([^()]*)\)")
+_MOST_NESTING = 8
 _INDEX = re.compile(r"\s*(\w+)\s*(?:\+\s*([0-9]{1,6})\s*)?")
 
 
@@ -24,11 +25,18 @@ class Window:
     width: int
 
 
+def _calls(text: str) -> Iterator[tuple[str, str]]:
+    """The name and the arguments of each call. An argument has a ? for each call within it."""
+    for _ in range(_MOST_NESTING):
+        yield from _INNERMOST.findall(text)
+        text = _INNERMOST.sub("?", text)
+
+
 def windows(body: Body, tensors: Mapping[str, int], ranks: Mapping[str, int]) -> list[Window]:
     """`tensors` has the place of each tensor in the Body. A dimension gets at most one window."""
     loops = {name: loop for loop, (name, _) in enumerate(body.each)}
     found: dict[tuple[int, int], Window] = {}
-    for name, indices in _ACCESS.findall(body.code.text):
+    for name, indices in _calls(body.code.text):
         if name not in tensors:
             continue
         for dimension, text in enumerate(indices.split(",")[: ranks[name]]):

@@ -16,7 +16,7 @@ using c10::IValue, c10::TypeKind, ops::Operator;
 
 // The arguments of one call. Python keeps their tensors alive until the call ends, so they are only
 // borrowed: to count a reference, torch may take the GIL and count one on the Python object too.
-class BorrowedValues : public c10::SmallVector<IValue, 16> {
+class BorrowedValues : public c10::SmallVector<IValue, 24> {
  public:
   BorrowedValues() = default;
   BorrowedValues(const BorrowedValues&) = delete;
@@ -181,17 +181,18 @@ py::object builtin(PyObject* const* args) {
   return DirectCall::expose(ops::Builtin::named(py::cast<std::string>(args[0])));
 }
 
-// (namespace, locate, [(has bodies, schema, the gradient's schema or "")])
+// (namespace, locate, [(has bodies, schema, the gradient's schema or "", has `out`)])
 // -> for each kernel, see DirectCall::expose. No library is loaded until a kernel is called.
 py::object define_kernels(PyObject* const* args) {
   const auto space = py::cast<std::string>(args[0]);
   auto& libraries = *new Libraries(locator_of(args[1]), declared_kernels::kEntryPoint);
   py::list exposed;
   for (const py::handle item : py::handle(args[2])) {
-    const auto [has_bodies, forward, gradient] =
-        item.cast<std::tuple<bool, std::string, std::string>>();
+    const auto [has_bodies, forward, gradient, has_out] =
+        item.cast<std::tuple<bool, std::string, std::string, bool>>();
     const auto define = has_bodies ? ops::define_body_kernel : ops::define_element_kernel;
-    const Operator& op = *define(libraries, exposed.size(), space, forward, gradient).forward;
+    const Operator& op =
+        *define(libraries, exposed.size(), space, forward, gradient, has_out).forward;
     exposed.append(DirectCall::expose(op));
   }
   return exposed;

@@ -102,6 +102,8 @@ concept IsFloat = F::kind == Kind::Float;
 template <class F>
 concept IsNarrow = IsFloat<F> && F::bits < 32;
 template <class F>
+concept IsShortFloat = IsFloat<F> && F::bytes == 2;
+template <class F>
 concept IsPowerOfTwo = IsFloat<F> && F::mantissa_bits == 0;
 template <class F>
 concept IsComplex = F::kind == Kind::Complex;
@@ -195,6 +197,10 @@ inline int alignment_of(const ScalarInfo& scalar) {
 // A complex type counts too, if its parts are narrow floats.
 inline bool is_narrow_float(const ScalarInfo& scalar) {
   return (scalar.kind == Kind::Float || scalar.kind == Kind::Complex) && alignment_of(scalar) < 4;
+}
+
+inline bool is_short_float(const ScalarInfo& scalar) {
+  return scalar.kind == Kind::Float && scalar.width == 2;
 }
 
 template <class F>

@@ -25,13 +25,16 @@ struct Narrowing {
   bool src, product, sum;
 };
 
-struct Rule {
+// The values that others are rounded to: their spacing at 1, and the value below which the spacing
+// stops shrinking.
+struct Spacing {
+  double epsilon, least_normal;
+};
+
+struct Rule : Spacing {
   double low, high;
   int64_t least;  // `least` and `most` are `low` and `high` for integers
   uint64_t most;
-  // The grid that values are rounded to: its spacing at 1, and the value below which the
-  // spacing stops shrinking.
-  double epsilon, least_normal;
   Narrowing narrows;
   bool holds_nan, holds_infinity;
   bool is_power_of_two;  // a global scale must be a power of two
@@ -56,7 +59,7 @@ template <class T>
 inline constexpr T kIntegral = T(uint64_t{1} << FormatOf<T>::mantissa_bits);
 
 template <Round R, class T>
-TYPEDCOPY_INLINE T rounded(T x, const Rule& rule, [[maybe_unused]] Noise noise = 0) {
+TYPEDCOPY_INLINE T rounded(T x, const Spacing& rule, [[maybe_unused]] Noise noise = 0) {
   const T magnitude = fabs(x);
   if constexpr (R == Round::Later) {
     return x;

@@ -28,6 +28,7 @@ from kernel_checks import (
 )
 from oracle import assert_same, name
 from processes import run_python
+from update_checks import UPDATES, check_gather_and_scatter, check_momentum, check_tracked
 
 import typedcopy
 from typedcopy.testing.fused_checks import NARROW, check_convert, check_quantize
@@ -138,6 +139,23 @@ def test_the_options_of_quantize(rig, dtype):
     x = numbers(5003, torch.bfloat16)
     got = rig.library.fake_quantize(rig.put(x), dtype, block=(32,))
     assert_same(rig.get(got), typedcopy.fake_quantize(x, dtype, block=(32,)))
+
+
+@pytest.fixture(scope="module")
+def updating(rig, tmp_path_factory):
+    return rig.load(UPDATES, tmp_path_factory.mktemp("updates"))
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_kernels_that_update(rig, updating, data):
+    check_momentum(rig, updating, data.draw, 20_000)
+    check_tracked(rig, updating, data.draw, 20_000)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.bfloat16], ids=name)
+def test_a_gather_and_a_scatter(rig, updating, dtype):
+    check_gather_and_scatter(rig, updating, dtype)
 
 
 def test_inputs_of_their_own_types_and_numbers(rig, tmp_path):

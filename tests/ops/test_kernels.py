@@ -105,7 +105,10 @@ def test_out_may_be_an_input_or_overlap_one():
 
 
 def test_signatures_defaults_and_docstrings():
-    assert parameters_of(kernels.mul) == "(x, y=None, alpha=1, *, dtype=None, out=None)"
+    assert (
+        parameters_of(kernels.mul)
+        == "(x, y=None, alpha=1, *, dtype=None, rounding='nearest', generator=None, out=None)"
+    )
     assert all(getattr(kernels, name).__doc__.startswith("Returns") for name in kernels.__all__)
     assert torch.equal(kernels.mul(X, alpha=numpy.float32(2)), 2 * X)
     assert torch.equal(kernels.fma(z=X, y=X, x=X), X * X + X)
@@ -160,7 +163,7 @@ add = partial(kernels.add, X)
         (lambda: add(1j), ValueError, "y is .* torch.float32 cannot hold"),
         (lambda: kernels.add(1, 2), TypeError, "at least one input must be a Tensor"),
         (lambda: add(None), TypeError, "y must be a Tensor, not NoneType"),
-        (lambda: add(X, beta=torch.ones(())), TypeError, "beta must be a number, not Tensor"),
+        (lambda: add(X, beta=torch.ones(1)), TypeError, "beta must be a number or have rank 0"),
         (lambda: add(X, alpha=1j), ValueError, "alpha is .* torch.float32 cannot hold"),
         (lambda: add(X, gamma=1), TypeError, "gamma"),
         (lambda: add(X, dtype="half"), TypeError, "dtype must be a torch.dtype"),

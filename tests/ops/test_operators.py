@@ -17,6 +17,7 @@ from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
+from update_checks import UPDATES
 
 import typedcopy
 from typedcopy import convert, kernels
@@ -106,7 +107,7 @@ def test_opcheck_of_the_out_overloads_and_of_a_seed():
             (x, torch.int8, [2], None, None, "stochastic", seed, torch.preserve_format),
         ),
         (ops.dequantize.out, (x, None, 0.5, None, None, x.half())),
-        (ops.add.out, (x, None, None, 1, 1, 1, None, x.clone())),
+        (ops.add.out, (x, None, None, 1, None, 1, seed, None, None, "nearest", None, x.clone())),
     ]:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
@@ -400,6 +401,7 @@ def test_dtensors_on_two_ranks(tmp_path):
         TESTS / "scripts/sharded_operators.py",
         tmp_path / "rendezvous",
         EXAMPLES,
+        UPDATES,
         GLOO_SOCKET_IFNAME="lo",
     )
 

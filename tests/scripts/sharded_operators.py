@@ -1,4 +1,4 @@
-"""Two gloo ranks on loopback call convert and element kernels on DTensors."""
+"""Two gloo ranks on loopback call operators on DTensors."""
 
 import itertools
 import os
@@ -9,11 +9,12 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.utils._pytree import tree_leaves
 
 import typedcopy
-from typedcopy import convert, kernels
+from typedcopy import convert, dequantize, fake_quantize, formats, kernels, quantize
 
-bf16 = torch.bfloat16
+bf16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 
 
 def check_values_and_gradients(mesh, function):
@@ -70,7 +71,78 @@ def check_noise(mesh, rounded):
         assert abs(own.mean() - whole[0, 0]) < 2.0**-11
 
 
-def rank_main(rank, rendezvous, examples):
+def assert_joins_to(got, want):
+    for ours, right in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        if ours.itemsize == 1:  # gloo cannot gather these
+            local = ours.to_local().view(torch.uint8)
+            ours = DTensor.from_local(
+                local, ours.device_mesh, ours.placements, shape=ours.shape, stride=ours.stride()
+            )
+            right = right.view(torch.uint8)
+        torch.testing.assert_close(ours.full_tensor(), right, rtol=0, atol=0, equal_nan=True)
+
+
+def check_quantizing(mesh):
+    """Shards that hold whole blocks, parts of one block, parts of several, and nothing."""
+    torch.manual_seed(0)
+    spoiled = torch.randn(4, 8)
+    spoiled[3, 7], spoiled[0], spoiled[1] = torch.nan, 0, 1e-45
+    wholes = torch.randn(5, 12), torch.randn(1, 8), spoiled
+    blocks = None, (1, -1), (-1, 1), (2, 4), (128, 128)
+    for whole, block, dim in itertools.product(wholes, blocks, (0, 1)):
+        x, options = distribute_tensor(whole, mesh, [Shard(dim)]), {"block": block}
+        got, want = quantize(x, E4M3, **options), quantize(whole, E4M3, **options)
+        assert_joins_to(got, want)
+        assert_joins_to(dequantize(*got, bf16, **options), dequantize(*want, bf16, **options))
+        assert_joins_to(fake_quantize(x, E4M3, **options), fake_quantize(whole, E4M3, **options))
+        if block != (2, 4):
+            assert got[0].placements == x.placements
+
+        scale = (want[1].nan_to_num(1) / 2).requires_grad_()
+        leaves = [whole.clone().requires_grad_(), scale]
+        placed = [distribute_tensor(scale.detach(), mesh, [Replicate()]).requires_grad_()]
+        placed.insert(0, x.requires_grad_())
+        got, want = (fake_quantize(a, E4M3, scale=b, **options) for a, b in (placed, leaves))
+        assert_joins_to(got, want)
+        if whole is not spoiled:
+            ours = torch.autograd.grad(got.full_tensor().sum(), placed)
+            right = torch.autograd.grad(want.sum(), leaves)
+            torch.testing.assert_close([each.full_tensor() for each in ours], list(right))
+
+
+def check_block_formats(mesh):
+    torch.manual_seed(0)
+    for name, cols, dim in itertools.product(formats.__all__, (128, 384), (0, 1)):
+        format, whole = getattr(formats, name), torch.randn(3, cols)
+        x = distribute_tensor(whole, mesh, [Shard(dim)])
+        got, want = format.quantize(x), format.quantize(whole)
+        assert_joins_to(got, want)
+        assert_joins_to(format.dequantize(*got), format.dequantize(*want))
+        assert_joins_to(format.fake_quantize(x), format.fake_quantize(whole))
+        is_cut = dim == 1 and want[1].shape[1] % 2
+        assert got[0].placements == ((Replicate(),) if is_cut else x.placements)
+
+
+def check_updates(mesh, own):
+    torch.manual_seed(0)
+    for places in itertools.product([Shard(0), Replicate()], [Shard(0)], [Shard(0), Shard(1)]):
+        wholes = [torch.randn(5, 6), torch.randn(6), torch.randn(5, 6)]
+        placed = [distribute_tensor(x.clone(), mesh, [p]) for x, p in zip(wholes, places)]
+        for arguments in wholes, placed:
+            assert own.momentum(*arguments, lr=torch.tensor(0.3)) is None
+        assert_joins_to(placed, wholes)
+        assert tuple(x.placements[0] for x in placed) == places and placed[2]._version > 0
+    assert_joins_to(own.sum_and_product(*placed[:2]), own.sum_and_product(*wholes[:2]))
+
+    wholes = [torch.randn(5, 6), torch.tensor([4, 0]), torch.randn(2, 6)]
+    placed = [distribute_tensor(x.clone(), mesh, [Shard(0)]) for x in wholes]
+    own.scatter(*wholes), own.scatter(*placed)
+    assert_joins_to(placed, wholes)
+    with pytest.raises(TypeError, match="m must be a DTensor"):
+        own.momentum(placed[0], 1, torch.tensor(0.0))
+
+
+def rank_main(rank, rendezvous, examples, updates):
     dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=2)
     mesh, scaled_add = init_device_mesh("cpu", (2,)), typedcopy.load(examples).scaled_add
     check_values_and_gradients(
@@ -78,6 +150,9 @@ def rank_main(rank, rendezvous, examples):
     )
     check_values_and_gradients(mesh, lambda x, y, z: scaled_add(kernels.fma(x, y, z), 1, alpha=2))
     check_partial_sums_and_mistakes(mesh)
+    check_quantizing(mesh)
+    check_block_formats(mesh)
+    check_updates(mesh, typedcopy.load(updates))
 
     def rounded(x):
         return convert(kernels.mul(x), bf16, rounding="stochastic")

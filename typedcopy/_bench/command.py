@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from .._shipped import interface
 from .._terminal import CheckFailed, UsageError
-from . import arithmetic, block_formats, devices, models, report, suites
+from . import arithmetic, block_formats, declared, devices, models, report, suites
 from .race import Result, race
 from .sweep import fused_views, gaps, sweep
 
@@ -22,6 +22,7 @@ SUITES: dict[str, Callable[..., suites.Suite]] = {
         *(sweep, suites.foreach, suites.scaling, suites.float8, suites.everyday),
         *(arithmetic.kernels, arithmetic.fused, block_formats.formats, models.models),
         *(gaps, fused_views, block_formats.random, devices.copies, devices.transfers),
+        declared.updates,
     )
 }
 DEFAULT_SUITES = "pairs", "small", "layouts", "large", "alloc"

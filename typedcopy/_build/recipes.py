@@ -15,6 +15,9 @@ from .toolchain.programs import BuildError
 _X86_BASELINE = ("-march=x86-64", "-mtune=generic")
 # These let loops over plain C++ be vectorised. None of them changes a result.
 _LOOP_FLAGS = ("-fno-math-errno", "-fno-trapping-math")
+# A loop in a body kernel is vectorised only once g++ has moved the checks out of it, and made a
+# version for strides of 1. By default it does neither for a loop as long as a cast to float8.
+_LONG_LOOP_FLAGS = ("--param=max-unswitch-insns=500", "--param=loop-versioning-max-inner-insns=500")
 _FOR_PROGRAMS = ("-static", "-static-pie", "-pie", "-no-pie")
 ENGINE = SOURCES / "engine"
 _MACHINE = ENGINE / "cpu/machine.cpp"
@@ -209,6 +212,8 @@ def declared(generated: Path, toolchain: Toolchain, is_host: bool) -> Artifact:
     """Declared kernels, for one instruction set or one device backend."""
     header = ENGINE / ("cpu/simd/maps/declared.h" if is_host else "device/map/declared.h")
     command = [*toolchain.compile, "-include", str(header)]
+    if is_host and host.family() == "g++":
+        command += _LONG_LOOP_FLAGS
     sources = [
         *_sources(generated, "kernel*.cpp"),
         *([] if is_host else [ENGINE / "map/map.cpp", ENGINE / "device/map/map_plan.cpp"]),

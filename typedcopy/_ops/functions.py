@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..codegen.signature.record import GENERATOR, Argument, FromTorch, Signature
+from ..codegen.signature.record import Argument, FromTorch, Signature
 from ..codegen.write.template import Fragment
 from .operator import Operator
 
@@ -23,12 +23,13 @@ ${heading}
     if not _is_compiling():
         _direct = _self._operators[${index}].direct
         if (_result := _direct(${arguments})) is not None:
-            return _result
+            return ${returned}
     return _self._operators[${index}].through_torch(${arguments})
 """)
-SEED = """\
-_is_random = generator is not None or rounding == "stochastic"
-_seed = _draw_seed(rounding, generator) if _is_random else None"""
+SEED = Fragment("""
+_is_random = ${generator} is not None or ${rounding} == "stochastic"
+_seed = _draw_seed(${rounding}, ${generator}) if _is_random else None
+""")
 
 # What METHOD and the annotations use. torch.compile looks for the module of a function's globals,
 # so the functions have those of this module.
@@ -54,10 +55,12 @@ def _defaults(arguments: Sequence[Argument]) -> dict[str, object]:
 
 
 def _method(signature: Signature, index: int) -> Function:
-    passed = ["_seed" if each is GENERATOR else each.name for each in signature.operands]
+    rounding, generator = signature.random_arguments or ("", "")
+    passed = ["_seed" if each.name == generator else each.name for each in signature.operands]
     source = METHOD(
         heading=signature.heading(is_method=True),
-        seed=SEED if "_seed" in passed else "",
+        seed=SEED(rounding=rounding, generator=generator) if generator else "",
+        returned="_result" if signature.results else "None",
         index=index,
         arguments=", ".join(["out" if signature.has_out else "None", *passed]),
     )
@@ -90,6 +93,8 @@ def make_family(
     name: str, operators: Sequence[Operator], remake: Function, *sources: object, doc: str = ""
 ) -> Family:
     """`remake(*sources)` must give the same family again. It is what a pickle holds."""
+    for operator in operators:
+        operator.family = {each.name: each for each in operators}
     methods = {op.signature.name: _method(op.signature, i) for i, op in enumerate(operators)}
     kind = type(name, (Family,), {**methods, "__doc__": doc})
     family: Family = kind(operators, remake, *sources)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._binding import Exposed
-from ..codegen.signature.record import GENERATOR, Signature
+from ..codegen.signature.record import Signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,12 +44,20 @@ class Operator:
     def __init__(self, signature: Signature, load: Callable[[], Exposed]) -> None:
         self.signature, self._expose = signature, load
         operands = signature.operands
-        self._names = tuple(operand.name for operand in operands)
+        self.name, self.names = signature.name, tuple(operand.name for operand in operands)
+        self.updated = signature.updated
+        self.sharding = signature.sharding.name if signature.sharding else None
+        self.seed_name = signature.random_arguments[1] if signature.random_arguments else None
+        self.family: dict[str, Operator] = {}  # see make_family
         self._take_numbers = tuple(operand.type.may_be_number for operand in operands)
-        self._seed_index = operands.index(GENERATOR) if GENERATOR in operands else None
-        self._is_elementwise, self._raises_if = signature.is_elementwise, signature.raises_if
+        self._raises_if = signature.raises_if
         # It skips torch's dispatcher, and returns None for tensors or modes that need that.
         self.direct: Callable[..., Any] = self._first_call
+
+    @property
+    def quantize(self) -> "Operator":
+        """The operator that finds the scales for this one."""
+        return self.family["quantize"]
 
     def _first_call(self, *arguments: object) -> Any:
         self._load()
@@ -75,10 +83,10 @@ class Operator:
             self._load()
         else:
             arguments = tuple(map(_plain, arguments))
-        if self._is_elementwise and any(_is_dtensor(x) for x in (out, *arguments)):
+        if self.sharding and any(_is_dtensor(x) for x in (out, *arguments)):
             from .sharding import on_shards  # it imports DTensor, which is slow
 
-            return on_shards(self.call, out, arguments, self._names, self._seed_index)
+            return on_shards(self, out, dict(zip(self.names, arguments)))
 
         overloads, values = self._overloads_for(arguments), self._as_in_schema(arguments)
         if out is None:
@@ -89,7 +97,7 @@ class Operator:
     def _overloads_for(self, arguments: Sequence[object]) -> Any:
         if self._raises_if:
             name, value = self._raises_if
-            if arguments[self._names.index(name)] == value:
+            if arguments[self.names.index(name)] == value:
                 return self._raising
         return self._usual
 

@@ -1,5 +1,6 @@
 #include "engine/core/overlap.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <numeric>
 
@@ -48,6 +49,19 @@ Overlap overlap(const Transfer& transfer) {
     }
   }
   return identical ? Overlap::Identical : Overlap::Possible;
+}
+
+bool may_share_bytes(const Array& a, const Array& b) {
+  if (a.is_empty() || b.is_empty() || !Extent(a).meets(Extent(b))) return false;
+  if (std::ranges::equal(a.sizes, b.sizes)) return overlap(transfer_between(a, b)) != Overlap::None;
+  if (a.sizes.size() + b.sizes.size() > kMaxRank) return true;
+  // Each element of one is paired with every element of the other.
+  Transfer pairs{a.data, b.data, {}, {a.stored, b.stored}};
+  for (size_t back = 0; back < a.sizes.size(); ++back)
+    pairs.layout.push({a.sizes.rbegin()[back], a.stride_from_end(back), 0});
+  for (size_t back = 0; back < b.sizes.size(); ++back)
+    pairs.layout.push({b.sizes.rbegin()[back], 0, b.stride_from_end(back)});
+  return overlap(pairs) != Overlap::None;
 }
 
 bool can_write_beside(const Array& dst, const Array& input) {

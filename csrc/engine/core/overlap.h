@@ -26,6 +26,9 @@ struct Extent {
 // take integer programming.
 Overlap overlap(const Transfer& transfer);
 
+// Whether two arrays of any shapes may have a byte in common.
+bool may_share_bytes(const Array& a, const Array& b);
+
 // Whether a map can write dst while it reads this input, which need not broadcast to it.
 bool can_write_beside(const Array& dst, const Array& input);
 

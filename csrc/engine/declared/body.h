@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "engine/declared/checked.h"
+#include "engine/declared/journal.h"
 #include "engine/map/map.h"
+#include "scalar/number.h"
 
 namespace typedcopy {
 
@@ -21,7 +23,25 @@ struct Body {
 
   Tensor tensors[2 * kMaxBodyTensors];  // inputs, outputs, and then the gradients of both
   int64_t each[kMaxBodyRank];           // the extent of each loop around the code, outermost first
-  Parameters parameters;
+  TorchCastRules cast_rules[2 * kMaxBodyTensors];
+  Scalars scalars;
+
+  // Two ways to leave updated tensors as they were if a check fails, which only the CPU needs. A
+  // rehearsal makes all the checks and writes nothing. It cannot serve a body that reads what it
+  // has written, so such a body keeps a journal for each input.
+  bool is_rehearsal;
+  Journal* journals;
+};
+
+// How a body's code uses a tensor. codegen/write/accesses.py finds that out.
+enum class Access : uint8_t {
+  // It may take pointers or references, or read back an output. So it needs the whole tensor in the
+  // type that it computes in.
+  Whole,
+  // It only reads or assigns single elements, which are converted on the way.
+  ByElement,
+  // As ByElement, and each point of the loops assigns the element at its own indices.
+  EachPoint,
 };
 
 // The formula for a size or an extent sees only a tensor's sizes, since it is worked out on the
@@ -96,6 +116,117 @@ struct BodyTensor {
 
   const char* name_;
   Indices safe_[Rank + 1] = {};  // one more, since an array cannot be empty
+};
+
+// An element that is stored in the scalar format F. Unlike a char, it aliases nothing else, so a
+// store does not make the compiler load every index again.
+template <class F>
+struct Stored {
+  enum class Byte : uint8_t {};
+  using Bits = std::conditional_t<F::bytes == 1, Byte, Storage<F>>;
+  Bits bits;
+
+  TYPEDCOPY_INLINE Computed<F> value() const {
+    return to_computed<Computed<F>, F>(Storage<F>(bits));
+  }
+};
+
+// The left side of an assignment to an element.
+template <class F>
+class Element {
+ public:
+  using T = Computed<F>;
+
+  TYPEDCOPY_INLINE Element(Stored<F>& stored, TorchCastRules cast_rules, bool is_rehearsal,
+                           Journal* journal)
+      : stored_(stored), cast_rules_(cast_rules), is_rehearsal_(is_rehearsal), journal_(journal) {}
+
+  TYPEDCOPY_INLINE T operator=(T y) const {
+    store(from_computed<F>(y, cast_rules_));
+    return y;
+  }
+
+  // For `y(i) = x(j);`. Within one format, that only moves bits.
+  template <class Other>
+  TYPEDCOPY_INLINE void operator=(const Stored<Other>& x) const {
+    if constexpr (IsBitwise<F, Other>) {
+      store(Storage<F>(x.bits));
+    } else {
+      *this = x.value();
+    }
+  }
+
+#define TYPEDCOPY_COMPOUND(op)                \
+  template <class X>                          \
+  TYPEDCOPY_INLINE T operator op(X x) const { \
+    T y = stored_.value();                    \
+    return *this = (y op x);                  \
+  }
+  TYPEDCOPY_COMPOUND(+=)
+  TYPEDCOPY_COMPOUND(-=)
+  TYPEDCOPY_COMPOUND(*=)
+  TYPEDCOPY_COMPOUND(/=)
+  TYPEDCOPY_COMPOUND(%=)
+  TYPEDCOPY_COMPOUND(&=)
+  TYPEDCOPY_COMPOUND(|=)
+  TYPEDCOPY_COMPOUND(^=)
+#undef TYPEDCOPY_COMPOUND
+
+ private:
+  TYPEDCOPY_INLINE void store(Storage<F> y) const {
+#ifndef __CUDA_ARCH__
+    if (is_rehearsal_) return;
+    if (journal_) journal_->keep(&stored_);
+#endif
+    stored_.bits = typename Stored<F>::Bits(y);
+  }
+
+  Stored<F>& stored_;
+  const TorchCastRules cast_rules_;
+  const bool is_rehearsal_;
+  Journal* const journal_;
+};
+
+enum class Role { Input, Updated, Output };
+
+// A tensor with Access::ByElement. The generator writes `x._element(i)` for an `x(i)` that is
+// assigned to, and `x._stored(i)` for one that is assigned as it is.
+template <class F, int Rank, Role R>
+class ConvertingTensor {
+ public:
+  const int64_t* size;
+  const int64_t* stride;
+
+  TYPEDCOPY_INLINE ConvertingTensor(const Body& body, int tensor, const char* name,
+                                    const int64_t* at = nullptr, Windows windows = {})
+      : size(body.tensors[tensor].size),
+        stride(body.tensors[tensor].stride),
+        elements_(body, tensor, name, at, windows),
+        cast_rules_(body.cast_rules[tensor]),
+        is_rehearsal_(body.is_rehearsal),
+        journal_(R == Role::Updated && body.journals ? body.journals + tensor : nullptr) {}
+
+  template <class... Index>
+    requires(sizeof...(Index) == Rank && (std::is_integral_v<Index> && ...))
+  TYPEDCOPY_INLINE Computed<F> operator()(Index... index) const {
+    return elements_(index...).value();
+  }
+
+  template <class... Index>
+  TYPEDCOPY_INLINE Stored<F> _stored(Index... index) const {
+    return elements_(index...);
+  }
+
+  template <class... Index>
+  TYPEDCOPY_INLINE Element<F> _element(Index... index) const {
+    return {elements_(index...), cast_rules_, is_rehearsal_, journal_};
+  }
+
+ private:
+  const BodyTensor<Stored<F>, Rank> elements_;
+  const TorchCastRules cast_rules_;
+  const bool is_rehearsal_;
+  Journal* const journal_;
 };
 
 }  // namespace typedcopy

@@ -16,23 +16,41 @@ struct Queue;
 
 namespace declared_kernels {
 
-// One expression or body, for one type. A library fills in what its backend uses.
+// The ways to run an element kernel's code, or a gradient's. A library has those of its backend.
+struct Loops {
+  void (*on_computed)(const cpu::Strip&) = nullptr;
+  // Takes the operands that are declared as 16-bit floats as they are stored. Null if there are
+  // none.
+  void (*on_shorts)(const cpu::Strip&) = nullptr;
+  void (*launch)(const Map&, device::Queue) = nullptr;
+};
+
+using BodyLoop = void (*)(const Body&, int64_t first, int64_t last, Journal* journals);
+
+// One piece of a kernel's code, for one type.
 struct Function {
-  void (*map_strip)(const cpu::Strip&) = nullptr;
-  void (*map_stored)(const cpu::Strip&) = nullptr;  // for operands that all have the declared type
-  void (*launch_map)(const Map&, device::Queue) = nullptr;
+  Loops nearest = {};
+  Loops at_random = {};  // see AtRandom; only for `forward`, and only if it gives a real float
   void (*measure)(Body&) = nullptr;  // sets `each` and, in a forward body, the outputs' sizes
-  void (*run_body)(const Body&, int64_t first, int64_t last) = nullptr;
+  BodyLoop run_body = nullptr;
+  BodyLoop rehearse_body = nullptr;  // see Body::is_rehearsal
   void (*launch_body)(const Body&, int64_t points, device::Queue) = nullptr;
 };
 
-// One expression or body.
+// Whether an element kernel's code divides integers, and so may throw.
+enum class Divides { Never, IfGivenIntegers, Maybe };
+
+// One piece of a kernel's code: its `forward`, or a gradient.
 struct Code {
   const Function* by_type = nullptr;  // null for a gradient that is not declared
-  std::span<const int> reads = {};    // the tensors that it mentions, among inputs and outputs
-  int loops = 0;
-  bool divides = false;        // whether an expression has a `/` or a `%`
+  std::span<const int> reads = {};    // the tensors that it takes, among inputs and outputs.
+                                      // In an element kernel, an output stands for its gradient
+
+  Divides divides = Divides::Never;
   bool is_arithmetic = false;  // it calls no function and has no cast, so every device agrees
+
+  int loops = 0;
+  std::span<const Access> accesses = {};  // for each of Body::tensors
 };
 
 // One instruction of a formula for a size, in postfix order.
@@ -53,16 +71,19 @@ struct Dimension {
 struct Argument {
   const char* name;
   std::span<const Dimension> shape = {};  // of a body kernel's tensor
-  const char* dtype = nullptr;            // of an input that has a type of its own
+  const char* dtype = nullptr;            // of an input or a scalar that has a type of its own
+  bool is_updated = false;
+  bool sets_a_size = false;  // it is a scalar that the size of an output depends on
   bool optional = false;
   double fallback = 0;
 };
 
 struct Description {
   const char* name;
+  bool has_bodies;
   std::span<const Argument> inputs;
-  std::span<const Argument> outputs;  // none for an element kernel
-  std::span<const Argument> parameters;
+  std::span<const Argument> outputs;  // the new tensors; an expression gives one
+  std::span<const Argument> scalars;
   std::span<const char* const> dtypes;
   Code forward;
   std::span<const Code> backward;  // one for each input; or one body, or none

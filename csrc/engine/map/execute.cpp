@@ -26,11 +26,12 @@ int64_t bytes_touched(const Map& map, int k) {
   return bytes;
 }
 
-// The bytes from src's first element to its last. Where it has gaps, little of that stays cached.
+// The bytes from the first input's first element to its last. Where it has gaps, little of that
+// stays cached.
 int64_t reach_of(const Map& map) {
   int64_t bytes = 0;
   for (const MapDim& dim : map.dims)
-    bytes += map.count > kSrc ? (dim.size - 1) * dim.strides[kSrc] : 0;
+    bytes += map.count > map.outputs ? (dim.size - 1) * dim.strides[map.outputs] : 0;
   return bytes;
 }
 
@@ -43,7 +44,8 @@ bool map_once_and_spread(const Runtime& runtime, const cpu::ChooseFunction& choo
   const auto repeats = [&](const MapDim& dim) {
     return std::all_of(dim.strides + kSrc, dim.strides + map.count, std::logical_not());
   };
-  if (std::ranges::none_of(map.dims, repeats) || map.numel() < kLeastSpread) return false;
+  if (map.outputs > 1 || std::ranges::none_of(map.dims, repeats) || map.numel() < kLeastSpread)
+    return false;
   const StoredType stored = map.operands[kDst].stored;
   Transfer spread{map.operands[kDst].data, nullptr, {}, {stored, stored}};
   Map once = map;
@@ -72,7 +74,7 @@ void map_on_host(const Runtime& runtime, const cpu::ChooseFunction& choose, Map&
   const cpu::Traffic traffic = traffic_of(runtime, map);
   const bool is_large =
       traffic.written + std::max(traffic.read, reach_of(map)) > machine.cache_bytes;
-  map.streams = cpu::should_stream(machine, traffic);
+  map.streams = map.outputs == 1 && cpu::should_stream(machine, traffic);
   if (cpu::BoxPlan::is_needed(map, is_large)) {
     const cpu::BoxPlan plan(machine, map, choose, is_large);
     return run(plan, plan.boxes());
@@ -122,19 +124,18 @@ cpu::Traffic traffic_of(const Runtime& runtime, const Map& map) {
   return traffic;
 }
 
-void run_expression(const Runtime& runtime, const declared_kernels::Function& function,
-                    const ScalarInfo& declared, Map& map) {
+void run_declared(const Runtime& runtime, const declared_kernels::Loops& loops,
+                  std::span<const ScalarInfo* const> declared, Map& map) {
   map.simplify(kDst);
-  if (const auto* device = runtime.device()) return function.launch_map(map, device->queue);
-  const std::span operands(map.operands, map.count);
-  const auto is_declared = [&](const Operand& operand) {
-    return operand.stored.scalar == &declared;
-  };
-  const bool is_stored = function.map_stored && std::ranges::all_of(operands, is_declared);
-  if (is_stored) {
-    for (Operand& operand : operands) operand.seen = &declared;
+  if (const auto* device = runtime.device()) return loops.launch(map, device->queue);
+  bool takes_shorts = loops.on_shorts;
+  for (size_t k = 0; k < declared.size(); ++k) {
+    if (is_short_float(*declared[k])) takes_shorts &= map.operands[k].stored.scalar == declared[k];
   }
-  const cpu::MapFunction chosen{is_stored ? function.map_stored : function.map_strip};
+  for (size_t k = 0; takes_shorts && k < declared.size(); ++k) {
+    if (is_short_float(*declared[k])) map.operands[k].seen = declared[k];
+  }
+  const cpu::MapFunction chosen{takes_shorts ? loops.on_shorts : loops.on_computed};
   map_on_host(runtime, [&](Map&) { return chosen; }, map);
 }
 

@@ -13,9 +13,10 @@ namespace typedcopy {
 // map in small parts decides for the whole, and sets Map::streams in each part.
 cpu::Traffic traffic_of(const Runtime& runtime, const Map& map);
 
-// `declared` is the type that the function was made for.
-void run_expression(const Runtime& runtime, const declared_kernels::Function& function,
-                    const ScalarInfo& declared, Map& map);
+// Runs an element kernel or a gradient. `declared` has, for each operand other than noise, the type
+// that the loops were made for.
+void run_declared(const Runtime& runtime, const declared_kernels::Loops& loops,
+                  std::span<const ScalarInfo* const> declared, Map& map);
 
 // Runs the function at that index of fused::Functions.
 void run_fused(const Runtime& runtime, int function, Map& map, const fused::Rule& rule);

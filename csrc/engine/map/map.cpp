@@ -4,9 +4,10 @@
 
 namespace typedcopy {
 
-Map::Map(const Transfer& transfer) : count(2), cast_rules(transfer.cast.cast_rules) {
-  const auto& [dst, src, _] = transfer.cast;
+Map::Map(const Transfer& transfer) : count(2) {
+  const auto& [dst, src, cast_rules] = transfer.cast;
   operands[0] = {Source::Memory, transfer.dst, dst, dst.scalar, {}};
+  operands[0].cast_rules = cast_rules;
   operands[1] = {Source::Memory, const_cast<char*>(transfer.src), src, dst.scalar, {}};
   dims.reserve(transfer.layout.rank());
   for (const Dim& dim : transfer.layout) dims.push_back({dim.size, {dim.dst, dim.src}});
@@ -57,7 +58,7 @@ void Map::in_packets(int length) {
 
 Transfer Map::transfer(int dst, int src) const {
   const Operand &to = operands[dst], &from = operands[src];
-  Transfer result{to.data, from.data, {}, {to.stored, from.stored, cast_rules}};
+  Transfer result{to.data, from.data, {}, {to.stored, from.stored, to.cast_rules}};
   for (int i = 0; i < rank(); ++i) {
     result.layout.push({dims[i].size, dims[i].strides[dst], dims[i].strides[src]});
   }

@@ -1,13 +1,18 @@
-// A map is dst = function(inputs), element by element, as plain data: a Transfer with more sides.
+// A map is outputs = function(inputs), element by element, as plain data: a Transfer with more
+// sides. The first output is called dst. Only a declared kernel's map has others.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "engine/core/transfer.h"
 
 namespace typedcopy {
 
-inline constexpr int kMaxOperands = 10;  // dst, eight inputs and a gradient
+inline constexpr int kMaxOutputs = 6;
+inline constexpr int kMaxInputs = 8;
+// For each output there may also be its noise, or its gradient.
+inline constexpr int kMaxOperands = kMaxInputs + 2 * kMaxOutputs;
 
 // Room for a value whose type only its writer and its reader know.
 template <int Bytes>
@@ -30,7 +35,9 @@ struct alignas(16) Untyped {
 };
 
 using Constant = Untyped<16>;
-using Parameters = Untyped<256>;
+// A declared kernel has a Constant for each of its scalars.
+using Scalars = Untyped<16 * sizeof(Constant)>;
+using Parameters = Untyped<sizeof(Scalars) + 16 * kMaxOutputs>;
 
 enum class Source : uint8_t {
   Memory,
@@ -58,6 +65,7 @@ struct Operand {
   Constant constant;
   bool is_per_block = false;  // it has one element for each block: see ScaleGrid
   Taken taken = Taken::InRuns;
+  TorchCastRules cast_rules = {};  // of an output
 
   // Moves the operand's start by `offset`, in the unit of its strides.
   void advance(int64_t offset) {
@@ -74,20 +82,21 @@ struct MapDim {
   int64_t strides[kMaxOperands];
 };
 
-// An input either shares no byte with dst, or is dst element for element.
+// No two outputs share a byte. An input either shares none with an output, or is that output
+// element for element.
 struct Map {
   Map() {}  // not `= default`: see Layout
   explicit Map(const Transfer& transfer);
 
-  int count = 0;
-  Operand operands[kMaxOperands];  // dst comes first
+  int count = 0, outputs = 1;
+  Operand operands[kMaxOperands];  // the outputs come first
   std::vector<MapDim> dims;        // none is empty
-  TorchCastRules cast_rules = {};  // those of dst
   bool streams = false;            // on the CPU, dst is written past the cache
   Parameters parameters;           // the function object
 
   int rank() const { return dims.size(); }
   int64_t numel() const;
+  bool is_input(int operand) const { return operand >= outputs; }
 
   // Puts the dimensions in the order that one operand stores them, innermost first, and merges
   // them. At least one remains.
@@ -103,14 +112,60 @@ struct Map {
   Transfer transfer(int dst, int src) const;
 };
 
+// What a function with several outputs returns. Devices lack std::tuple.
+template <int K, class T>
+struct Output {
+  T value;
+};
+template <class Indices, class... T>
+struct OutputsAt;
+template <int... K, class... T>
+struct OutputsAt<std::integer_sequence<int, K...>, T...> : Output<K, T>... {};
+
+template <int Count>
+using UpTo = std::make_integer_sequence<int, Count>;
+template <class... T>
+using Outputs = OutputsAt<UpTo<sizeof...(T)>, T...>;
+
+template <class T>
+struct TypesOf {
+  using type = List<T>;
+};
+template <class Indices, class... T>
+struct TypesOf<OutputsAt<Indices, T...>> {
+  using type = List<T...>;
+};
+
+template <int K, class T>
+TYPEDCOPY_INLINE T value_of(const Output<K, T>& output) {
+  return output.value;
+}
+
+// Output K of what a function returned, which may be one plain value.
+template <int K, class Returned>
+TYPEDCOPY_INLINE auto output_of(const Returned& returned) {
+  if constexpr (std::is_same_v<typename TypesOf<Returned>::type, List<Returned>>) {
+    return returned;
+  } else {
+    return value_of<K>(returned);
+  }
+}
+
+template <class... T>
+constexpr int length_of(List<T...>) {
+  return sizeof...(T);
+}
+
 // The types of a function object's operands.
 template <class Function, class = decltype(&Function::operator())>
 struct Signature;
-template <class Function, class Out, class... In>
-struct Signature<Function, Out (Function::*)(In...) const> {
-  using Result = Out;
+template <class Function, class Returned, class... In>
+struct Signature<Function, Returned (Function::*)(In...) const> {
+  using Result = Returned;
+  using Results = typename TypesOf<Returned>::type;
   using Inputs = List<In...>;
-  static constexpr int count = 1 + sizeof...(In);
+  static constexpr int outputs = length_of(Results{});
+  static constexpr int count = outputs + sizeof...(In);
 };
 
 }  // namespace typedcopy

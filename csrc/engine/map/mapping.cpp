@@ -21,24 +21,30 @@ math::Complex<T> both_parts(const Number& number) {
 
 }  // namespace
 
-Mapping::Mapping(const Runtime& runtime, const Array& dst, const ScalarInfo& seen)
-    : runtime_(runtime), sizes_(dst.sizes) {
-  start(dst, seen, /*is_staged=*/!runtime.trusts(dst.scalar(), seen));
-}
-
-Mapping::Mapping(const Runtime& runtime, Sizes sizes, const Array& dst, const ScalarInfo& seen)
-    : runtime_(runtime), sizes_(sizes) {
-  start(dst, seen, /*is_staged=*/dst.stored != StoredType{&seen});
-}
-
-void Mapping::start(const Array& dst, const ScalarInfo& seen, bool is_staged) {
+Mapping::Mapping(const Runtime& runtime, Sizes sizes) : runtime_(runtime), sizes_(sizes) {
   dims.reserve(sizes_.size() + 1);
   for (const int64_t size : sizes_) {
     if (size != 1) dims.push_back({size, {}});
   }
-  if (is_staged) staged_dst_ = dst;
-  add_in_place(is_staged ? staged_.emplace_back(runtime_, dst.sizes, seen) : dst, seen);
-  cast_rules = runtime_.cast_rules(*operands[0].stored.scalar);
+}
+
+Mapping::Mapping(const Runtime& runtime, const Array& dst, const ScalarInfo& seen)
+    : Mapping(runtime, dst.sizes) {
+  add_output(dst, seen);
+}
+
+Mapping::Mapping(const Runtime& runtime, Sizes sizes, const Array& dst, const ScalarInfo& seen)
+    : Mapping(runtime, sizes) {
+  add_output(dst, seen, /*held_back=*/dst.stored != StoredType{&seen});
+}
+
+void Mapping::add_output(const Array& output, const ScalarInfo& seen, bool held_back) {
+  const bool is_staged = held_back || !runtime_.trusts(output.scalar(), seen);
+  if (is_staged) staged_outputs_.push_back(output);
+  Operand& added =
+      add_in_place(is_staged ? staged_.emplace_back(runtime_, output.sizes, seen) : output, seen);
+  added.cast_rules = runtime_.cast_rules(*added.stored.scalar);
+  outputs = count;
 }
 
 Operand& Mapping::add_in_place(const Array& array, const ScalarInfo& seen) {
@@ -77,8 +83,11 @@ void Mapping::add_noise(uint64_t seed) {
   operands[count++].constant.set(NoiseStart{seed, 0});
 }
 
+void Mapping::add_unused_noise() { add(Number(int64_t{0}), kNoise); }
+
 void Mapping::finish() const {
-  if (staged_dst_) copy(runtime_, *staged_dst_, staged_.front());
+  for (size_t i = 0; i < staged_outputs_.size(); ++i)
+    copy(runtime_, staged_outputs_[i], staged_[i]);
 }
 
 // A reader of a narrower type takes the constant's first bytes. Those are the low bytes of a

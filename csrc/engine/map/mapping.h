@@ -10,10 +10,15 @@ namespace typedcopy {
 // sees it as, and is broadcast along the dimensions that it lacks or in which it has size 1.
 class Mapping : public Map {
  public:
+  // Starts a map whose outputs have yet to be added.
+  Mapping(const Runtime& runtime, Sizes sizes);
   // Starts a map over dst's shape.
   Mapping(const Runtime& runtime, const Array& dst, const ScalarInfo& seen);
   // Starts a fold over `sizes`, to which dst broadcasts. Until `finish`, dst is held as `seen`.
   Mapping(const Runtime& runtime, Sizes sizes, const Array& dst, const ScalarInfo& seen);
+
+  // Outputs are added ahead of inputs. One that is `held_back` is not written before `finish`.
+  void add_output(const Array& output, const ScalarInfo& seen, bool held_back = false);
 
   Operand& add(const Array& input, const ScalarInfo& seen);
   Operand& add(const Number& constant, const ScalarInfo& seen);
@@ -21,18 +26,18 @@ class Mapping : public Map {
   // Adds an array and never stages it. Use this for one that a pass over the map writes.
   Operand& add_in_place(const Array& array, const ScalarInfo& seen);
   void add_noise(uint64_t seed);
+  // Takes the place of noise that the function ignores, at less cost.
+  void add_unused_noise();
 
-  // Call this once the map has run. If dst was staged, it copies the temporary to dst.
+  // Call this once the map has run. It copies each output that was staged from its temporary.
   void finish() const;
 
  private:
-  void start(const Array& dst, const ScalarInfo& seen, bool is_staged);
-
   const Runtime& runtime_;
   const Sizes sizes_;  // the map has no dimensions for those of size 1
-  // Temporaries for the operands that are cast outside the map. dst's, if it has one, comes first.
+  // Temporaries for the operands that are cast outside the map. The outputs' come first.
   std::vector<Temporary> staged_;
-  std::optional<Array> staged_dst_;
+  std::vector<Array> staged_outputs_;
 };
 
 // Converts a number to a value of `scalar`, which must not be a narrow float.

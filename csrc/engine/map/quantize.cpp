@@ -20,7 +20,6 @@ enum { kCodes, kValues, kScales, kAmaxes, kNoise };
 
 Map pick_operands(const Map& map, std::initializer_list<int> picked) {
   Map result;
-  result.cast_rules = map.cast_rules;
   result.dims.reserve(map.rank());
   for (const MapDim& dim : map.dims) result.dims.push_back({dim.size, {}});
   for (const int k : picked) {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "engine/blocks/calls.h"
+#include "engine/declared/element_run.h"
 #include "engine/map/execute.h"
 #include "engine/map/mapping.h"
 #include "engine/map/quantize.h"
@@ -158,30 +159,43 @@ void check_encoding(Trials& trials, const blocks::Codec& on_host, const blocks::
   });
 }
 
-// `inputs` are the types of those that the code reads, and then that of `grad`.
-void check_expression(Trials& trials, const char* name, const declared_kernels::Code& on_host,
-                      const declared_kernels::Code& on_device, int type, const ScalarInfo& declared,
-                      const std::vector<const ScalarInfo*>& inputs) {
-  if (std::ranges::count(inputs, nullptr) > 0) return;
+// The declared types of the operands of one piece of an element kernel's code. A type that this
+// torch lacks is null.
+struct Operands {
+  std::vector<const ScalarInfo*> outputs, inputs, scalars;
+
+  template <class Test>
+  bool any(Test test) const {
+    return std::ranges::any_of(outputs, test) || std::ranges::any_of(inputs, test) ||
+           std::ranges::any_of(scalars, test);
+  }
+};
+
+void check_code(Trials& trials, const std::string& what, bool is_arithmetic,
+                const declared_kernels::Function& on_host,
+                const declared_kernels::Function& on_device, const Operands& operands,
+                std::optional<uint64_t> seed = {}) {
+  if (operands.any(std::logical_not())) return;
   // C++ leaves much of the arithmetic of integers undefined for hard values.
-  const auto is_whole = [](const ScalarInfo* scalar) { return scalar->kind == Kind::Integer; };
-  const bool is_exact =
-      on_host.is_arithmetic && !is_whole(&declared) && std::ranges::none_of(inputs, is_whole);
+  const bool is_exact = is_arithmetic && !operands.any([](const ScalarInfo* scalar) {
+    return scalar->kind == Kind::Integer;
+  });
   const auto work = [&](const Runtime& runtime, Arrays x) {
-    const ScalarInfo& wide = runtime.computed(declared);
-    Mapping map(runtime, x[0], wide);
-    for (const Array& input : x.subspan(1)) map.add(input, runtime.computed(input.scalar()));
-    const Constant parameter = constant_of(int64_t{2}, wide);
-    for (size_t at = 0; at < sizeof map.parameters; at += wide.width)
-      std::memcpy(map.parameters.bytes + at, parameter.bytes, wide.width);
-    run_expression(runtime, (runtime.device() ? on_device : on_host).by_type[type], declared, map);
+    ElementRun run(runtime, x[0].sizes);
+    for (const Array& output : x.first(operands.outputs.size())) run.write(output, output.scalar());
+    for (const Array& input : x.subspan(operands.outputs.size())) run.read({input}, input.scalar());
+    Scalars scalars{};
+    for (size_t i = 0; i < operands.scalars.size(); ++i)
+      scalars.set(constant_of(int64_t{2}, runtime.computed(*operands.scalars[i])), i);
+    run.run(runtime.device() ? on_device : on_host, scalars, seed);
   };
   const Values values = is_exact ? Values::Mixed : Values::Coarse;
   for (const int64_t size : kMapSizes) {
-    std::vector<Sample> samples{{{&declared}, {size}}};
-    for (const ScalarInfo* input : inputs) samples.push_back({{input}, {size}, {}, 0, values});
-    trials.run(std::string("the kernel ") + name + " for " + declared.name, samples, work,
-               is_exact ? Agreement::Exact : Agreement::Mostly);
+    std::vector<Sample> samples;
+    for (const ScalarInfo* output : operands.outputs) samples.push_back({{output}, {size}});
+    for (const ScalarInfo* input : operands.inputs)
+      samples.push_back({{input}, {size}, {}, 0, values});
+    trials.run(what, samples, work, is_exact ? Agreement::Exact : Agreement::Mostly);
   }
 }
 
@@ -222,22 +236,36 @@ void check_format(Trials& trials, const blocks::Codec& on_host, const blocks::Co
 
 void check_kernel(Trials& trials, const declared_kernels::Description& on_host,
                   const declared_kernels::Description& on_device) {
-  if (!on_host.outputs.empty()) return;
+  if (on_host.has_bodies) return;
   for (size_t type = 0; type < on_host.dtypes.size(); ++type) {
     const ScalarInfo* const declared = trials.find(on_host.dtypes[type]);
-    const auto check = [&](const auto& here, const auto& there, bool takes_grad) {
-      if (!declared || !here.by_type) return;
-      std::vector<const ScalarInfo*> inputs;
-      for (const int i : here.reads) {
-        const char* const own = on_host.inputs[i].dtype;
-        inputs.push_back(own ? trials.find(own) : declared);
-      }
-      if (takes_grad) inputs.push_back(declared);
-      check_expression(trials, on_host.name, here, there, type, *declared, inputs);
+    if (!declared) continue;
+    const std::string what = std::string("the kernel ") + on_host.name + " for " + declared->name;
+    const auto type_of = [&](const declared_kernels::Argument& argument) {
+      return argument.dtype ? trials.find(argument.dtype) : declared;
     };
-    check(on_host.forward, on_device.forward, /*takes_grad=*/false);
+    const auto check = [&](const auto& here, const auto& there, Operands operands,
+                           std::optional<uint64_t> seed = {}) {
+      if (!here.by_type) return;
+      for (const size_t i : here.reads)
+        operands.inputs.push_back(i < on_host.inputs.size() ? type_of(on_host.inputs[i])
+                                                            : declared);
+      std::ranges::transform(on_host.scalars, std::back_inserter(operands.scalars), type_of);
+      check_code(trials, what, here.is_arithmetic, here.by_type[type], there.by_type[type],
+                 operands, seed);
+    };
+    Operands forward;
+    for (const declared_kernels::Argument& input : on_host.inputs) {
+      if (input.is_updated) forward.outputs.push_back(type_of(input));
+    }
+    forward.outputs.insert(forward.outputs.end(), on_host.outputs.size(), declared);
+    check(on_host.forward, on_device.forward, forward);
+    const auto is_complex = [](const ScalarInfo* scalar) {
+      return scalar && scalar->kind == Kind::Complex;
+    };
+    if (!forward.any(is_complex)) check(on_host.forward, on_device.forward, forward, /*seed=*/1);
     for (size_t i = 0; i < on_host.backward.size(); ++i)
-      check(on_host.backward[i], on_device.backward[i], /*takes_grad=*/true);
+      check(on_host.backward[i], on_device.backward[i], {{declared}, {}, {}});
   }
 }
 

@@ -20,8 +20,11 @@ inline at::Tensor call_element_kernel(const c10::OperatorHandle& op, at::TensorL
     arguments.push_back(input.defined() ? input : c10::IValue());
     arguments.emplace_back();  // the schema's Scalar?, for an input that is a number
   }
-  arguments.insert(arguments.end(), scalars.begin(), scalars.end());
-  arguments.emplace_back();  // dtype
+  for (const at::Scalar& scalar : scalars) {
+    arguments.emplace_back();  // the schema's Tensor?, for a scalar that is a tensor
+    arguments.emplace_back(scalar);
+  }
+  arguments.insert(arguments.end(), {/*dtype=*/c10::IValue(), "nearest", /*seed=*/c10::IValue()});
   op.callBoxed(arguments);
   return arguments[0].toTensor();
 }

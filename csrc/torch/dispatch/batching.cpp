@@ -36,7 +36,11 @@ struct Batch {
   }
 };
 
-Tensors run_broadcast(const Operator& op, Batch& batch, int64_t rank) {
+Tensors run_broadcast(const Operator& op, Batch& batch, const std::vector<IValue>& sample) {
+  int64_t rank = 0;
+  for (const IValue& value : sample) {
+    if (is_tensor(value)) rank = std::max(rank, value.toTensor().dim());
+  }
   for (const size_t i : batch.batched) {
     while (batch.values[i].toTensor().dim() <= rank)
       batch.values[i] = batch.values[i].toTensor().unsqueeze(1);
@@ -78,12 +82,15 @@ Tensors run_batched(const Operator& op, const std::vector<IValue>& values) {
   const int64_t level = hooks.current_level();
   Batch batch(values, level);
   if (batch.batched.empty()) return op.through_dispatcher(values);
+  for (const size_t i : batch.shared) {
+    TORCH_CHECK(!op.updates().has(i), "vmap: ", op.schema().arguments()[i].name(),
+                " is updated, so it must be batched as the other arguments are");
+  }
 
   const auto call = op.bind(values);
   const Shapes shapes = call->meta();  // of one sample, so that errors speak of what the user sees
   const Batching batching = call->batching();
-  Tensors results = batching == Batching::Broadcast
-                        ? run_broadcast(op, batch, shapes[0].sizes.size())
+  Tensors results = batching == Batching::Broadcast ? run_broadcast(op, batch, values)
                     : batching == Batching::Leading ? run_leading(op, batch)
                                                     : run_one_by_one(op, batch, shapes);
   for (Tensor& result : results) result = at::functorch::makeBatched(result, 0, level);

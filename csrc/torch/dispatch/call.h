@@ -116,7 +116,8 @@ class Call {
   virtual ~Call() = default;
 
   virtual Shapes meta() const = 0;
-  // Each result either shares no memory with the inputs, or is an input, element for element.
+  // Each result either shares no memory with the inputs, or is an input, element for element. An
+  // updated tensor shares none with any other.
   virtual void run(const Runtime& runtime, const Tensors& results) const = 0;
 
   // Whether `run` may throw when it has written a part of a result.

@@ -123,21 +123,30 @@ const Operator& Operator::define(const std::string& space, const std::string& sc
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   op.handle_ = c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "");
   op.schema_ = &op.handle_->schema();
+  op.updates_ = Updates(op.schema());
   add(name, DispatchKey::CompositeExplicitAutograd,
       [&op](auto, auto values) { return op.compute(values, *op.bind(values)); });
   add(name, DispatchKey::Meta, [&op](auto, auto values) { return op.fake(values); });
   add(name, DispatchKey::FuncTorchBatched,
       [&op](auto, auto values) { return run_batched(op, values); });
-  add(name, DispatchKey::Autograd, [&op](c10::DispatchKeySet keys, std::vector<IValue> values) {
-    refuse_forward_gradients({op.schema(), values});
-    const auto below = [&] {
+  const auto below_autograd = [&op](c10::DispatchKeySet keys, const std::vector<IValue>& values) {
+    op.updates_.check_writable({op.schema(), values});
+    std::vector<IValue> stack = values;
+    {
       const at::AutoDispatchBelowADInplaceOrView guard;
-      std::vector<IValue> stack = values;
       op.handle_->redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
-      return tensors_in(stack);
-    };
-    return any_needs_gradient(values) ? record(op, values, *op.bind(values), below) : below();
-  });
+    }
+    op.updates_.bump_versions(values);
+    return tensors_in(stack);
+  };
+  add(name, DispatchKey::Autograd,
+      [&op, below_autograd](c10::DispatchKeySet keys, std::vector<IValue> values) {
+        refuse_forward_gradients({op.schema(), values});
+        const auto below = [&] { return below_autograd(keys, values); };
+        return any_needs_gradient(values) ? record(op, values, *op.bind(values), below) : below();
+      });
+  // Inference mode skips autograd, but an ordinary tensor's version still counts.
+  if (!op.updates_.empty()) add(name, DispatchKey::ADInplaceOrView, below_autograd);
   if (!has_out) return op;
 
   const std::string arguments = schema.substr(name.size(), schema.rfind(") ->") - name.size());
@@ -215,13 +224,21 @@ Tensors Operator::compute(Values values, const Call& call) const {
   Tensors results = allocate(call.meta(), anchor.device());
   std::optional<c10::NoGradGuard> no_grad;  // for the views that `run` may take
   if (any_needs_gradient(values)) no_grad.emplace();
-  call.run(TorchRuntime(anchor), results);
+  updates_.check_writable({schema(), values});
+  const auto separated = updates_.separate({schema(), values});
+  if (separated) {
+    bind(*separated)->run(TorchRuntime(anchor), results);
+  } else {
+    call.run(TorchRuntime(anchor), results);
+  }
+  updates_.bump_versions(values);
   stats.count_native();
   return results;
 }
 
 Tensors Operator::fake(Values values) const {
   check_tensors(values);
+  updates_.check_writable({schema(), values});
   return allocate(bind(values)->meta(), c10::kMeta);
 }
 

@@ -6,7 +6,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "torch/dispatch/call.h"
+#include "torch/dispatch/updates.h"
 
 namespace typedcopy::ops {
 
@@ -27,6 +27,7 @@ class Operator {
                                 bool has_out = false, ShortPath short_path = {});
 
   const c10::FunctionSchema& schema() const { return *schema_; }
+  const Updates& updates() const { return updates_; }
   std::unique_ptr<Call> bind(Values values) const { return make_({schema(), values}); }
 
   // Makes a direct call if the arguments allow it, and otherwise goes through the dispatcher.
@@ -56,6 +57,7 @@ class Operator {
   const Maker make_;
   const ShortPath short_path_;
   const c10::FunctionSchema* schema_ = nullptr;
+  Updates updates_;
   std::optional<c10::OperatorHandle> handle_;
   std::optional<c10::OperatorHandle> out_handle_;
 };

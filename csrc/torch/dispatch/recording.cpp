@@ -3,6 +3,8 @@
 #include <ATen/FuncTorchTLS.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <map>
+
 namespace typedcopy::ops {
 namespace {
 
@@ -79,6 +81,13 @@ struct HiddenTransforms {
   }
 };
 
+// A compiler may drop one of torch's own clones, or repeat it later, when the tensor has changed.
+Tensor opaque_clone(const Tensor& tensor) {
+  const IValue none;
+  return Builtin::named("convert")({tensor, none, none, none, none, none, "torch", "torch", none,
+                                    c10::MemoryFormat::Preserve})[0];
+}
+
 }  // namespace
 
 struct OperatorNode : torch::autograd::Function<OperatorNode> {
@@ -133,7 +142,15 @@ struct OperatorNode : torch::autograd::Function<OperatorNode> {
 
 Tensors record(const Operator& op, Values values, const Call& call,
                c10::function_ref<Tensors()> forward) {
+  const Updates& updates = op.updates();
+  updates.check_no_gradient({op.schema(), values});
   const Saved kept = call.save();
+  // `backward` needs the values from before an update.
+  std::map<size_t, Tensor> copies;
+  for (const int i : kept.inputs) {
+    if (!is_tensor(values[i]) || !updates.may_change(values[i].toTensor(), values)) continue;
+    copies[i] = opaque_clone(values[i].toTensor());
+  }
   Tensors results = forward();
 
   const bool has_gradient = std::ranges::any_of(results, [](const Tensor& result) {
@@ -150,7 +167,8 @@ Tensors record(const Operator& op, Values values, const Call& call,
       continue;
     }
     inputs.push_back(values[i].toTensor());
-    record.add(inputs.back(), std::ranges::count(kept.inputs, int(i)) > 0);
+    record.add(copies.contains(i) ? copies[i] : inputs.back(),
+               std::ranges::count(kept.inputs, int(i)) > 0);
     if (!has_gradient && needs_gradient(inputs.back())) {
       throw_no_gradient(op.schema().arguments()[i].name(),
                         "a result of " + dtype_name(results[0].scalar_type()) + " has no gradient");

@@ -10,7 +10,7 @@ using declared_kernels::Instruction;
 
 void run_checked(BodyRun& run, const declared_kernels::Code& code, int type, const char* kernel) {
   try {
-    run.run(code.by_type[type], code.loops);
+    run.run(code.by_type[type]);
   } catch (const std::out_of_range& error) {
     C10_THROW_ERROR(IndexError, c10::str("in ", kernel, ", ", error.what()));
   }
@@ -20,7 +20,7 @@ struct BodyForward : KernelCall {
   using KernelCall::KernelCall;
 
   const Inputs inputs = next_inputs(description.inputs.size());
-  const Values parameters = next_parameters();
+  const Inputs scalars = next_scalars();
 
   void check_shapes() const {
     struct Named {
@@ -81,7 +81,9 @@ struct BodyForward : KernelCall {
   // Has the compiled C++ work out the outputs' sizes. This pins each symbolic size to its value.
   std::unique_ptr<Body> measure(c10::ScalarType declared) const {
     auto body = std::make_unique<Body>();
-    body->parameters = pack_parameters(parameters, declared);
+    // No size depends on a scalar that is a tensor, but the extent of a loop may divide by one.
+    for (size_t i = 0; i < scalars.size(); ++i)
+      body->scalars.set(constant_for(i, scalars[i].number.value_or(1), declared), i);
     for (size_t k = 0; k < inputs.size(); ++k) {
       for (int64_t i = 0; i < inputs[k].tensor.dim(); ++i) {
         body->tensors[k].size[i] = inputs[k].tensor.sym_size(i).guard_int(__FILE__, __LINE__);
@@ -93,7 +95,7 @@ struct BodyForward : KernelCall {
 
   Shapes meta() const override {
     const c10::ScalarType declared = check_dtypes(inputs);
-    check_parameters(parameters, declared);
+    check_scalars(scalars, declared);
     check_shapes();
     Shapes shapes;
     std::unique_ptr<Body> measured;
@@ -117,26 +119,31 @@ struct BodyForward : KernelCall {
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
-    const c10::ScalarType declared = results[0].scalar_type();
-    BodyRun run(runtime, pack_parameters(parameters, declared));
+    const c10::ScalarType declared = declared_dtype(inputs);
+    const declared_kernels::Code& code = kernel.describe_for(inputs[0].tensor).forward;
+    BodyRun run(runtime, code, read_scalars(runtime, scalars, declared));
     int index = 0;
     for (const Input& input : inputs) {
-      run.read(index, input.array(), seen(description.inputs[index], declared));
-      ++index;
+      const declared_kernels::Argument& argument = description.inputs[index];
+      if (argument.is_updated) {
+        run.update(index++, input.array(), stored_scalar(argument, declared));
+      } else {
+        run.read(index++, input.array(), stored_scalar(argument, declared));
+      }
     }
     for (const Tensor& result : results)
-      run.write(index++, result_array(result), seen({}, declared));
-    const declared_kernels::Code& code = kernel.describe_for(results[0]).forward;
+      run.write(index++, result_array(result), stored_scalar({}, declared));
     run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 
   Saved save() const override {
+    Saved saved;
+    save_scalars(scalars, saved);
     if (description.backward.empty()) {
       throw_no_gradient(std::ranges::find_if(inputs, &Input::needs_gradient)->name,
                         c10::str(description.name, " declares no backward for it"));
     }
     check_float8_gradients(inputs, check_dtypes(inputs));
-    Saved saved;
     for (const size_t read : description.backward[0].reads) {
       if (read < inputs.size()) {
         saved.inputs.push_back(inputs[read].index);
@@ -159,7 +166,7 @@ struct BodyForward : KernelCall {
       values.emplace_back(c10::SymIntArrayRef(gradients[input].sizes));
     for (const SymSizes& sizes : gradients.result_sizes)
       values.emplace_back(c10::SymIntArrayRef(sizes));
-    values.insert(values.end(), parameters.begin(), parameters.end());
+    pass_on(scalars, values);
     values.emplace_back(declared_dtype(inputs, gradients));
     const Tensors by_input = (*kernel.gradient)(std::move(values));
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -177,7 +184,7 @@ struct BodyGradient : KernelCall {
   const Inputs tensors = next_inputs(count);
   const Inputs grads = next_inputs(description.outputs.size());
   const Values sizes = next_several(count);
-  const Values parameters = next_parameters();
+  const Inputs scalars = next_scalars();
   const c10::ScalarType declared = next().toScalarType();
 
   const declared_kernels::Argument& argument(size_t i) const {
@@ -188,6 +195,7 @@ struct BodyGradient : KernelCall {
   Shapes meta() const override {
     check_numeric(tensors);
     check_numeric(grads);
+    check_scalars(scalars, declared);
     for (const int read : description.backward[0].reads) {
       TORCH_CHECK(tensors[read].is_given(), "the gradient of ", description.name, " reads ",
                   tensors[read].name);
@@ -209,24 +217,24 @@ struct BodyGradient : KernelCall {
   }
 
   void run(const Runtime& runtime, const Tensors& results) const override {
-    BodyRun run(runtime, pack_parameters(parameters, declared));
+    const declared_kernels::Code& code = kernel.describe_for(results[0]).backward[0];
+    BodyRun run(runtime, code, read_scalars(runtime, scalars, declared));
     for (size_t i = 0; i < count; ++i) {
-      const ScalarInfo& wide = seen(argument(i), declared);
+      const ScalarInfo& type = stored_scalar(argument(i), declared);
       const at::DimVector own = sizes[i].toDimVector();
       if (tensors[i].is_given()) {
-        run.read(i, tensors[i].array(), wide);
+        run.read(i, tensors[i].array(), type);
       } else {
         run.read_sizes(i, own);
       }
       if (i < results.size()) {
-        run.write(count + i, result_array(results[i]), wide);
+        run.write(count + i, result_array(results[i]), type);
       } else if (const Input& grad = grads[i - results.size()]; grad.is_given()) {
-        run.read(count + i, grad.array(), wide);
+        run.read(count + i, grad.array(), type);
       } else {
-        run.read_zeros(count + i, own, wide);
+        run.read_zeros(count + i, own, type);
       }
     }
-    const declared_kernels::Code& code = kernel.describe_for(results[0]).backward[0];
     run_checked(run, code, type_index(declared, "an input"), description.name);
   }
 };
@@ -234,9 +242,10 @@ struct BodyGradient : KernelCall {
 }  // namespace
 
 const Kernel& define_body_kernel(Libraries& libraries, int index, const std::string& space,
-                                 const std::string& forward, const std::string& gradient) {
+                                 const std::string& forward, const std::string& gradient,
+                                 bool has_out) {
   Kernel& kernel = *new Kernel{libraries, index};
-  kernel.forward = &Operator::define(space, forward, calls_of<BodyForward>(kernel));
+  kernel.forward = &Operator::define(space, forward, calls_of<BodyForward>(kernel), has_out);
   if (!gradient.empty())
     kernel.gradient = &Operator::define(space, gradient, calls_of<BodyGradient>(kernel));
   return kernel;

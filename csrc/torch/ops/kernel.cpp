@@ -1,5 +1,6 @@
 #include "torch/ops/kernel.h"
 
+#include <bit>
 #include <cmath>
 
 #include "engine/map/mapping.h"
@@ -24,6 +25,15 @@ bool holds_exactly(const ScalarInfo& scalar, const c10::Scalar& value) {
     return scalar.range.is_signed || value.toLong() >= 0;
   const double x = value.toDouble(), end = std::ldexp(1, bits);
   return x == std::trunc(x) && x < end && x >= (scalar.range.is_signed ? -end : 0);
+}
+
+bool is_rounded_integer(const c10::Scalar& value, const ScalarInfo& seen) {
+  if (value.type() != c10::kLong && value.type() != c10::kUInt64) return false;
+  if (seen.kind != Kind::Float && seen.kind != Kind::Complex) return false;
+  const bool is_negative = value.type() == c10::kLong && value.toLong() < 0;
+  const uint64_t magnitude = is_negative ? 0 - uint64_t(value.toLong()) : value.toUInt64();
+  return int(std::bit_width(magnitude)) - std::countr_zero(magnitude | uint64_t{1} << 63) >
+         seen.range.mantissa_bits + 1;
 }
 
 }  // namespace
@@ -53,17 +63,13 @@ int Kernel::type_index(c10::ScalarType dtype) const {
   return known - 1;
 }
 
-void pack_numbers(Values given, const ScalarInfo& seen, Parameters& packed) {
-  for (size_t i = 0; i < given.size(); ++i) {
-    const Constant constant = constant_of(number_of(given[i].toScalar()), seen);
-    std::memcpy(packed.bytes + i * seen.width, constant.bytes, seen.width);
-  }
-}
-
 KernelCall::KernelCall(const Kernel& kernel, Arguments arguments)
     : Call(arguments), kernel(kernel), description(kernel.describe()) {}
 
-Values KernelCall::next_parameters() { return next_several(description.parameters.size()); }
+void KernelCall::pass_on(const Inputs& inputs, std::vector<IValue>& values) {
+  for (const Input& input : inputs)
+    values.insert(values.end(), {input.tensor.defined() ? input.tensor : IValue(), input.number});
+}
 
 void KernelCall::check_numeric(const Inputs& inputs) {
   for (const Input& input : inputs) {
@@ -131,9 +137,9 @@ c10::ScalarType KernelCall::computed(c10::ScalarType stored) {
   return scalar.kind == Kind::Float ? c10::kFloat : c10::kComplexFloat;
 }
 
-const ScalarInfo& KernelCall::seen(const declared_kernels::Argument& input,
-                                   c10::ScalarType declared) {
-  return numeric_scalar(computed(stored(input, declared)), "the dtype that this computes in");
+const ScalarInfo& KernelCall::stored_scalar(const declared_kernels::Argument& input,
+                                            c10::ScalarType declared) {
+  return numeric_scalar(stored(input, declared), "the dtype");
 }
 
 void KernelCall::check_number(const char* name, const c10::Scalar& value, c10::ScalarType stored) {
@@ -146,16 +152,61 @@ void KernelCall::check_number(const char* name, const c10::Scalar& value, c10::S
                     " cannot hold");
 }
 
-void KernelCall::check_parameters(Values given, c10::ScalarType declared) const {
-  for (size_t i = 0; i < given.size(); ++i) {
-    check_number(description.parameters[i].name, given[i].toScalar(), declared);
+void KernelCall::check_scalars(const Inputs& scalars, c10::ScalarType declared) const {
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    const Input& given = scalars[i];
+    const declared_kernels::Argument& scalar = description.scalars[i];
+    TORCH_CHECK_TYPE(given.is_given(), scalar.name, " must be a number or a Tensor, not NoneType");
+    if (given.number) {
+      check_number(scalar.name, *given.number, stored(scalar, declared));
+      continue;
+    }
+    TORCH_CHECK_TYPE(given.tensor.dim() == 0, scalar.name, " must be a number or have rank 0, but ",
+                     "has the shape ", given.tensor.sym_sizes());
+    TORCH_CHECK_TYPE(!scalar.sets_a_size, scalar.name,
+                     " must be a number, not a Tensor, since the size of an output depends on it");
+    numeric_scalar(given.tensor, scalar.name);
   }
 }
 
-Parameters KernelCall::pack_parameters(Values given, c10::ScalarType declared) const {
-  Parameters parameters{};
-  pack_numbers(given, seen({}, declared), parameters);
-  return parameters;
+Scalars KernelCall::read_scalars(const Runtime& runtime, const Inputs& scalars,
+                                 c10::ScalarType declared) const {
+  Scalars packed;
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    const Input& given = scalars[i];
+    if (given.number) {
+      packed.set(constant_for(i, *given.number, declared), i);
+      continue;
+    }
+    const auto* const device = runtime.device();
+    TORCH_CHECK(!device || !device->primitives.is_capturing(device->queue), given.name,
+                " is read at the call, so each replay of a graph would repeat its value; ",
+                "declare it among the inputs, and pass it on the device");
+    const c10::Scalar value = item_of(given.tensor);
+    check_number(given.name, value, stored(description.scalars[i], declared));
+    packed.set(constant_for(i, value, declared), i);
+  }
+  return packed;
+}
+
+// In a body, an integer may be an index, and a neighbouring one would give a wrong result.
+Constant KernelCall::constant_for(size_t index, const c10::Scalar& value,
+                                  c10::ScalarType declared) const {
+  const declared_kernels::Argument& scalar = description.scalars[index];
+  const c10::ScalarType dtype = computed(stored(scalar, declared));
+  const ScalarInfo& seen = numeric_scalar(dtype, "the dtype that this computes in");
+  TORCH_CHECK_VALUE(!description.has_bodies || scalar.dtype || !is_rounded_integer(value, seen),
+                    scalar.name, " is ", spelled(value), ", which ", dtype_name(dtype),
+                    " would round; declare it as Long in input_types, or pass a float");
+  return constant_of(number_of(value), seen);
+}
+
+void KernelCall::save_scalars(const Inputs& scalars, Saved& saved) {
+  for (const Input& scalar : scalars) {
+    if (scalar.needs_gradient())
+      throw_no_gradient(scalar.name, "a scalar has no gradient, as an input has");
+    if (scalar.tensor.defined()) saved.inputs.push_back(scalar.index);
+  }
 }
 
 int KernelCall::type_index(c10::ScalarType declared, const char* input) const {

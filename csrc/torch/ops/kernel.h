@@ -26,34 +26,35 @@ struct Kernel {
 };
 
 // A Definer registers the operators of a kernel's two generated schemas, which is never undone.
-// `gradient` is empty if the kernel has none.
+// `gradient` is empty if the kernel has none. `has_out` is for one result and no updates.
 using Definer = const Kernel&(Libraries& libraries, int index, const std::string& space,
-                              const std::string& forward, const std::string& gradient);
+                              const std::string& forward, const std::string& gradient,
+                              bool has_out);
 Definer define_element_kernel, define_body_kernel;
-
-// Casts the numbers to the type `seen`, and writes them one after another at the start of `packed`.
-void pack_numbers(Values given, const ScalarInfo& seen, Parameters& packed);
 
 class KernelCall : public Call {
  public:
   KernelCall(const Kernel& kernel, Arguments arguments);
 
-  // When the kernel runs for the dtype `declared`, an input has the dtype `stored`. The code sees
-  // it as the type `seen`, which is its `computed` dtype: narrow floats are widened to float32.
+  // When the kernel runs for the dtype `declared`, an input or a scalar has the dtype `stored`. The
+  // code sees it as the `computed` dtype: narrow floats are widened to float32.
   static c10::ScalarType stored(const declared_kernels::Argument& input, c10::ScalarType declared);
   static c10::ScalarType computed(c10::ScalarType stored);
-  static const ScalarInfo& seen(const declared_kernels::Argument& input, c10::ScalarType declared);
+  static const ScalarInfo& stored_scalar(const declared_kernels::Argument& input,
+                                         c10::ScalarType declared);
 
  protected:
   // The constructor makes the inputs in place, since an Input cannot be assigned to.
-  struct Inputs : c10::SmallVector<Input, 4> {
+  struct Inputs : c10::SmallVector<Input, 6> {
     Inputs(KernelCall& call, size_t count) {
       while (size() < count) emplace_back(call.next_input());
     }
   };
 
   Inputs next_inputs(size_t count) { return {*this, count}; }
-  Values next_parameters();
+  Inputs next_scalars() { return next_inputs(description.scalars.size()); }
+  // Adds the two values that each input has in the schema of a gradient.
+  static void pass_on(const Inputs& inputs, std::vector<IValue>& values);
 
   static void check_numeric(const Inputs& inputs);
   // Throws if a gradient would pass between float8 and another dtype: see check_scaled_gradient.
@@ -66,8 +67,14 @@ class KernelCall : public Call {
 
   // Throws for a number that a cast to the dtype would silently change.
   static void check_number(const char* name, const c10::Scalar& value, c10::ScalarType stored);
-  void check_parameters(Values given, c10::ScalarType declared) const;
-  Parameters pack_parameters(Values given, c10::ScalarType declared) const;
+  // Checks all that can be known of the scalars without reading a tensor.
+  void check_scalars(const Inputs& scalars, c10::ScalarType declared) const;
+  // Reads and checks those that are tensors. That waits for a device, if they are on one.
+  Scalars read_scalars(const Runtime& runtime, const Inputs& scalars,
+                       c10::ScalarType declared) const;
+  Constant constant_for(size_t scalar, const c10::Scalar& value, c10::ScalarType declared) const;
+  // Throws if one of them needs a gradient.
+  static void save_scalars(const Inputs& scalars, Saved& saved);
 
   // Returns Kernel::type_index, but throws if the kernel is not declared for the dtype.
   int type_index(c10::ScalarType declared, const char* input) const;

@@ -52,14 +52,14 @@ bool needs_packing(const Map& map, int k, bool is_large) {
   if (has_long_rows(map) && !is_scattered) return false;
   // A later input that repeats is a scale or the like, whose buffer serves many tiles as it is.
   const auto repeats = [&](const MapDim& dim) { return dim.strides[k] == 0; };
-  const bool is_scale = k > 1 && std::ranges::any_of(map.dims, repeats);
+  const bool is_scale = k > map.outputs && std::ranges::any_of(map.dims, repeats);
   return is_permuted(map, k) || (!is_scale && breaks_early(map, k));
 }
 
 }  // namespace
 
 bool BoxPlan::is_needed(const Map& map, bool is_large) {
-  for (int k = 1; k < map.count; ++k) {
+  for (int k = map.outputs; k < map.count; ++k) {
     if (needs_packing(map, k, is_large)) return true;
   }
   return false;
@@ -70,7 +70,7 @@ BoxPlan::BoxPlan(const Machine& machine, const Map& map, const ChooseFunction& c
     : machine_(machine), map_(map), choose_(choose), is_large_(is_large) {
   int64_t width = 0;
   int leader = 0;  // the first packed input, whose order the boxes respect
-  for (int k = map.count - 1; k > 0; --k) {
+  for (int k = map.count - 1; map.is_input(k); --k) {
     if (!needs_packing(map, k, is_large)) continue;
     is_packed_[k] = true;
     width += map.operands[k].stored.width();
@@ -144,7 +144,7 @@ void BoxPlan::run(int64_t first, int64_t last) const {
       rest /= count;
     }
     char* buffer = scratch<Memory>().buffers;
-    for (int k = 1; k < box.count; ++k) {
+    for (int k = box.outputs; k < box.count; ++k) {
       if (!is_packed_[k]) continue;
       pack(box, k, buffer);
       buffer += ceil_div(elements_ * box.operands[k].stored.width(), kCacheLine) * kCacheLine;

@@ -28,9 +28,10 @@ class MapPlan::Buffer {
   // also serves a ragged one, and need not be filled again.
   void reshape(const MapPlan& plan, int k, const int64_t* ragged, bool is_new) {
     const Map& map = plan.map_;
+    const bool is_input = map.is_input(k);
     int64_t extent[kMaxRank], elements = 1;
     for (int i = 0; i < plan.spanned_; ++i) {
-      extent[i] = k > 0 && map.dims[i].strides[k] == 0 ? plan.tile_[i] : ragged[i];
+      extent[i] = is_input && map.dims[i].strides[k] == 0 ? plan.tile_[i] : ragged[i];
       elements *= extent[i];
     }
     const std::pair shape(extent[0], elements);
@@ -38,17 +39,17 @@ class MapPlan::Buffer {
 
     const Operand& operand = map.operands[k];
     const int width = operand.seen->width;
-    const bool repeats = plan.by_rows_ && k > 0 && map.rank() > 1 && map.dims[1].strides[k] == 0;
+    const bool repeats = plan.by_rows_ && is_input && map.rank() > 1 && map.dims[1].strides[k] == 0;
     const int64_t cols = operand.taken == Taken::ByRow ? 1 : extent[0];
     pitch = repeats ? 0 : cols * width;
 
-    Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.stored, map.cast_rules}};
-    if (k == 0) std::swap(transfer.cast.dst, transfer.cast.src);
+    Transfer transfer{nullptr, nullptr, {}, {{operand.seen}, operand.stored, operand.cast_rules}};
+    if (!is_input) std::swap(transfer.cast.dst, transfer.cast.src);
     count_ = 1;
     for (int i = 0; i < (repeats ? 1 : plan.spanned_); ++i) {
       const int64_t size = i == 0 ? cols : extent[i];
       const int64_t own = count_ * width, other = map.dims[i].strides[k];
-      transfer.layout.push({size, k == 0 ? other : own, k == 0 ? own : other});
+      transfer.layout.push({size, is_input ? own : other, is_input ? other : own});
       count_ *= size;
     }
     held_ = nullptr;
@@ -222,7 +223,7 @@ void MapPlan::run(int64_t first, int64_t last, bool resumes) const {
   }
   Strip strip;
   strip.parameters = &map.parameters;
-  strip.cast_rules = map.cast_rules;
+  strip.cast_rules = map.operands[0].cast_rules;
   strip.streams = map.streams && !is_buffered_[0];
 
   for (int64_t index = first; index < last; ++index) {
@@ -239,15 +240,15 @@ void MapPlan::run(int64_t first, int64_t last, bool resumes) const {
       }
     }
 
-    char* dst = nullptr;
+    char* outputs[kMaxOutputs];
     for (int k = 0; k < map.count; ++k) {
       const Operand& operand = map.operands[k];
       int64_t offset = 0;
       for (int i = 0; i < map.rank(); ++i) offset += at[i] * map.dims[i].strides[k];
-      if (k == 0) dst = operand.data + offset;
+      if (!map.is_input(k)) outputs[k] = operand.data + offset;
       if (is_buffered_[k]) {
         if (reshaped) buffers[k].reshape(*this, k, extent, index == first && !resumes);
-        if (k > 0) buffers[k].load(machine_, operand, offset, repeats_[k]);
+        if (map.is_input(k)) buffers[k].load(machine_, operand, offset, repeats_[k]);
         strip.operands[k] = {buffers[k].data, {buffers[k].pitch, operand.seen->width}};
       } else if (operand.source == Source::Constant) {
         strip.operands[k] = {const_cast<char*>(operand.constant.bytes), {}};
@@ -257,7 +258,9 @@ void MapPlan::run(int64_t first, int64_t last, bool resumes) const {
       }
     }
     function_.kernel(strip);
-    if (is_buffered_[0]) buffers[0].store(machine_, dst);
+    for (int k = 0; k < map.outputs; ++k) {
+      if (is_buffered_[k]) buffers[k].store(machine_, outputs[k]);
+    }
 
     for (const int i : std::span(loops_, map.rank())) {
       at[i] += tile_[i];

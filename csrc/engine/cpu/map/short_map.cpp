@@ -31,12 +31,12 @@ constexpr std::array kRepeatByLog2Width{repeat<1>, repeat<2>, repeat<4>, repeat<
 
 bool run_if_short(const Map& map, StripKernel kernel) {
   if (map.rank() > 2) return false;
-  Strip strip{};
+  Strip strip;
   strip.cols = map.dims[0].size;
   strip.rows = map.rank() > 1 ? map.dims[1].size : 1;
   if (strip.cols > kMostCols || strip.rows > kMostRows) return false;
   strip.parameters = &map.parameters;
-  strip.cast_rules = map.cast_rules;
+  strip.cast_rules = map.operands[0].cast_rules;
 
   for (int k = 0; k < map.count; ++k) {
     const Operand& operand = map.operands[k];
@@ -48,7 +48,7 @@ bool run_if_short(const Map& map, StripKernel kernel) {
         operand.source == Source::Memory ? operand.data : const_cast<char*>(operand.constant.bytes);
     if (stride.col == width && is_aligned(data, *operand.seen)) {
       strip.operands[k] = {data, stride};
-    } else if (k > 0 && stride.row == 0 && stride.col == 0) {
+    } else if (map.is_input(k) && stride.row == 0 && stride.col == 0) {
       Constant* const row = scratch<Repeats>().rows[k];
       kRepeatByLog2Width[std::countr_zero(unsigned(width))](data, strip.cols, row);
       strip.operands[k] = {row->bytes, {0, width}};
@@ -61,12 +61,11 @@ bool run_if_short(const Map& map, StripKernel kernel) {
 }
 
 void run_on_runs(StripKernel kernel, std::span<char* const> operands, int width, int64_t count,
-                 const Parameters& parameters, TorchCastRules cast_rules) {
-  Strip strip{};
+                 const Parameters& parameters) {
+  Strip strip;
   strip.rows = 1;
   strip.cols = count;
   strip.parameters = &parameters;
-  strip.cast_rules = cast_rules;
   for (size_t k = 0; k < operands.size(); ++k) strip.operands[k] = {operands[k], {0, width}};
   kernel(strip);
 }

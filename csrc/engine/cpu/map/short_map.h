@@ -14,6 +14,6 @@ bool run_if_short(const Map& map, StripKernel kernel);
 // Runs a single strip without a Map. Each operand must be an aligned run of `count` elements of
 // `width` bytes, of the type that the kernel takes. dst comes first.
 void run_on_runs(StripKernel kernel, std::span<char* const> operands, int width, int64_t count,
-                 const Parameters& parameters, TorchCastRules cast_rules);
+                 const Parameters& parameters);
 
 }  // namespace typedcopy::cpu

@@ -19,8 +19,9 @@ struct Strip {
   int64_t cols;
   Side operands[kMaxOperands];
   const Parameters* parameters;
-  TorchCastRules cast_rules;
-  bool streams;  // the kernel may write dst past the cache, and leaves the draining to its caller
+  TorchCastRules cast_rules;  // those of dst
+  bool streams =
+      false;  // the kernel may write dst past the cache, and leaves the draining to its caller
 };
 
 // A row that does not start a cache line is streamed only if it has at least this many bytes.

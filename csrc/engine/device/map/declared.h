@@ -2,13 +2,14 @@
 // this one, ahead of the generated source.
 #pragma once
 
+#include "engine/declared/at_random.h"
 #include "engine/declared/description.h"
 #include "engine/device/map/map.h"
 
 namespace typedcopy::device {
 
 // Runs the body of a declared kernel, with one thread for each point of its loops.
-template <class Code, class T>
+template <class Code, class F>
 struct BodyKernel : Unshared {
   Body body;
   int64_t points;
@@ -28,7 +29,7 @@ struct BodyKernel : Unshared {
     int64_t at[Code::kLoops + 1];
     TYPEDCOPY_DEVICE_UNROLL for (int i = Code::kLoops - 1; i > 0; --i) at[i] = each[i].split(index);
     at[0] = index;
-    Code::template run<T>(body, at);
+    Code::template run<Computed<F>, F>(body, at);
   }
 };
 
@@ -36,15 +37,20 @@ struct BodyKernel : Unshared {
 
 namespace typedcopy::declared_kernels {
 
-template <template <class> class Expression, class S>
+template <template <class> class Code, class S, bool IsForward>
 constexpr Function element_function() {
-  return {.launch_map = device::MapKernels<Expression<Computed<typename S::Format>>>::launch};
+  using Typed = Code<Computed<typename S::Format>>;
+  Function function{.nearest = {.launch = device::MapKernels<Typed>::launch}};
+  if constexpr (IsForward && CanRoundAtRandom<Typed>)
+    function.at_random.launch = device::MapKernels<AtRandom<Typed, /*MayBranch=*/true>>::launch;
+  return function;
 }
 
 template <class Code, class S>
 constexpr Function body_function() {
-  using T = Computed<typename S::Format>;
-  return {.measure = Code::template measure<T>, .launch_body = device::BodyKernel<Code, T>::launch};
+  using F = typename S::Format;
+  return {.measure = Code::template measure<Computed<F>>,
+          .launch_body = device::BodyKernel<Code, F>::launch};
 }
 
 }  // namespace typedcopy::declared_kernels

@@ -14,15 +14,17 @@ namespace typedcopy::device {
 template <class Function>
 inline constexpr bool kIsCommonest = false;
 
-template <class Function, class = typename Signature<Function>::Inputs,
-          class = std::make_integer_sequence<int, Signature<Function>::count - 1>>
+template <class Function, class = typename Signature<Function>::Results,
+          class = typename Signature<Function>::Inputs, class = UpTo<Signature<Function>::outputs>,
+          class = UpTo<Signature<Function>::count - Signature<Function>::outputs>>
 struct MapKernels;
 
-template <class Function, class... In, int... K>
-struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
-  using Result = typename Signature<Function>::Result;
-  static constexpr int kOperands = 1 + sizeof...(In);
-  static constexpr int kWidest = std::max({sizeof(Result), sizeof(In)...});
+// J counts the outputs, and K the inputs.
+template <class Function, class... Out, class... In, int... J, int... K>
+struct MapKernels<Function, List<Out...>, List<In...>, std::integer_sequence<int, J...>,
+                  std::integer_sequence<int, K...>> {
+  static constexpr int kOutputs = sizeof...(Out), kOperands = kOutputs + sizeof...(In);
+  static constexpr int kWidest = std::max({sizeof(Out)..., sizeof(In)...});
   // A packet has 16 bytes of the widest operand, which makes kFull elements. Operands that are seen
   // as float may be stored in 16 bits, and then kHalves elements fit.
   static constexpr int kFull = kPacketBytes / std::max(kWidest, 2);
@@ -42,12 +44,12 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
     using Offsets = typename Indexer<uint32_t, kOperands>::template Offsets<kParts>;
 
     Function function;
-    TorchCastRules cast_rules;
+    TorchCastRules cast_rules[kOutputs];
     AnyOperand operands[kOperands];
     Indexer<uint32_t, kOperands> indexer;
 
     explicit Packed(Map map)
-        : function(map.parameters.get<Function>()), cast_rules(map.cast_rules) {
+        : function(map.parameters.get<Function>()), cast_rules{map.operands[J].cast_rules...} {
       for (int k = 0; k < kOperands; ++k) operands[k] = AnyOperand(map, k, Count);
       map.in_packets(Count);
       for (const MapDim& dim : map.dims) indexer.push(dim.size, dim.strides);
@@ -58,28 +60,29 @@ struct MapKernels<Function, List<In...>, std::integer_sequence<int, K...>> {
       const Turns<kParts> turns(thread, indexer.count());
       if (turns.is_idle) return;
       const Offsets offsets = indexer.locate(turns.at);
-      widen(offsets, operands[K + 1].template start<In, Count>(offsets.of[K + 1])...);
+      widen(offsets, operands[kOutputs + K].template start<In, Count>(offsets.of[kOutputs + K])...);
     }
 
     TYPEDCOPY_INLINE void widen(const Offsets& offsets,
                                 const AnyOperand::Loads<In, Count, kParts>&... loads) const {
-      compute(offsets, operands[K + 1].finish(loads, offsets.of[K + 1])...);
+      compute(offsets, Packet<FormatOf<Out>, kElements>()...,
+              operands[kOutputs + K].finish(loads, offsets.of[kOutputs + K])...);
     }
 
     TYPEDCOPY_INLINE void compute(const Offsets& offsets,
+                                  Packet<FormatOf<Out>, kElements>... results,
                                   const Packet<FormatOf<In>, kElements>&... inputs) const {
-      Packet<FormatOf<Result>, kElements> results;
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kElements; ++i) {
-        const Result y = function(bits_as<In>(inputs.at[i])...);
-        results.at[i] = bits_as<Storage<FormatOf<Result>>>(y);
+        const auto y = function(bits_as<In>(inputs.at[i])...);
+        ((results.at[i] = bits_as<Storage<FormatOf<Out>>>(output_of<J>(y))), ...);
       }
-      operands[0].template store<Result, Count>(results, offsets.of[0], cast_rules);
+      (operands[J].template store<Out, Count>(results, offsets.of[J], cast_rules[J]), ...);
     }
   };
 
   static void launch(const Map& map, Queue queue) {
-    const bool can_pack = AnyOperand::can_pack<Result>(map.operands[0]) &&
-                          (AnyOperand::can_pack<In>(map.operands[K + 1]) && ...);
+    const bool can_pack = (AnyOperand::can_pack<Out>(map.operands[J]) && ...) &&
+                          (AnyOperand::can_pack<In>(map.operands[kOutputs + K]) && ...);
     const int packets[] = {kHalves, kFull};
     for_each_launch(map, std::span(packets, can_pack ? 2 : 0), [&](const Map& part, int packet) {
       if (packet == kHalves) return ::Backend::launch(Packed<kHalves>(part), queue);

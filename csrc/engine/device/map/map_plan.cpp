@@ -40,7 +40,7 @@ bool can_pack(const Map& map, int packet) {
     if (map.operands[k].source != Source::Memory) continue;
     const int64_t width = map.operands[k].stored.width();
     const int64_t step = map.dims[0].strides[k];
-    const bool repeats = step == 0 && k > 0;
+    const bool repeats = step == 0 && map.is_input(k);
     const bool runs = step == width && packet * width <= kPacketBytes;
     if (!(repeats || runs) || !is_aligned(map, k, packet)) return false;
   }

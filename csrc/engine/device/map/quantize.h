@@ -31,7 +31,7 @@ struct Quantizing {
         encode(map.parameters.get<Function>()),
         scale_of{scaling.rule},
         largest(scaling.largest),
-        cast_rules(map.cast_rules),
+        cast_rules(map.operands[fused::kDst].cast_rules),
         codes(map, fused::kDst, kPacket),
         src(map.operands[fused::kSrc].data),
         scales(map.operands[fused::kScale].data),

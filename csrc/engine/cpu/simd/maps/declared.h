@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "engine/cpu/simd/maps/map_narrow.h"
+#include "engine/cpu/simd/maps/map_shorts.h"
 #include "engine/declared/description.h"
 #include "scalar/number.h"
 
@@ -24,27 +24,39 @@ TYPEDCOPY_VECTORISED(tanh)
 
 namespace typedcopy::declared_kernels {
 
-template <class... In>
-constexpr bool takes_only_floats(List<In...>) {
-  return (std::is_same_v<In, float> && ...);
+template <class Typed, class TypedOnShorts, class Outs, class Ins>
+constexpr Loops loops_of() {
+  using OnShorts = cpu::TYPEDCOPY_ISA::ShortLoop<TypedOnShorts, Outs, Ins>;
+  Loops loops{.on_computed = cpu::TYPEDCOPY_ISA::map_strip<Typed>};
+  if constexpr (OnShorts::kIsUseful)
+    loops.on_shorts = cpu::TYPEDCOPY_ISA::map_rows<OnShorts::batches>;
+  return loops;
 }
 
-template <template <class> class Expression, class S>
+template <class... In, class... Out>
+List<In..., FormatOf<NoiseFor<Out>>...> with_noise(List<In...>, List<Out...>);
+
+template <template <class> class Code, class S, bool IsForward>
 constexpr Function element_function() {
   using F = typename S::Format;
-  using Typed = Expression<Computed<F>>;
-  Function function{.map_strip = cpu::TYPEDCOPY_ISA::map_strip<Typed>};
-  if constexpr (IsFloat<F> && F::bits == 16 &&
-                takes_only_floats(typename Signature<Typed>::Inputs{}))
-    function.map_stored = cpu::TYPEDCOPY_ISA::map_narrow_strip<Typed, F>;
+  using Typed = Code<Computed<F>>;
+  using Outs = typename Typed::template _Outputs<F>;
+  using Ins = typename Typed::template _Inputs<F>;
+  Function function{.nearest = loops_of<Typed, Typed, Outs, Ins>()};
+  if constexpr (IsForward && CanRoundAtRandom<Typed>)
+    function.at_random = loops_of<AtRandom<Typed, false>, AtRandom<Typed, true>, Outs,
+                                  decltype(with_noise(Ins{}, Outs{}))>();
   return function;
 }
 
-template <class Code, class T, bool WindowsFit>
-[[gnu::flatten]] void run_loops(const Body& shared, int64_t first, int64_t last) {
-  const Body body = shared;  // a local, so the compiler knows that no store changes it
+template <class Code, class F, bool WindowsFit, bool IsRehearsal>
+[[gnu::flatten]] void run_loops(const Body& shared, int64_t first, int64_t last,
+                                Journal* journals) {
+  Body body = shared;  // a local, so the compiler knows that no store changes it
+  body.is_rehearsal = IsRehearsal;
+  body.journals = Code::kIsRehearsed ? nullptr : journals;
   if constexpr (Code::kLoops == 0) {
-    Code::template run<T>(body, nullptr);
+    Code::template run<Computed<F>, F>(body, nullptr);
   } else {
     constexpr int kInner = Code::kLoops - 1;
     Windows windows;
@@ -56,25 +68,29 @@ template <class Code, class T, bool WindowsFit>
         rest /= body.each[i];
       }
       const int64_t count = std::min(last - first, body.each[kInner] - at[kInner]);
-      for (int64_t i = 0; i < count; ++i, ++at[kInner]) Code::template run<T>(body, at, windows);
+      for (int64_t i = 0; i < count; ++i, ++at[kInner])
+        Code::template run<Computed<F>, F>(body, at, windows);
       first += count;
     }
   }
 }
 
-template <class Code, class T>
-void run_body(const Body& body, int64_t first, int64_t last) {
+template <class Code, class F, bool IsRehearsal>
+void run_body(const Body& body, int64_t first, int64_t last, Journal* journals) {
   if constexpr (requires { Code::kWindows; }) {
     if (std::ranges::all_of(Code::kWindows, [&](const Window& each) { return each.fits(body); }))
-      return run_loops<Code, T, /*WindowsFit=*/true>(body, first, last);
+      return run_loops<Code, F, /*WindowsFit=*/true, IsRehearsal>(body, first, last, journals);
   }
-  run_loops<Code, T, /*WindowsFit=*/false>(body, first, last);
+  run_loops<Code, F, /*WindowsFit=*/false, IsRehearsal>(body, first, last, journals);
 }
 
 template <class Code, class S>
 constexpr Function body_function() {
-  using T = Computed<typename S::Format>;
-  return {.measure = Code::template measure<T>, .run_body = run_body<Code, T>};
+  using F = typename S::Format;
+  Function function{.measure = Code::template measure<Computed<F>>,
+                    .run_body = run_body<Code, F, /*IsRehearsal=*/false>};
+  if constexpr (Code::kIsRehearsed) function.rehearse_body = run_body<Code, F, true>;
+  return function;
 }
 
 }  // namespace typedcopy::declared_kernels

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/cpu/map/strip.h"
-#include "engine/cpu/simd/vector/vector.h"
+#include "engine/cpu/simd/vector/prefetch.h"
 
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed"  // not every function can be vectorised
@@ -17,53 +17,86 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 inline constexpr int kMapBatch = max(32, kVectorBytes);
 
-template <class Function, class Out, class... In>
-[[gnu::noinline, gnu::flatten]] void map_batches(const Strip& strip, int64_t count, Out* out,
-                                                 const In*... in) {
-  const auto function = strip.parameters->get<Function>();
-  for (int64_t at = 0; at < count; at += kMapBatch) {
-    TYPEDCOPY_INDEPENDENT for (int i = 0; i < kMapBatch; ++i) out[at + i] = function(in[at + i]...);
-  }
+template <class... T>
+TYPEDCOPY_INLINE void prefetch_batches(const T*... inputs) {
+  (prefetch_ahead(reinterpret_cast<const char*>(inputs), kMapBatch * sizeof(T)), ...);
 }
 
-// The end of a row, padded to a batch with its first value, which the function is known to accept.
-template <class T>
-struct Padded {
-  T values[kMapBatch];
+// Computes whole batches. The inputs are the operands that are const, and follow the outputs. All
+// loops over the same types share the code below.
+template <class... T>
+using BatchLoop = void (*)(const Strip&, int64_t count, T*... operands);
 
-  Padded(const T* from, int count) {
-    for (int i = 0; i < kMapBatch; ++i) values[i] = from[0];
-    __builtin_memcpy(values, from, count * sizeof(T));
+template <class Function, class = typename Signature<Function>::Results,
+          class = typename Signature<Function>::Inputs, class = UpTo<Signature<Function>::outputs>>
+struct PlainLoop;
+
+template <class Function, class... Out, class... In, int... J>
+struct PlainLoop<Function, List<Out...>, List<In...>, std::integer_sequence<int, J...>> {
+  [[gnu::noinline, gnu::flatten]] static void batches(const Strip& strip, int64_t count,
+                                                      Out*... out, const In*... in) {
+    const auto function = strip.parameters->get<Function>();
+    for (int64_t at = 0; at < count; at += kMapBatch) {
+      if constexpr (sizeof...(Out) > 1) prefetch_batches(in + at...);
+      TYPEDCOPY_INDEPENDENT for (int i = 0; i < kMapBatch; ++i) {
+        const auto y = function(in[at + i]...);
+        ((out[at + i] = output_of<J>(y)), ...);
+      }
+    }
   }
 };
 
-// Computes whole batches. All loops over the same types share the code below.
-template <class Out, class... In>
-using BatchLoop = void (*)(const Strip&, int64_t count, Out* out, const In*... in);
+// The end of an operand's row, as a whole batch. An input is padded with its first value, which the
+// function is known to accept. `store` copies an output to its row.
+template <class T>
+struct Padded {
+  std::remove_const_t<T> values[kMapBatch];
+  T* const row;
+  const int count;
 
-// The end of a run takes the same instructions as the rest, so it gets the same bits. Unless dst is
-// an input, that is a batch which overlaps the one before.
-template <class Out, class... In>
-[[gnu::noinline]] void map_run(BatchLoop<Out, In...> batches, const Strip& strip, int64_t count,
-                               Out* out, const In*... in) {
+  Padded(T* row, int count) : row(row), count(count) {
+    if constexpr (std::is_const_v<T>) {
+      for (int i = 0; i < kMapBatch; ++i) values[i] = row[0];
+      __builtin_memcpy(values, row, count * sizeof(T));
+    }
+  }
+
+  void store() const {
+    if constexpr (!std::is_const_v<T>) __builtin_memcpy(row, values, count * sizeof(T));
+  }
+};
+
+template <class... T>
+[[gnu::noinline]] void map_padded(BatchLoop<T...> batches, const Strip& strip,
+                                  Padded<T>&&... ends) {
+  batches(strip, kMapBatch, ends.values...);
+  (ends.store(), ...);
+}
+
+template <class... T>
+TYPEDCOPY_INLINE bool is_among_inputs(const void* output, T*... operands) {
+  return ((std::is_const_v<T> && operands == output) || ...);
+}
+
+// The end of a run takes the same instructions as the rest, so it gets the same bits. Unless an
+// output is an input, that is a batch which overlaps the one before.
+template <class... T>
+[[gnu::noinline]] void map_run(BatchLoop<T...> batches, const Strip& strip, int64_t count,
+                               T*... operands) {
   const int rest = count % kMapBatch;
   const int64_t whole = count - rest;
-  batches(strip, whole, out, in...);
+  batches(strip, whole, operands...);
   if (rest == 0) return;
-  if (whole > 0 && ((static_cast<const void*>(in) != out) && ...)) {
-    const int64_t at = count - kMapBatch;
-    return batches(strip, kMapBatch, out + at, in + at...);
-  }
-  Out last[kMapBatch];
-  batches(strip, kMapBatch, last, Padded<In>(in + whole, rest).values...);
-  __builtin_memcpy(out + whole, last, rest * sizeof(Out));
+  if (whole > 0 && !((!std::is_const_v<T> && is_among_inputs(operands, operands...)) || ...))
+    return batches(strip, kMapBatch, operands + (count - kMapBatch)...);
+  map_padded(batches, strip, Padded<T>(operands + whole, rest)...);
 }
 
 // A loop that the compiler vectorises cannot stream, so whole lines pass through a buffer. The
 // buffer is short, so that the processor can read the next part while it writes this one.
 template <class Out, class... In>
 void map_run_streaming(BatchLoop<Out, In...> batches, const Strip& strip, int64_t count, Out* out,
-                       const In*... in) {
+                       In*... in) {
   constexpr int kPart = max<int>(512 / sizeof(Out), kMapBatch), kBytes = kPart * sizeof(Out);
   int64_t at = -uintptr_t(out) % kCacheLine / sizeof(Out);
   if (at > 0) map_run(batches, strip, at, out, in...);
@@ -78,21 +111,22 @@ void map_run_streaming(BatchLoop<Out, In...> batches, const Strip& strip, int64_
   map_run(batches, strip, count - at, out + at, in + at...);
 }
 
-template <class Out, class... In>
-[[gnu::noinline]] void map_each_row(BatchLoop<Out, In...> batches, const Strip& strip) {
-  const bool streams =
-      kSet.streams && strip.streams && strip.cols * int(sizeof(Out)) >= kMinStreamedRow;
+template <class Dst, class... T>
+[[gnu::noinline]] void map_each_row(BatchLoop<Dst, T...> batches, const Strip& strip) {
+  const bool streams = strip.streams && strip.cols * int(sizeof(Dst)) >= kMinStreamedRow;
   for (int64_t r = 0; r < strip.rows; ++r) {
     const auto row = [&](int k) {
       return strip.operands[k].data + r * strip.operands[k].stride.row;
     };
-    // A complex dst can be aligned to only half its size, and then no element starts a line.
-    const auto run = streams && uintptr_t(row(0)) % sizeof(Out) == 0 ? map_run_streaming<Out, In...>
-                                                                     : map_run<Out, In...>;
+    auto run = map_run<Dst, T...>;
+    if constexpr (kSet.streams && (std::is_const_v<T> && ...)) {
+      // A complex dst can be aligned to only half its size, and then no element starts a line.
+      if (streams && uintptr_t(row(0)) % sizeof(Dst) == 0) run = map_run_streaming<Dst, T...>;
+    }
     [&]<std::size_t... K>(std::index_sequence<K...>) {
-      run(batches, strip, strip.cols, reinterpret_cast<Out*>(row(0)),
-          reinterpret_cast<const In*>(row(K + 1))...);
-    }(std::index_sequence_for<In...>{});
+      run(batches, strip, strip.cols, reinterpret_cast<Dst*>(row(0)),
+          reinterpret_cast<T*>(row(K + 1))...);
+    }(std::index_sequence_for<T...>{});
   }
 }
 
@@ -104,10 +138,7 @@ void map_rows(const Strip& strip) {
 
 template <class Function>
 void map_strip(const Strip& strip) {
-  using Out = typename Signature<Function>::Result;
-  [&]<class... In>(List<In...>) {
-    map_rows<&map_batches<Function, Out, In...>>(strip);
-  }(typename Signature<Function>::Inputs{});
+  map_each_row(PlainLoop<Function>::batches, strip);
 }
 
 }  // namespace typedcopy::cpu::TYPEDCOPY_ISA
