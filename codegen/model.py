@@ -15,7 +15,8 @@ class Nan(Enum):
     IEEE = "ieee"  # the top exponent: infinity with mantissa 0, NaN otherwise
     ALL_ONES = "all_ones"  # the largest magnitude alone is NaN; no infinity
     NEGATIVE_ZERO = "negative_zero"  # the sign bit alone is NaN; no infinity
-    NONE = "none"  # every code is a number. Only for the elements of block formats
+    P3109 = "p3109"  # the sign bit alone is NaN; the largest magnitude is infinity
+    NONE = "none"  # every code is a number
 
 
 class Overflow(Enum):
@@ -63,10 +64,22 @@ class Floating:
     overflow: Overflow
     from_double: FromDouble = FromDouble.ASK_TORCH
     lowest_step: LowestStep = LowestStep.ASK_TORCH
+    rounds_integers_once: bool = False  # torch rounds them to float32 first
 
     @property
     def bits(self) -> int:
         return self.signed + self.exponent_bits + self.mantissa_bits
+
+    @property
+    def is_power_of_two(self) -> bool:
+        """Like e8m0, it has no zero."""
+        return (self.exponent_bits, self.mantissa_bits) == (8, 0)
+
+    @property
+    def largest_code(self) -> int:
+        """Of a finite value."""
+        reserved = {Nan.IEEE: 1 << self.mantissa_bits, Nan.ALL_ONES: 1, Nan.P3109: 1}
+        return (1 << (self.exponent_bits + self.mantissa_bits)) - 1 - reserved.get(self.nan, 0)
 
 
 @dataclass(frozen=True)
@@ -87,14 +100,22 @@ Format = Boolean | Integer | Floating | Complex | Opaque
 
 FLOAT32 = Floating(8, 23, 127, True, Nan.IEEE, Overflow.NONFINITE)
 
+# torch's dtypes of one byte that hold bits and do no arithmetic, in the order that they are taken.
+CARRIERS = (
+    *(f"{sign}int{bits}" for sign in ("u", "") for bits in range(1, 8)),
+    *("bits1x8", "bits2x4", "bits4x2", "bits8"),
+)
+
 
 @dataclass(frozen=True)
 class Scalar:
     name: str
-    dtype: str
+    dtype: str  # its name in torch, or `name` if torch lacks it
     format: Format
     optional: bool = False  # some torch releases lack it
     is_redefined: bool = False  # its traits are not those that torch gives the dtype
+    # For a type that torch lacks: the dtype that holds its codes, unless the process picks another.
+    carrier: str | None = None
 
     def converts_to(self, other: Scalar) -> bool:
         return self == other or not any(isinstance(s.format, Opaque) for s in (self, other))
@@ -222,6 +243,14 @@ class Nibble:
 
 
 @dataclass(frozen=True)
+class FixedPoint:
+    """A signed integer that counts in units of 2^-fraction_bits."""
+
+    bits: int
+    fraction_bits: int
+
+
+@dataclass(frozen=True)
 class Listed:
     values: tuple[float, ...]  # of the sixteen codes; each is a float32
     bits: int = 4
@@ -233,7 +262,8 @@ class BlockElement:
 
     name: str = field(repr=False)
     dtype: str  # of a tensor of codes
-    format: Floating | Integer | Nibble | Listed
+    format: Floating | Integer | FixedPoint | Nibble | Listed
+    per_byte: int  # the codes in a byte
 
 
 @dataclass(frozen=True)
@@ -249,12 +279,12 @@ class BlockFormat:
 
     @property
     def has_integers(self) -> bool:
-        return isinstance(self.element.format, Integer | Nibble)
+        return isinstance(self.element.format, Integer | FixedPoint | Nibble)
 
     @property
     def has_power_scale(self) -> bool:
         scale = self.scale.format if self.scale else None
-        return isinstance(scale, Floating) and scale.mantissa_bits == 0
+        return isinstance(scale, Floating) and scale.is_power_of_two
 
 
 @dataclass(frozen=True)

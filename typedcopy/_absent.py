@@ -15,7 +15,7 @@ def _under(key: str, records: Iterable[Value]) -> Iterator[Value]:
 
 def absent_scalars(path: Path, binding: Binding) -> list[Scalar]:
     """Omits types that the files only inherit, or name through a group like `all_complex`."""
-    absent = [s for s in binding.declarations.scalars if s.name not in binding.scalars]
+    absent = [s for s in binding.declarations.scalars if s.name not in binding.dtypes]
     documents = [read(file) for file in files(path)]
     if any(_under("scalar_types", documents)):
         return absent

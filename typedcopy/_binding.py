@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import _forks
+from . import _carriers, _forks
 from ._build import cuda
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS, Section
@@ -38,7 +38,7 @@ class Binding:
     path: Path
     declarations: Declarations
     isa: str
-    scalars: frozenset[str]  # those of the declared ones that this torch has
+    dtypes: Mapping[str, torch.dtype]  # of the declared scalar types that this torch can hold
     # The (dst, src) scalar types whose casts go to torch. None unless torch is newer than tested.
     differing: Sequence[tuple[str, str]] | None
 
@@ -110,6 +110,14 @@ _formats: dict[str, dict[str, dict[str, Exposed]]] = {}  # by namespace, format 
 _loading = _forks.Lock()
 
 
+def declared_dtypes(project: Project) -> dict[str, torch.dtype]:
+    """By the name of each scalar type. An optional one that this torch lacks is left out."""
+    scalars = project.declarations.scalars
+    names = {scalar.name: scalar.dtype for scalar in scalars} | _carriers.claim(scalars)
+    found = {name: getattr(torch, dtype, None) for name, dtype in names.items()}
+    return {name: dtype for name, dtype in found.items() if isinstance(dtype, torch.dtype)}
+
+
 def is_loaded(project: Project) -> bool:
     return project.namespace in _bindings
 
@@ -143,12 +151,13 @@ def _import(project: Project, path: Path) -> Binding:
     spec.loader.exec_module(module)
     _check_reading(module, path)
     try:
-        isa, scalars = module.initialize(partial(_locate, project), _warn_caller, pass_file)
+        carriers = _carriers.claim(project.declarations.scalars)
+        isa = module.initialize(partial(_locate, project), _warn_caller, pass_file, carriers)
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
     differing = module.audit() if _is_newer_than_tested() else None
     declarations = project.declarations
-    binding = Binding(module, path, declarations, isa, frozenset(scalars), differing)
+    binding = Binding(module, path, declarations, isa, declared_dtypes(project), differing)
     _define_builtins(project.namespace, module)
     if project.namespace == "typedcopy":  # the C++ headers call the operators in this namespace
         module.register_operators()

@@ -122,7 +122,7 @@ def info() -> None:
     show(f"instruction set  {binding.isa}")
     kept = binding.module.most_bytes_kept(torch.get_num_threads())
     show(f"streams above    {kept >> 20} MiB read and written")
-    show(f"scalar types     {len(binding.scalars)} of {len(project.declarations.scalars)} declared")
+    show(f"scalar types     {len(binding.dtypes)} of {len(project.declarations.scalars)} declared")
     show(f"values           {_trust(binding)}")
 
 

@@ -3,14 +3,14 @@
 import os
 import warnings
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import torch
 
 from . import __all__ as PUBLIC_NAMES
 from . import _forks
 from ._absent import absent_scalars
-from ._binding import load_formats, load_kernels
+from ._binding import declared_dtypes, load_formats, load_kernels
 from ._build.project import Project
 from ._build.sections import FORMATS, KERNELS
 from ._ops import families
@@ -31,6 +31,7 @@ class _Module(ModuleType):
             project.section_for_cpu(FORMATS, isa)
             load_formats(project)
 
+        self.dtypes = SimpleNamespace(**interface.binding().dtypes)
         self.formats = ModuleType(f"{self.__name__}.formats")
         for declarer in project.with_shipped_kernels(), project:
             vars(self.formats).update(families.formats(declarer))
@@ -49,6 +50,7 @@ _loading = _forks.Lock()
 
 
 def _module(project: Project) -> _Module:
+    declared_dtypes(project)  # it may raise, which is better done ahead of a build
     # CUDA's library is built only at first use, since the machine may have neither a GPU nor nvcc.
     for backend in project.declarations.backends:
         if backend.header and backend.device != "cuda":
@@ -65,8 +67,9 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
 
     The module has a function for each declared kernel, and its `formats` has each declared format
     and the shipped ones. It also has `copy_`, `to`, `convert`, `kernels` and the like, for the
-    declared backends and types; where the files declare none, those are the shipped ones. The
-    build is cached, and repeated when the files change.
+    declared backends and types; where the files declare none, those are the shipped ones. Its
+    `dtypes` has the dtype of each scalar type, also of one that torch lacks. The build is cached,
+    and repeated when the files change.
 
     This compiles and runs the code that the declarations hold or name: load only what you trust.
     """
@@ -75,7 +78,8 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
     for scalar in absent_scalars(project.path, module._interface.binding()):
         warnings.warn(
             f"{project.path}: {scalar.name} is left out, "
-            f"as torch {torch.__version__} has no dtype {scalar.dtype}",
+            f"as torch {torch.__version__} has no dtype {scalar.dtype}; a type of up to "
+            "8 bits can be declared without one",
             stacklevel=2,
         )
     return module

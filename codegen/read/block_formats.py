@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..model import (
     BlockElement,
     BlockFormat,
+    FixedPoint,
     Floating,
     Integer,
     Listed,
@@ -45,12 +46,12 @@ def _element(entry: Value) -> BlockElement:
     dtypes = {name: name for name in ("uint8", "int8", "float4_e2m1fn_x2", "bits4x2")}
     dtype = fields["dtype"].choice(dtypes) if "dtype" in fields else "uint8"
     if kind == "float":
-        return BlockElement(entry.name, dtype, _float4(entry, fields))
+        return BlockElement(entry.name, dtype, _float4(entry, fields), per_byte=2)
     if kind == "table":
-        return BlockElement(entry.name, dtype, _listed(fields["values"]))
+        return BlockElement(entry.name, dtype, _listed(fields["values"]), per_byte=2)
     if (offset := fields["offset"].integer() if "offset" in fields else 0) not in (0, 8):
         raise fields["offset"].expected("8, or 0 for two's complement")
-    return BlockElement(entry.name, dtype, Nibble(offset))
+    return BlockElement(entry.name, dtype, Nibble(offset), per_byte=2)
 
 
 def _float4(entry: Value, fields: Mapping[str, Value]) -> Floating:
@@ -58,7 +59,7 @@ def _float4(entry: Value, fields: Mapping[str, Value]) -> Floating:
     if 1 + exponent + mantissa != 4:
         raise entry.error(
             f"{entry.name} has {1 + exponent + mantissa} bits (1 sign + {exponent} exponent + "
-            f"{mantissa} mantissa), but an element has 4; one of 8 bits belongs in scalar_types"
+            f"{mantissa} mantissa), but an element has 4; any other belongs in scalar_types"
         )
     if min(exponent, mantissa) < 1:
         raise entry.error(
@@ -104,16 +105,25 @@ def _chosen_element(
     if isinstance(chosen, BlockElement):
         return chosen
     match chosen.format:
-        case Floating(signed=True) as real if real.bits == 8:
-            return BlockElement(
-                chosen.name, chosen.dtype, replace(real, overflow=Overflow.SATURATE)
-            )
-        case Integer(bits=8, signed=True) as whole:
-            return BlockElement(chosen.name, chosen.dtype, whole)
+        case Floating(signed=True) as real if real.bits <= 8:
+            saturating = replace(real, overflow=Overflow.SATURATE)
+            return BlockElement(chosen.name, chosen.dtype, saturating, per_byte=1)
+        case Integer(signed=True) as whole if 2 <= whole.bits <= 8:
+            return BlockElement(chosen.name, chosen.dtype, whole, per_byte=1)
     raise value.error(
-        f"{chosen.name} cannot be an element; choose a signed float or integer of 8 bits, "
+        f"{chosen.name} cannot be an element; choose a signed float or integer of 2 to 8 bits, "
         f"or one of {', '.join(elements)}"
     )
+
+
+def _with_fraction(element: BlockElement, value: Value | None) -> BlockElement:
+    if not value:
+        return element
+    if not isinstance(element.format, Integer):
+        raise value.error("fraction_bits is for an integer of scalar_types; remove it")
+    if not 1 <= value.integer() <= 16:
+        raise value.expected("from 1 to 16")
+    return replace(element, format=FixedPoint(element.format.bits, value.integer()))
 
 
 def _scale(value: Value, scalars: Sequence[Scalar]) -> Scalar | None:
@@ -121,12 +131,17 @@ def _scale(value: Value, scalars: Sequence[Scalar]) -> Scalar | None:
     if (scale := value.choice(options)) is None:
         return None
     real = scale.format
+    if isinstance(real, Floating) and real.nan is Nan.NONE:
+        raise value.error(
+            f"{scale.name} cannot be a scale, since it has no NaN to mark a bad block"
+        )
     if isinstance(real, Floating) and (
-        real.bits == 8 or (real.exponent_bits, real.mantissa_bits) in _WIDE_SCALES
+        real.bits <= 8 or (real.exponent_bits, real.mantissa_bits) in _WIDE_SCALES
     ):
         return scale
     raise value.error(
-        f"{scale.name} cannot be a scale; choose a float of 8 bits, Half, BFloat16, Float or source"
+        f"{scale.name} cannot be a scale; choose a float of up to 8 bits, Half, BFloat16, Float or "
+        "source"
     )
 
 
@@ -134,13 +149,15 @@ def _format(
     entry: Value, elements: Mapping[str, BlockElement], scalars: Sequence[Scalar]
 ) -> BlockFormat:
     fields = entry.fields(
-        ("element", "block", "scale"), ("doc", "global_scale", "zero_point", "nibble_order")
+        ("element", "block", "scale"),
+        ("doc", "global_scale", "zero_point", "nibble_order", "fraction_bits"),
     )
     doc, order = fields.get("doc"), fields.get("nibble_order")
+    element = _chosen_element(fields["element"], elements, scalars)
     format = BlockFormat(
         identifier(entry, in_cpp=False),
         doc.text() if doc and doc.data is not None else "",
-        _chosen_element(fields["element"], elements, scalars),
+        _with_fraction(element, fields.get("fraction_bits")),
         fields["block"].integer(),
         _scale(fields["scale"], scalars),
         "global_scale" in fields and fields["global_scale"].boolean(),
@@ -155,18 +172,22 @@ def _format(
 
 def _check(format: BlockFormat, fields: Mapping[str, Value]) -> None:
     """Raises if the fields of a block format, each valid alone, contradict one another."""
-    bits = format.element.format.bits
+    is_packed = format.element.per_byte == 2
     if not 1 <= format.block <= MAX_BLOCK:
         raise fields["block"].expected("from 1 to 2^30")
-    if bits == 4 and format.block % 2:
+    if is_packed and format.block % 2:
         raise fields["block"].expected("even, since two elements share a byte")
-    if bits == 8 and "nibble_order" in fields:
-        raise fields["nibble_order"].error("nibble_order is for elements of 4 bits; remove it")
-    has_byte_scale = format.scale is not None and format.scale.format.bits == 8
+    if not is_packed and "nibble_order" in fields:
+        raise fields["nibble_order"].error(
+            "nibble_order is for elements that share a byte; remove it"
+        )
+    has_byte_scale = format.scale is not None and format.scale.format.bits <= 8
     if format.has_global_scale and (not has_byte_scale or format.has_power_scale):
         raise fields["global_scale"].error(
-            "global_scale is for a scale of 8 bits with a mantissa; remove it"
+            "global_scale is for a scale of one byte other than e8m0; remove it"
         )
+    if "fraction_bits" in fields and not format.has_power_scale:
+        raise fields["fraction_bits"].error("fraction_bits is for a scale of e8m0; remove it")
     if format.has_zero_points and not format.has_integers:
         raise fields["zero_point"].error("zero_point is for integer elements; remove it")
     if format.has_zero_points and has_byte_scale:

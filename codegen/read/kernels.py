@@ -81,12 +81,14 @@ def _doc(value: Value | None) -> str:
 
 
 def _is_computable(scalar: Scalar, formats: Collection[Format]) -> bool:
-    """Whether the wider type that a narrow float computes in is among the declared ones."""
+    """Whether the wider type that a narrow one computes in is among the declared ones."""
     match scalar.format:
         case Floating() as real if real.bits < 32:
             return FLOAT32 in formats
         case Complex(component) if component.bits < 32:
             return Complex(FLOAT32) in formats
+        case Integer(bits, signed) if bits < 8:
+            return Integer(8, signed) in formats
     return True
 
 
@@ -95,6 +97,8 @@ def _check_computable(value: Value, scalar: Scalar, formats: Collection[Format])
         raise value.error(f"{scalar.name} is bits without a value, so nothing computes with it")
     if not _is_computable(scalar, formats):
         wide = "ComplexFloat" if isinstance(scalar.format, Complex) else "Float"
+        if isinstance(scalar.format, Integer):
+            wide = "Char" if scalar.format.signed else "Byte"
         raise value.error(f"{scalar.name} computes in {wide}; add that to scalar_types")
 
 

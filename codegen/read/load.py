@@ -15,7 +15,7 @@ from ..model import Backend, Declarations, Density, Scalar
 from .block_formats import load_elements, load_formats
 from .document import DeclarationError, Value, read
 from .kernels import load_kernels
-from .scalars import is_complex, load_scalar, spellings
+from .scalars import is_complex, load_scalar, spellings, with_carriers
 
 SHIPPED = Path(shipped_declarations.__file__).parent
 SOURCES = Path(csrc.__file__).parent
@@ -217,4 +217,5 @@ def _scalars(section: Value, shipped: Sequence[Scalar]) -> tuple[Scalar, ...]:
             entry, by_name, partial(load_scalar, known=known, torchs=torchs)
         )
         known |= spellings([scalar])
-    return _distinct(entries, [scalars[entry.name] for entry in entries], "dtype")
+    distinct = _distinct(entries, [scalars[entry.name] for entry in entries], "dtype")
+    return with_carriers(section, distinct)

@@ -78,7 +78,7 @@ class Signatures(NamedTuple):
 
 def _what_is_stored(format: BlockFormat) -> str:
     codes = f"`codes` is {format.element.dtype}"
-    if format.element.format.bits == 4:
+    if format.element.per_byte == 2:
         half = "high" if format.high_nibble_first else "low"
         codes += f", with two elements in a byte and the even one in the {half} bits"
     scale = f"a {format.scale.dtype}" if format.scale else "a value of the source's dtype"

@@ -69,7 +69,7 @@ CONVERT = Signature(
 QUANTIZE = Signature(
     "quantize",
     cleandoc("""
-        Returns `(q, scale)`, with `q` in `torch.int8` or a signed float8 type.
+        Returns `(q, scale)`, with `q` in a signed type of one byte, such as `torch.int8`.
 
         `block` is a size for each of the last dimensions, with -1 for all of one: `(1, -1)` scales
         each row, `(128, 128)` each tile of each matrix. None is the whole tensor. `scale` has one

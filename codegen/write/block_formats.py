@@ -12,6 +12,7 @@ struct format_${name} {
   using Scale = ${scale};
   static constexpr BlockTraits traits{
       .length = ${length},
+      .per_byte = ${per_byte},
       .has_global_scale = ${has_global_scale},
       .has_zero_points = ${has_zero_points},
       .high_nibble_first = ${high_nibble_first},
@@ -50,6 +51,7 @@ def _facts(format: BlockFormat) -> str:
         element=spelled(format.element.format),
         scale=spelled(format.scale.format) if format.scale else "format::LikeSource",
         length=0 if format.has_integers else format.block,
+        per_byte=format.element.per_byte,
         has_global_scale=str(format.has_global_scale).lower(),
         has_zero_points=str(format.has_zero_points).lower(),
         high_nibble_first=str(format.high_nibble_first).lower(),

@@ -94,11 +94,16 @@ def _facts(format: Format) -> list[str]:
     if not isinstance(real, Floating) or real.bits > 16:
         return []
     facts: dict[str, Enum] = {"saturates": real.overflow, "rounds_once": real.from_double}
-    if real.mantissa_bits == 0:
+    if real.is_power_of_two:
         facts["lowest_to_nearest"] = real.lowest_step
     return [
         f".{name} = format::Fact::{_FACTS[fact]}" for name, fact in facts.items() if fact in _FACTS
     ]
+
+
+def _redefinition(scalar: Scalar) -> str:
+    carrier = f', /*carrier=*/"{scalar.carrier}"' if scalar.carrier else ""
+    return f", /*is_redefined=*/true{carrier}" if scalar.is_redefined else ""
 
 
 def _scalars_header(declarations: Declarations) -> str:
@@ -174,7 +179,7 @@ def _types_source(declarations: Declarations) -> str:
                 dtype=s.dtype,
                 optional=str(s.optional).lower(),
                 facts=_facts(s.format),
-                redefined=", /*is_redefined=*/true" if s.is_redefined else "",
+                redefined=_redefinition(s),
             )
             for s in declarations.scalars
         ],

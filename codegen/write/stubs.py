@@ -70,8 +70,11 @@ def package(declared: Declarations, base: Declarations, common: Iterable[str]) -
     imports = _imports("typedcopy", set(common) - own - {"formats"})
     if "formats" not in own:
         imports += "\nfrom . import _formats as formats"
+    if "dtypes" not in own:
+        members = [f"{scalar.name}: _torch.dtype" for scalar in declared.scalars]
+        imports += "\n\n" + FORMAT(name="dtypes", methods=members)
     formats = [_imports("typedcopy.formats", inherited), *map(_format, declared.formats)]
     return {
-        "__init__.pyi": _module([imports, *map(_function, kernels)], {*own, *common}),
+        "__init__.pyi": _module([imports, *map(_function, kernels)], {*own, *common, "dtypes"}),
         "_formats.pyi": _module(formats, own_formats | inherited),
     }

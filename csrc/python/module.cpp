@@ -180,14 +180,14 @@ py::object read_known_tensor(PyObject* const*) {
                         *static_cast<const int16_t*>(x.const_data_ptr()));
 }
 
-// (locate, warn, pass_file) -> (instruction set, the names of the scalar types that this torch
-// has). locate(backend, problem) returns the path of a backend's library, or "". If that library
-// would not run, locate is called again with the problem.
+// (locate, warn, pass_file, carriers) -> the instruction set. locate(backend, problem) returns the
+// path of a backend's library, or "". If that library would not run, locate is called again with
+// the problem.
 py::object initialize(PyObject* const* args) {
   Warnings::issue = py::handle(args[1]).inc_ref();
   default_device_mode =
       py::object(py::module_::import("torch.utils._device").attr("DeviceContext")).release();
-  initialize_registry();
+  initialize_registry(py::cast<std::map<std::string, std::string>>(args[3]));
   const auto pass_file = [find = py::handle(args[2]).inc_ref()](
                              const char* library, const char* part, c10::Device device) {
     const py::gil_scoped_acquire gil;
@@ -195,11 +195,7 @@ py::object initialize(PyObject* const* args) {
   };
   initialize_devices(locator_of(args[0]), pass_file);
   register_device_copies();
-  py::list scalars;
-  for (const ScalarInfo& scalar : kTable.scalars) {
-    if (torch_dtype(scalar)) scalars.append(scalar.name);
-  }
-  return py::make_tuple(machine().isa, scalars);
+  return py::str(machine().isa);
 }
 
 // () -> the (dst, src) scalar types whose casts go to torch from now on
@@ -230,7 +226,7 @@ PyMethodDef methods[] = {
     method<counts, 0>("counts"),
     method<most_bytes_kept, 1>("most_bytes_kept"),
     method<read_known_tensor, 0>("read_known_tensor"),
-    method<initialize, 3>("initialize"),
+    method<initialize, 4>("initialize"),
     method<compare_with_torch, 0>("audit"),
     method<action<count_delegated>, 0>("count_delegated"),
     method<action<register_operators>, 0>("register_operators"),

@@ -1,8 +1,8 @@
 // The elements of block formats: the value of a code, and the code of a value.
 //
-// E is a narrow float, a signed byte, a Nibble or a Listed. As in narrow_float.h, `Bits` is
-// uint32_t or a vector of them, and holds a code or a float32. `Floats` is a float or a
-// vector of floats.
+// E is a narrow float, a signed integer of up to 8 bits, a FixedPoint, a Nibble or a Listed. As in
+// narrow_float.h, `Bits` is uint32_t or a vector of them, and holds a code or a float32. `Floats`
+// is a float or a vector of floats.
 #pragma once
 
 #include "scalar/fused.h"
@@ -15,6 +15,10 @@ template <int Offset>
 struct Nibble : Signed<4> {
   static constexpr uint32_t offset = Offset;
 };
+
+// A signed integer that counts in units of 2^-FractionBits.
+template <int Bits, int FractionBits>
+struct FixedPoint : Signed<Bits> {};
 
 // A list of sixteen float32s in any order, given as bits. A value's code is its place in the list.
 template <uint32_t... Values>
@@ -73,8 +77,11 @@ inline constexpr uint32_t kOffset = 0;
 template <int Offset>
 inline constexpr uint32_t kOffset<format::Nibble<Offset>> = Offset;
 
+// The value of the integer 1.
 template <class E>
-inline constexpr uint32_t kAllBits = (1u << E::bits) - 1;
+inline constexpr float kUnit = 1;
+template <int Bits, int FractionBits>
+inline constexpr float kUnit<format::FixedPoint<Bits, FractionBits>> = 1.f / (1 << FractionBits);
 
 template <class E, class Bits>
 TYPEDCOPY_INLINE constexpr FloatsLike<Bits> value_of(Bits code) {
@@ -83,7 +90,8 @@ TYPEDCOPY_INLINE constexpr FloatsLike<Bits> value_of(Bits code) {
   } else if constexpr (IsInteger<E>) {
     constexpr uint32_t kHalf = 1 << (E::bits - 1);
     const Bits above_least = (code + (kHalf - kOffset<E>)) & kAllBits<E>;
-    return lanes::view<float>(above_least + bits_of(kRounder)) - (kRounder + kHalf);
+    return lanes::view<float>(above_least + bits_of(kRounder * kUnit<E>)) -
+           (kRounder + kHalf) * kUnit<E>;
   } else if constexpr (sizeof code == 4) {
     return lanes::view<float>(E::at(code));
   } else {
@@ -98,7 +106,7 @@ constexpr float furthest(float sign) {
   if constexpr (IsFloat<E>) {
     return value_of<E>(E::nonfinite - 1);
   } else if constexpr (IsInteger<E>) {
-    return float(kAllBits<E> / 2 + (sign < 0 ? 1 : 0));
+    return float(kAllBits<E> / 2 + (sign < 0 ? 1 : 0)) * kUnit<E>;
   } else {
     float found = -INFINITY;
     for (uint32_t code = 0; code < 16; ++code) {
@@ -168,7 +176,7 @@ TYPEDCOPY_INLINE constexpr auto code_of(Floats x) {
     return encode<E>(bits_of(x), {});  // the generator has made it saturate
   } else if constexpr (IsInteger<E>) {
     // Read as an integer, even a sum that is far out of range is clamped to the correct end.
-    constexpr float kZero = kRounder + kOffset<E>;
+    constexpr float kZero = (kRounder + kOffset<E>)*kUnit<E>;
     const Bits sum = lanes::at_least(bits_of(x + kZero), bits_of(kZero - kReachBelow<E>));
     return Bits(lanes::at_most(sum, bits_of(kZero + kReachAbove<E>)) & kAllBits<E>);
   } else {
@@ -188,7 +196,8 @@ struct Interval {
 template <class E>
 TYPEDCOPY_INLINE Interval values_within(float bound) {
   if constexpr (IsInteger<E>) {
-    return {-floorf(bound), floorf(bound)};
+    const float high = floorf(bound / kUnit<E>) * kUnit<E>;
+    return {-high, high};
   } else if constexpr (IsFloat<E>) {
     const uint32_t code = code_of<E>(bound);
     const float high = value_of<E>(code - (value_of<E>(code) > bound));
@@ -212,7 +221,7 @@ TYPEDCOPY_INLINE Bits steps_at_random(Floats x, Bits noise) {
   using lanes::at_least, lanes::at_most;
   if constexpr (IsInteger<E>) {
     constexpr int kFraction = E::bits == 4 ? 16 : 15;
-    constexpr float kLeast = 1 << (23 - kFraction), kZero = kLeast + kReachBelow<E>;
+    constexpr float kLeast = (1 << (23 - kFraction)) * kUnit<E>, kZero = kLeast + kReachBelow<E>;
     const Bits sum =
         at_most(at_least(bits_of(x + kZero), bits_of(kLeast)), bits_of(kZero + kReachAbove<E>));
     return (sum - bits_of(kLeast) + (noise >> (16 - kFraction))) >> kFraction;
@@ -238,7 +247,7 @@ TYPEDCOPY_INLINE uint32_t code_at_random(float x, Noise noise) {
     return steps_at_random<E>(x, uint32_t{noise}) ^ kCodeOfLeast<E>;
   } else if constexpr (IsFloat<E>) {
     const uint32_t magnitude = steps_at_random<E>(x, uint32_t{noise});
-    const bool has_no_sign = E::nan == format::Nan::NegativeZero && magnitude == 0;
+    const bool has_no_sign = E::nan_is_negative_zero && magnitude == 0;
     return bits_of(x) & kSign32 && !has_no_sign ? magnitude | E::sign : magnitude;
   } else {
     constexpr Rung kLowest = rung_of<E>(0);

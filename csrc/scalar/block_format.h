@@ -19,7 +19,8 @@ struct LikeSource : Base<Kind::Opaque, 32> {};
 }  // namespace format
 
 struct BlockTraits {
-  int length;  // of a block, or 0 if each call gives it
+  int length;    // of a block, or 0 if each call gives it
+  int per_byte;  // codes in a byte
   bool has_global_scale;
   bool has_zero_points;
   bool high_nibble_first;
@@ -135,12 +136,12 @@ TYPEDCOPY_INLINE Floats restored(Floats value, Floats factor, Floats zero_point)
 // How codes are packed
 
 template <class B>
-inline constexpr int kPerByte = 8 / B::Element::bits;
+inline constexpr int kPerByte = B::traits.per_byte;
 
 // The bit at which an element's code starts in a word of codes.
 template <class B>
 TYPEDCOPY_INLINE constexpr int shift_of(int element) {
-  return B::Element::bits * (element ^ B::traits.high_nibble_first);
+  return 8 / kPerByte<B> * (element ^ B::traits.high_nibble_first);
 }
 
 // A byte whose codes are all that of 0.

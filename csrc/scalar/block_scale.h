@@ -97,7 +97,10 @@ TYPEDCOPY_INLINE Bits power_scale(Extremes<Bits> extremes, ScaleRounding roundin
   using namespace lanes;
   constexpr uint32_t kAbove = bits_of(kReachAbove<E>), kBelow = bits_of(kReachBelow<E>);
   Bits exponent = exponent_for<E, kAbove>(extremes.above, rounding);
-  if constexpr (IsInteger<E>) {
+  if constexpr (kUnit<E> != 1) {
+    // The OCP's rule for MXINT8 looks only at the amax.
+    exponent = exponent_for<E, kAbove>(extremes.amax(), rounding);
+  } else if constexpr (IsInteger<E>) {
     // The least integer is minus a power of two, so such an extreme fits the scale below its own.
     exponent = larger(exponent, exponent_for<E, kAbove>(at_least(extremes.below, 1) - 1, rounding));
   } else if constexpr (kHasTwoSides<B>) {

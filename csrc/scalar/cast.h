@@ -41,7 +41,10 @@ TYPEDCOPY_INLINE constexpr bool is_nonzero(Storage<F> x) {
   if constexpr (IsComplex<F>) {
     return is_nonzero<typename F::Component>(x.real | x.imaginary);
   } else if constexpr (IsFloat<F>) {
-    return F::mantissa_bits == 0 || (F::nan == format::Nan::NegativeZero ? x : x & F::magnitude);
+    return IsPowerOfTwo<F> ||
+           (x & (F::nan_is_negative_zero ? F::magnitude | F::sign : F::magnitude));
+  } else if constexpr (IsSmallInteger<F>) {
+    return x & kAllBits<F>;
   } else {
     return x != 0;
   }
@@ -52,10 +55,12 @@ TYPEDCOPY_INLINE constexpr Storage<F> negative(Storage<F> x) {
   if constexpr (IsComplex<F>) {
     using C = typename F::Component;
     return {negative<C>(x.real), negative<C>(x.imaginary)};
+  } else if constexpr (IsSmallInteger<F>) {
+    return (0 - x) & kAllBits<F>;
   } else if constexpr (IsInteger<F>) {
     return 0 - x;
   } else {
-    return F::nan == format::Nan::NegativeZero && (x & F::magnitude) == 0 ? x : x ^ F::sign;
+    return F::nan_is_negative_zero && (x & F::magnitude) == 0 ? x : x ^ F::sign;
   }
 }
 
@@ -92,6 +97,32 @@ TYPEDCOPY_INLINE constexpr Storage<To> truncate(Storage<From> x) {
   return Storage<To>(is_negative ? 0 - value : value);
 }
 
+// The value of a small integer, in a byte. `Bytes` is a uint8_t or a vector of them.
+template <IsSmallInteger F, class Bytes>
+TYPEDCOPY_INLINE constexpr Bytes extended(Bytes code) {
+  constexpr uint8_t kSign = F::is_signed ? 1 << (F::bits - 1) : 0;
+  return Bytes(((code & uint8_t{kAllBits<F>}) ^ kSign) - kSign);
+}
+
+// A float saturates to a small integer, and a NaN gives 0. `Floats` may be a vector.
+template <IsSmallInteger F, class Floats>
+TYPEDCOPY_INLINE constexpr Floats within_range_of(Floats x) {
+  constexpr int kMost = kAllBits<F> >> F::is_signed, kLeast = F::is_signed ? -kMost - 1 : 0;
+  const Floats number = x == x ? x : 0;
+  const Floats high = number > kLeast ? number : kLeast;
+  return high < kMost ? high : kMost;
+}
+
+// Converts an integer to a double that later rounds as the integer would. Where it has more than 53
+// bits, the lowest fold into one sticky bit.
+template <class I>
+TYPEDCOPY_INLINE constexpr double to_odd(I x) {
+  const uint64_t magnitude = x > 0 ? uint64_t(x) : 0 - uint64_t(x);
+  const uint64_t lost = magnitude >> 53 ? 0x7ff : 0;
+  const double value = double((magnitude | ((magnitude & lost) + lost)) & ~lost);
+  return x > 0 ? value : 0 - value;
+}
+
 // Casts between float32 and float64. A NaN is built bit by bit, since processors differ on it.
 template <IsFloat To, IsFloat From>
 TYPEDCOPY_INLINE constexpr Storage<To> change_precision(Storage<From> x) {
@@ -120,13 +151,22 @@ TYPEDCOPY_INLINE constexpr Storage<To> cast_one(Storage<From> x,
     return {cast_one<typename To::Component, From>(x, cast_rules), 0};
   } else if constexpr (IsBool<From>) {
     return cast_one<To, format::Unsigned<8>>(x != 0, cast_rules);
+  } else if constexpr (IsSmallInteger<From>) {
+    return cast_one<To, ByteFor<From>>(extended<From>(x), cast_rules);
+  } else if constexpr (AvoidsFloat32<To, From>) {
+    return cast_one<To, format::Float64>(__builtin_bit_cast(uint64_t, to_odd(Native<From>(x))),
+                                         cast_rules);
   } else if constexpr (IsNarrow<From>) {
     return cast_one<To, Float32>(decode<From>(uint32_t{x}), cast_rules);
   } else if constexpr (IsNarrow<To>) {
     if constexpr (std::is_same_v<From, format::Float64>) {
       if (cast_rules.rounds_once) x = round_to_odd<To>(x);
     }
-    return Storage<To>(encode<To>(cast_one<Float32, From>(x, cast_rules), cast_rules));
+    return Storage<To>(encode_any<To>(cast_one<Float32, From>(x, cast_rules), cast_rules));
+  } else if constexpr (IsSmallInteger<To> && IsInteger<From>) {
+    return x & kAllBits<To>;
+  } else if constexpr (IsSmallInteger<To>) {
+    return int(within_range_of<To>(__builtin_bit_cast(Native<From>, x))) & kAllBits<To>;
   } else if constexpr (IsInteger<From>) {
     return __builtin_bit_cast(Storage<To>, Native<To>(Native<From>(x)));
   } else if constexpr (IsInteger<To>) {

@@ -28,9 +28,12 @@ struct alignas(4) TorchCastRules {
 
 namespace format {
 
-enum class Nan { Ieee, AllOnes, NegativeZero, None };
+// P3109 has its NaN where NegativeZero has, and an infinity at the largest magnitude.
+enum class Nan { Ieee, AllOnes, NegativeZero, P3109, None };
 enum class Overflow { Nonfinite, Saturate, AskTorch };
 enum class Sign { Bit, None };
+// torch rounds an integer to float32 on its way to a narrow float.
+enum class FromIntegers { Twice, Once };
 enum class Fact : uint8_t { No, Yes, AskTorch };
 
 template <Kind K, int Bits>
@@ -39,6 +42,7 @@ struct Base {
   static constexpr int bits = Bits;
   static constexpr int bytes = (Bits + 7) / 8;
   static constexpr bool has_sign_bit = false;
+  static constexpr bool rounds_integers_once = false;
   static constexpr Overflow overflow = Overflow::Nonfinite;
   using Component = void;
 };
@@ -48,6 +52,8 @@ struct Bool : Base<Kind::Bool, 8> {};
 template <int Bits>
 struct Opaque : Base<Kind::Opaque, Bits> {};
 
+// A code of fewer than 8 bits lies in the low bits of its byte. The others are written as 0, and
+// ignored when they are read.
 template <int Bits, bool IsSigned>
 struct Integer : Base<Kind::Integer, Bits> {
   static constexpr bool is_signed = IsSigned;
@@ -58,10 +64,10 @@ using Signed = Integer<Bits, true>;
 template <int Bits>
 using Unsigned = Integer<Bits, false>;
 
-// A float without a sign bit takes the magnitude of what is cast to it. One without a mantissa is a
-// bare power of two: it has no zero and no subnormals. One without NaN must saturate.
+// A float without a sign bit takes the magnitude of what is cast to it. One with 8 exponent bits
+// and no mantissa is a bare power of two: it has no zero. One without NaN must saturate.
 template <int E, int M, int Bias, Nan N = Nan::Ieee, Overflow O = Overflow::Nonfinite,
-          Sign S = Sign::Bit>
+          Sign S = Sign::Bit, FromIntegers I = FromIntegers::Twice>
 struct Float : Base<Kind::Float, (S == Sign::Bit) + E + M> {
   static constexpr int exponent_bits = E;
   static constexpr int mantissa_bits = M;
@@ -69,6 +75,8 @@ struct Float : Base<Kind::Float, (S == Sign::Bit) + E + M> {
   static constexpr Nan nan = N;
   static constexpr Overflow overflow = O;
   static constexpr bool has_sign_bit = S == Sign::Bit;
+  static constexpr bool nan_is_negative_zero = N == Nan::NegativeZero || N == Nan::P3109;
+  static constexpr bool rounds_integers_once = I == FromIntegers::Once;
   static_assert(N != Nan::None || O == Overflow::Saturate);
 
   using Code = Word<(E + M < 32) ? 4 : 8>;
@@ -76,9 +84,9 @@ struct Float : Base<Kind::Float, (S == Sign::Bit) + E + M> {
   static constexpr Code magnitude = (Code{1} << (E + M)) - 1;
   static constexpr Code mantissa = (Code{1} << M) - 1;
   // The code after the largest finite one. In every encoding it is what overflow gives.
-  static constexpr Code nonfinite = N == Nan::Ieee      ? magnitude - mantissa
-                                    : N == Nan::AllOnes ? magnitude
-                                                        : magnitude + 1;
+  static constexpr Code nonfinite = N == Nan::Ieee                         ? magnitude - mantissa
+                                    : N == Nan::AllOnes || N == Nan::P3109 ? magnitude
+                                                                           : magnitude + 1;
 };
 
 template <class C>
@@ -104,9 +112,23 @@ concept IsNarrow = IsFloat<F> && F::bits < 32;
 template <class F>
 concept IsShortFloat = IsFloat<F> && F::bytes == 2;
 template <class F>
-concept IsPowerOfTwo = IsFloat<F> && F::mantissa_bits == 0;
+concept IsPowerOfTwo = IsFloat<F> && F::mantissa_bits == 0 && F::exponent_bits == 8;
+template <class F>
+concept IsSmallInteger = IsInteger<F> && F::bits < 8;
 template <class F>
 concept IsComplex = F::kind == Kind::Complex;
+
+// The bits of a byte that hold a code.
+template <class F>
+inline constexpr uint32_t kAllBits = (1u << F::bits) - 1;
+
+// The integer of 8 bits that holds a smaller one's values.
+template <IsSmallInteger F>
+using ByteFor = format::Integer<8, F::is_signed>;
+
+// Only an integer of more than 24 bits can be rounded on its way through float32.
+template <class To, class From>
+concept AvoidsFloat32 = To::rounds_integers_once && IsInteger<From> && From::bits >= 32;
 
 template <class F>
 using Real = std::conditional_t<IsComplex<F>, typename F::Component, F>;
@@ -155,6 +177,9 @@ struct Range {
   int mantissa_bits = 0;
   int bias = 0;
   uint64_t largest_code = 0;
+  bool has_nan = false;
+  bool has_zero = true;
+  bool rounds_integers_once = false;
 
   bool operator==(const Range&) const = default;
 };
@@ -162,7 +187,15 @@ struct Range {
 template <class F>
 constexpr Range range_of() {
   if constexpr (IsFloat<F>) {
-    return {IsSigned<F>, F::nan == format::Nan::Ieee, F::mantissa_bits, F::bias, F::nonfinite - 1};
+    using format::Nan;
+    return {.is_signed = IsSigned<F>,
+            .has_infinity = F::nan == Nan::Ieee || F::nan == Nan::P3109,
+            .mantissa_bits = F::mantissa_bits,
+            .bias = F::bias,
+            .largest_code = F::nonfinite - 1,
+            .has_nan = F::nan != Nan::None,
+            .has_zero = !IsPowerOfTwo<F>,
+            .rounds_integers_once = F::rounds_integers_once};
   } else {
     return {IsSigned<F>};
   }
@@ -179,15 +212,18 @@ struct Facts {
 // A declared type as the code that is not generated sees it.
 struct ScalarInfo {
   const char* name;
-  const char* dtype;
+  const char* dtype;  // its name in torch, or `name` if torch lacks it
   bool optional;
   uint8_t id;
   uint8_t width;
+  uint8_t bits;
   Kind kind;
   bool negatable;
   Facts facts;
   Range range;
   bool is_redefined;  // its traits are not those that torch gives the dtype
+  // For a type that torch lacks: the dtype that holds its codes, unless the process picks another.
+  const char* carrier;
 };
 
 inline int alignment_of(const ScalarInfo& scalar) {
@@ -199,6 +235,10 @@ inline bool is_narrow_float(const ScalarInfo& scalar) {
   return (scalar.kind == Kind::Float || scalar.kind == Kind::Complex) && alignment_of(scalar) < 4;
 }
 
+inline bool is_small_integer(const ScalarInfo& scalar) {
+  return scalar.kind == Kind::Integer && scalar.bits < 8;
+}
+
 inline bool is_short_float(const ScalarInfo& scalar) {
   return scalar.kind == Kind::Float && scalar.width == 2;
 }
@@ -208,11 +248,10 @@ concept IsNegatable = IsInteger<F> || IsComplex<F> || F::has_sign_bit;
 
 template <class S, class F = typename S::Format>
 constexpr ScalarInfo describe(const char* name, const char* dtype, bool optional, Facts facts = {},
-                              bool is_redefined = false) {
-  return {name,           dtype,    optional,
-          S::id,          F::bytes, F::kind,
-          IsNegatable<F>, facts,    range_of<Real<F>>(),
-          is_redefined};
+                              bool is_redefined = false, const char* carrier = nullptr) {
+  return {name,         dtype,   optional,       S::id, F::bytes,
+          F::bits,      F::kind, IsNegatable<F>, facts, range_of<Real<F>>(),
+          is_redefined, carrier};
 }
 
 }  // namespace typedcopy

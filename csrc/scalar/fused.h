@@ -37,7 +37,8 @@ struct Rule : Spacing {
   uint64_t most;
   Narrowing narrows;
   bool holds_nan, holds_infinity;
-  bool is_power_of_two;  // a global scale must be a power of two
+  bool ties_by_exponent;  // the grid has no mantissa, and a tie goes to the even code
+  bool is_power_of_two;   // a global scale must be a power of two
 };
 
 // The power of two at or below a magnitude.
@@ -58,8 +59,9 @@ TYPEDCOPY_INLINE T clamp(T x, T low, T high) {
 template <class T>
 inline constexpr T kIntegral = T(uint64_t{1} << FormatOf<T>::mantissa_bits);
 
-template <Round R, class T>
-TYPEDCOPY_INLINE T rounded(T x, const Spacing& rule, [[maybe_unused]] Noise noise = 0) {
+// `Grid` is a Rule or, at random, only a Spacing.
+template <Round R, class T, class Grid>
+TYPEDCOPY_INLINE T rounded(T x, const Grid& rule, [[maybe_unused]] Noise noise = 0) {
   const T magnitude = fabs(x);
   if constexpr (R == Round::Later) {
     return x;
@@ -74,6 +76,15 @@ TYPEDCOPY_INLINE T rounded(T x, const Spacing& rule, [[maybe_unused]] Noise nois
     if constexpr (R == Round::AtRandom) {
       whole -= whole > units ? 1 : 0;
       whole += units - whole >= T(0x10000 - noise) * T(0x1p-16) ? 1 : 0;
+    } else {
+      // The code of `least_normal` is 1, so that of `base` is even if the exponents differ in
+      // parity.
+      using F = FormatOf<T>;
+      const auto difference = __builtin_bit_cast(typename F::Code, base) ^
+                              __builtin_bit_cast(typename F::Code, T(rule.least_normal));
+      const bool stays =
+          rule.ties_by_exponent & (units == T(1.5)) & bool(difference >> F::mantissa_bits & 1);
+      whole = stays ? 1 : whole;
     }
     const bool is_ordinary = (magnitude > 0) & (magnitude < T(INFINITY));
     return is_ordinary ? copysign(whole * T(rule.epsilon) * base, x) : x;
@@ -204,16 +215,6 @@ struct GradientOfScale : Rule {
     return grad * ((quotient < T(low)) | (quotient > T(high)) ? code : code - quotient);
   }
 };
-
-// Converts an integer to a double that later rounds as the integer would. Where it has more than 53
-// bits, the lowest fold into one sticky bit.
-template <class I>
-TYPEDCOPY_INLINE double to_odd(I x) {
-  const uint64_t magnitude = x > 0 ? uint64_t(x) : 0 - uint64_t(x);
-  const uint64_t lost = magnitude >> 53 ? 0x7ff : 0;
-  const double value = double((magnitude | ((magnitude & lost) + lost)) & ~lost);
-  return x > 0 ? value : 0 - value;
-}
 
 template <class I, Round R>
 struct RoundInteger : Rule {

@@ -78,7 +78,7 @@ template <IsNarrow F, class Bits>
 TYPEDCOPY_INLINE constexpr Bits decode(Bits code) {
   using namespace lanes;
   using In = InFloat32<F>;
-  if constexpr (F::mantissa_bits == 0) {
+  if constexpr (IsPowerOfTwo<F>) {
     // Setting the top mantissa bit turns the lowest code into 2^-127, and the highest into NaN.
     return (code << 23) | (above((code + 1) & 0xfe, 0) ? Bits{} : Bits{} + kQuiet32);
   } else if constexpr (F::exponent_bits == 8) {
@@ -90,10 +90,15 @@ TYPEDCOPY_INLINE constexpr Bits decode(Bits code) {
     const Bits subnormal = __builtin_bit_cast(
         Bits, view<float>(aligned + In::min_normal) - view<float>(In::min_normal));
     Bits bits = above(magnitude, F::mantissa) ? aligned + In::rebias : subnormal;
-    if constexpr (F::nan == format::Nan::NegativeZero) {
-      bits = code == F::sign ? Bits{} + (kInfinity32 | kQuiet32) : bits;
+    if constexpr (F::nan == format::Nan::P3109)
+      bits = magnitude == F::magnitude ? Bits{} + kInfinity32 : bits;
+    if constexpr (F::nan_is_negative_zero) {
+      bits = (F::bits < 8 ? code & kAllBits<F> : code) == F::sign
+                 ? Bits{} + (kInfinity32 | kQuiet32)
+                 : bits;
     } else if constexpr (F::nan == format::Nan::AllOnes) {
-      bits = magnitude == F::magnitude ? aligned | kInfinity32 : bits;
+      constexpr uint32_t kNan = kInfinity32 | kQuiet32;
+      bits = magnitude == F::magnitude ? aligned | kNan : bits;
     } else if constexpr (F::nan == format::Nan::Ieee) {
       bits = above(magnitude, F::nonfinite - 1) ? aligned | kInfinity32 : bits;
       bits = above(magnitude, F::nonfinite) ? bits | kQuiet32 : bits;
@@ -127,7 +132,7 @@ TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, TorchCastRules cast_rules) {
   using In = InFloat32<F>;
   constexpr uint32_t kBelowHalf = (1u << (In::shift - 1)) - 1;
   const Bits magnitude = bits & ~kSign32;
-  if constexpr (F::mantissa_bits == 0) {
+  if constexpr (IsPowerOfTwo<F>) {
     const Bits code = nearest_power_of_two(at_most(magnitude, In::limit(cast_rules)), cast_rules);
     return above(magnitude, kInfinity32) ? Bits{} + F::nonfinite : code;
   } else if constexpr (F::exponent_bits == 8) {
@@ -140,13 +145,17 @@ TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, TorchCastRules cast_rules) {
     const Bits binade = at_least(clamped & kInfinity32, In::min_normal);
     const Bits magic = binade + (In::shift << 23);
     const Bits sum = __builtin_bit_cast(Bits, view<float>(clamped) + view<float>(magic));
-    const Bits code = (sum - magic) + ((binade - In::min_normal) >> In::shift);
+    Bits code = (sum - magic) + ((binade - In::min_normal) >> In::shift);
+    if constexpr (F::mantissa_bits == 0) {
+      // The hardware takes every tie up to the significand 2, but it is the code that must be even.
+      code = clamped == (binade | kQuiet32) ? code & ~1u : code;
+    }
 
     const Bits sign = (bits >> (32 - F::bits)) & F::sign;
     [[maybe_unused]] const auto is_nan = above(magnitude, kInfinity32);
     if constexpr (F::nan == format::Nan::None) {
       return sign | code;
-    } else if constexpr (F::nan == format::Nan::NegativeZero) {
+    } else if constexpr (F::nan_is_negative_zero) {
       return is_nan ? Bits{} + F::sign : above(code, 0) ? code | sign : code;
     } else if constexpr (F::nan == format::Nan::Ieee && F::bits == 16) {
       const Bits payload = ((bits | kQuiet32) >> In::shift) & F::mantissa;
@@ -155,6 +164,14 @@ TYPEDCOPY_INLINE constexpr Bits encode(Bits bits, TorchCastRules cast_rules) {
       return sign | (is_nan ? Bits{} + F::magnitude : code);
     }
   }
+}
+
+// As `encode`, for a cast. If F has no NaN, a NaN gives a zero of the other sign, as in ml_dtypes.
+template <IsNarrow F, class Bits>
+TYPEDCOPY_INLINE constexpr Bits encode_any(Bits bits, TorchCastRules cast_rules) {
+  const Bits code = encode<F>(bits, cast_rules);
+  if constexpr (F::nan != format::Nan::None) return code;
+  return lanes::above(Bits(bits & ~kSign32), kInfinity32) ? ~code & F::sign : code;
 }
 
 }  // namespace typedcopy

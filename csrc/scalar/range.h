@@ -7,9 +7,7 @@
 
 namespace typedcopy {
 
-inline int value_bits(const ScalarInfo& integer) {
-  return 8 * integer.width - integer.range.is_signed;
-}
+inline int value_bits(const ScalarInfo& integer) { return integer.bits - integer.range.is_signed; }
 
 inline int largest_exponent(const Range& range) {
   return int(range.largest_code >> range.mantissa_bits) - range.bias;

@@ -12,7 +12,7 @@ T float_limit(const ScalarInfo& dst, TorchCastRules cast_rules, Rounding roundin
   const double largest = largest_value(dst);
   if (alignment_of(dst) >= int(sizeof(T))) return std::numeric_limits<T>::max();
   if (rounding == Rounding::Stochastic) return largest;
-  const bool tie_stays = dst.range.mantissa_bits > 0 && dst.range.largest_code % 2 == 0;
+  const bool tie_stays = dst.range.has_zero && dst.range.largest_code % 2 == 0;
   double tie = largest + top_spacing(dst.range) / 2;
   if (sizeof(T) == 8 && is_narrow_float(dst) && rounding == Rounding::Torch &&
       !cast_rules.rounds_once) {
@@ -31,14 +31,15 @@ fused::Rule rounding_rule(const ScalarInfo& dst, bool saturates) {
   rule.high = INFINITY;
   if (dst.kind == Kind::Bool) return rule;
   if (dst.kind == Kind::Integer) {
-    rule.most = ~uint64_t{0} >> (64 - value_bits(dst));
+    rule.most = ~uint64_t{0} >> (64 - dst.bits) >> range.is_signed;
     rule.least = range.is_signed ? ~rule.most : 0;
     // These two give the grid a spacing of 1, for Round::AtRandom.
     rule.epsilon = 0x1p-22;
     rule.least_normal = 0x1p22;
   } else {
     rule.epsilon = std::ldexp(1, -range.mantissa_bits);
-    rule.least_normal = std::ldexp(1, (range.mantissa_bits > 0 ? 1 : 0) - range.bias);
+    rule.least_normal = std::ldexp(1, (range.has_zero ? 1 : 0) - range.bias);
+    rule.ties_by_exponent = range.has_zero && range.mantissa_bits == 0;
   }
   if (saturates) {
     rule.high = largest_value(dst);
@@ -64,10 +65,14 @@ fused::Rule overflow_rule(const ScalarInfo& dst, TorchCastRules cast_rules, Roun
     const bool is_nearest = rounding == Rounding::Nearest;
     rule.high = std::nextafter(high + T(is_nearest ? 0.5 : 1), T(0));
     rule.low = is_nearest ? low - T(0.5) : std::min(low, std::nextafter(low - 1, T(0)));
+    if (is_nearest && rule.most == 0) {  // of -1 and 0, it is the upper that is even
+      rule.high = 0.5;
+      rule.low = std::nextafter(T(-1.5), T(0));
+    }
   } else {
     rule.high = float_limit<T>(dst, cast_rules, rounding);
     rule.low = dst.range.is_signed ? -rule.high : 0;
-    rule.holds_nan = true;
+    rule.holds_nan = dst.range.has_nan;
     rule.holds_infinity = dst.range.has_infinity;
   }
   return rule;

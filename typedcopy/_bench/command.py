@@ -22,7 +22,7 @@ SUITES: dict[str, Callable[..., suites.Suite]] = {
         *(sweep, suites.foreach, suites.scaling, suites.float8, suites.everyday),
         *(arithmetic.kernels, arithmetic.fused, block_formats.formats, models.models),
         *(gaps, fused_views, block_formats.random, devices.copies, devices.transfers),
-        declared.updates,
+        *(declared.updates, declared.own_types),
     )
 }
 DEFAULT_SUITES = "pairs", "small", "layouts", "large", "alloc"

@@ -99,7 +99,7 @@ def pairs() -> Suite:
     dtypes = [
         getattr(torch, scalar.dtype)
         for scalar in binding.declarations.scalars
-        if scalar.name in binding.scalars and not isinstance(scalar.format, Opaque)
+        if scalar.name in binding.dtypes and not isinstance(scalar.format, Opaque)
     ]
     for src, dst in itertools.product(dtypes, dtypes):
         yield copy("", (1 << 16,), src, dst)

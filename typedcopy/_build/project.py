@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+from .. import _carriers
 from .._forks import cached_property
 from ..codegen import model
 from ..codegen.model import Backend, Declarations
@@ -214,7 +215,8 @@ class Project(Builder):
         """Pickles the declarations too, since their files may be changed or missing later."""
         if self.path == load.SHIPPED:
             return Project.cached, ()
-        return _restored, (self.path, _with_headers(self.declarations, _unanchored))
+        declarations = _with_headers(self.declarations, _unanchored)
+        return _restored, (self.path, declarations, _carriers.claim(declarations.scalars))
 
     def _text(self, section: Section) -> str:
         return repr(section.of(self.declarations))
@@ -242,6 +244,7 @@ def _unanchored(header: Path) -> Path:
     return header.relative_to(sources) if header.is_relative_to(sources) else header
 
 
-def _restored(path: Path, declarations: Declarations) -> Project:
+def _restored(path: Path, declarations: Declarations, carriers: dict[str, str]) -> Project:
+    _carriers.claim(declarations.scalars, carriers)
     given = _with_headers(declarations, load.SOURCES.resolve().joinpath)
     return replace(Project.cached(path), given=given)

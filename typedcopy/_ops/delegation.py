@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from .._binding import Binding, load_builtin
+from .._binding import Binding, declared_dtypes, load_builtin
 from .._build.project import Project
 from ..codegen.signature.builtin import CONVERT
 from . import graph_inputs
@@ -42,17 +42,34 @@ def _as_tensor(number: Any) -> Tensor:
     )
 
 
+def _bytes(value: Any) -> Any:
+    """An argument of a copy, with uint8 in place of a carrier."""
+    if isinstance(value, Tensor):
+        return value.view(torch.uint8)
+    return torch.uint8 if isinstance(value, torch.dtype) else value
+
+
 class Delegation:
     def __init__(self, project: Project, binding: Callable[[], Binding]) -> None:
         self._project, self._binding = project, binding
         # torch would cast a redefined dtype by its own traits, so our `convert` operator does it.
-        names = [scalar.dtype for scalar in project.declarations.scalars if scalar.is_redefined]
-        self._redefined = tuple(getattr(torch, name) for name in names if hasattr(torch, name))
+        dtypes = declared_dtypes(project)
+        names = [scalar.name for scalar in project.declarations.scalars if scalar.is_redefined]
+        self._redefined = tuple(dtypes[name] for name in names if name in dtypes)
+        # torch cannot even copy most of these, so it is given their bytes.
+        self._carriers = tuple(
+            dtype
+            for dtype in self._redefined
+            if dtype.itemsize == 1 and dtype != torch.uint8 and not dtype.is_floating_point
+        )
         self._convert = Operator(CONVERT, partial(load_builtin, project, CONVERT.name))
 
     def copy_(self, dst: Tensor, src: Any, non_blocking: bool) -> Tensor:
         if self._redefined:
             src = self._cast_if_redefined(src, dst.dtype)
+            if dst.dtype in self._carriers:
+                self.copy_(_bytes(dst), _bytes(src), non_blocking)
+                return dst
         if not is_dynamo_compiling():
             is_staged = self._check_pair(dst, src)
         elif self._may_overlap_unseen(dst, src):
@@ -68,6 +85,12 @@ class Delegation:
         if self._redefined:
             options = {key: value for key, value in kwargs.items() if key != "memory_format"}
             src = self._cast_if_redefined(src, src.new_empty(0).to(*args, **options).dtype)
+            if src.dtype in self._carriers:
+                raw = _bytes(src)
+                moved = self.to(
+                    raw, tuple(map(_bytes, args)), {k: _bytes(x) for k, x in kwargs.items()}
+                )
+                return src if moved is raw else moved.view(src.dtype)
         result = src.to(*args, **kwargs)
         # torch returns src if its strides only resemble the memory format, as a transpose's may.
         if result is src and memory_format not in (None, torch.preserve_format):

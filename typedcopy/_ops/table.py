@@ -32,7 +32,7 @@ class Table(Mapping[tuple[str, str], CopyFunction]):
     def _ids(self) -> dict[str, int]:
         binding = self._binding()
         types = enumerate(binding.declarations.types)
-        return {type.name: id for id, type in types if type.scalar.name in binding.scalars}
+        return {type.name: id for id, type in types if type.scalar.name in binding.dtypes}
 
     @cached_property
     def _pairs(self) -> dict[tuple[str, str], None]:

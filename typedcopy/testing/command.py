@@ -24,6 +24,7 @@ from .._terminal import CheckFailed, UsageError, show
 from ..codegen.model import Opaque
 from ..codegen.read import load
 from . import format_checks, fused_checks
+from .carried import format_of
 from .cases import Case, CopyFunction
 from .copy_checks import EXAMPLES, all_cases, report
 from .places import CPU, Place, natively
@@ -58,17 +59,18 @@ def _device(name: str) -> torch.device:
     return device
 
 
-def _dtypes(binding: Binding) -> list[torch.dtype]:
+def _dtypes(binding: Binding, tests_torch: bool) -> list[torch.dtype]:
     """The declared types that the oracle knows."""
     dtypes = []
     for scalar in binding.declarations.scalars:
-        if scalar.name not in binding.scalars:
+        if scalar.name not in binding.dtypes:
             continue
-        dtype = getattr(torch, scalar.dtype)
-        if scalar.is_redefined or (dtype not in DTYPES and not isinstance(scalar.format, Opaque)):
-            show(f"{scalar.name} is not tested, since torch does not define its values")
-        else:
+        dtype = binding.dtypes[scalar.name]
+        is_torchs = dtype in DTYPES or isinstance(scalar.format, Opaque)
+        if (is_torchs and not scalar.is_redefined) or (format_of(dtype) and not tests_torch):
             dtypes.append(dtype)
+        else:
+            show(f"{scalar.name} is not tested, since torch does not define its values")
     return dtypes
 
 
@@ -90,10 +92,11 @@ def _copy_of(library: Any, binding: Binding) -> CopyFunction:
 def _arithmetic(place: Place, declarations: Path) -> Iterator[tuple[str, Check, list[torch.dtype]]]:
     """Each check has a name, and the dtypes that it cannot do without."""
     yield "convert", partial(fused_checks.check_convert, place), []
-    codes = place.declared(fused_checks.QUANTIZED) or [torch.int8]
+    codes = fused_checks.codes_of(place) or [torch.int8]
     yield "quantize", partial(fused_checks.check_quantize, place), codes
     formats = {f.name: f for path in (load.SHIPPED, declarations) for f in load.load(path).formats}
-    for format in formats.values():
+    for declared in formats.values():
+        format = format_checks.on_carriers(declared, place)
         needs = [format.element.dtype, *([format.scale.dtype] if format.scale else [])]
         needs += ["int8"] if format.has_zero_points else []
         for check in format_checks.LAYOUT_CHECKS:
@@ -103,7 +106,7 @@ def _arithmetic(place: Place, declarations: Path) -> Iterator[tuple[str, Check, 
 def _check_arithmetic(place: Place, declarations: Path, seed: int) -> dict[str, str]:
     """Returns "ok", "FAILED" or why it was left out, for each fused cast and block format."""
     if not place.declared([torch.float64]):  # in which types of 8 bytes are computed
-        place = replace(place, dtypes=[d for d in place.declared(DTYPES) if d.itemsize < 8])
+        place = replace(place, dtypes=[d for d in place.dtypes or DTYPES if d.itemsize < 8])
     outcomes: dict[str, str] = {}
     checks = list(_arithmetic(place, declarations))
     for label, check, needs in tqdm(checks, desc="fused casts and formats", leave=False):
@@ -165,7 +168,7 @@ def test(
     copy: CopyFunction = torch.Tensor.copy_
     if not (tests_torch and is_shipped):
         binding = load_binding(Project.cached(declarations.expanduser().absolute()))
-        place.dtypes = _dtypes(binding)
+        place.dtypes = _dtypes(binding, tests_torch)
         if not place.dtypes:
             raise UsageError(f"{declarations} declares no type that can be tested")
         if not tests_torch:

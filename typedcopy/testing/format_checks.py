@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,13 +12,25 @@ from torch import Tensor
 from ..codegen.model import BlockFormat
 from . import format_oracle as oracle
 from .layouts import Shape, views
-from .oracle import assert_same
+from .oracle import assert_same, expected
 from .places import Place, check_out, operand
 from .values import WORDS, random_bits, weights
 
 DTYPES = [torch.half, torch.bfloat16, torch.float32]
 RULES = ["floor", "ceil", "even", "rceil"]
 u8 = torch.uint8
+
+
+def on_carriers(format: BlockFormat, place: Place) -> BlockFormat:
+    """The format, with torch's name for each of its dtypes. The functions here need that."""
+
+    def in_torch(dtype: str) -> str:
+        carrier = getattr(getattr(place.library, "dtypes", None), dtype, dtype)
+        return str(carrier).removeprefix("torch.")
+
+    scale = format.scale and replace(format.scale, dtype=in_torch(format.scale.dtype))
+    element = replace(format.element, dtype=in_torch(format.element.dtype))
+    return replace(format, element=element, scale=scale)
 
 
 def put(place: Place, tensor: Tensor) -> Tensor:
@@ -90,7 +103,7 @@ def check_given_scales(
         picks = torch.randint(
             len(factors), scales.shape, generator=torch.Generator().manual_seed(seed)
         )
-        scales = (scales.float() * factors[picks]).to(scales.dtype)
+        scales = expected(expected(scales, torch.float32) * factors[picks], scales.dtype)
     given: dict[str, Any] = {"scales": scales}
     if format.has_zero_points:
         given["zero_points"] = extra[0]
@@ -110,7 +123,7 @@ def check_decoding(place: Place, format: BlockFormat, draw: st.DrawFn, max_eleme
         sizes = (*shape[:-1], size)
         return random_bits(math.prod(sizes), dtype, seed + size).view(sizes)
 
-    width = shape[-1] * format.element.format.bits // 8
+    width = shape[-1] // format.element.per_byte
     stored = [getattr(torch, format.element.dtype), u8, torch.int8]
     if width % 4 == 0:
         stored.append(torch.int32)

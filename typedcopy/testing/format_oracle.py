@@ -5,7 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from ..codegen.model import BlockFormat, Floating, Listed, Nibble
+from ..codegen.model import BlockFormat, FixedPoint, Floating, Integer, Listed, Nibble
+from . import carried
+from .oracle import expected
 
 f32, u8 = torch.float32, torch.uint8
 
@@ -17,11 +19,10 @@ def values_of(format: BlockFormat) -> Tensor:
             return torch.tensor(values)
         case Nibble(offset):
             return (torch.arange(16.0) - offset + 8) % 16 - 8
-        case Floating(bits=4, mantissa_bits=m, bias=bias):
-            fields = [divmod(code, 2**m) for code in range(8)]
-            half = [((e > 0) + f / 2**m) * 2.0 ** (max(e, 1) - bias) for e, f in fields]
-            return torch.tensor(half + [-value for value in half])
-    return torch.arange(256, dtype=u8).view(getattr(torch, format.element.dtype)).float()
+        case FixedPoint(bits, fraction_bits):
+            return carried.values_of(Integer(bits, signed=True)).float() / (1 << fraction_bits)
+        case narrow:
+            return carried.values_of(narrow).float()
 
 
 def ladder_of(format: BlockFormat) -> Tensor:
@@ -40,7 +41,8 @@ def reach_of(format: BlockFormat) -> list[float]:
 def nearest_codes(format: BlockFormat, x: Tensor) -> Tensor:
     values, element, x = values_of(format).double(), format.element.format, x.contiguous()
     if format.has_integers:
-        whole = x.round().clamp(values.min(), values.max()).long()
+        unit = values[values > 0].min()
+        whole = (x.double().clamp(values.min(), values.max()) / unit).round().long()
         return (whole + (element.offset if isinstance(element, Nibble) else 0)) % len(values)
     if isinstance(element, Listed):
         ladder = ladder_of(format)
@@ -50,20 +52,22 @@ def nearest_codes(format: BlockFormat, x: Tensor) -> Tensor:
     ladder = ladder[ladder.isfinite()]
     middles, size = (ladder[1:] + ladder[:-1]) / 2, x.abs().double()
     down, up = (torch.bucketize(size, middles, right=right) for right in (False, True))
-    return torch.where(down % 2 == 0, down, up) + x.signbit() * (len(values) // 2)
+    codes = torch.where(down % 2 == 0, down, up)
+    signed = codes + x.signbit() * (len(values) // 2)
+    return signed.where(~values[signed].isnan(), codes)  # where there is no negative zero
 
 
 def packed(format: BlockFormat, codes: Tensor) -> Tensor:
-    if format.element.format.bits == 4:
+    if format.element.per_byte == 2:
         first, second = codes[..., ::2], codes[..., 1::2]
         codes = first * 16 + second if format.high_nibble_first else first + second * 16
     return codes.to(u8)
 
 
 def unpacked(format: BlockFormat, codes: Tensor) -> Tensor:
-    codes = codes.contiguous().view(u8).long()
-    if format.element.format.bits == 8:
-        return codes
+    codes = expected(codes, codes.dtype).view(u8).long()
+    if format.element.per_byte == 1:
+        return codes % len(values_of(format))
     pair = [codes % 16, codes // 16]
     return torch.stack(pair[::-1] if format.high_nibble_first else pair, -1).flatten(-2)
 
@@ -86,20 +90,34 @@ def _exponents(format: BlockFormat, magnitude: Tensor, reach: float, rule: str) 
 
 def _power_scales(format: BlockFormat, above: Tensor, below: Tensor, rule: str) -> Tensor:
     up, down = reach_of(format)
-    if format.has_integers:
+    if isinstance(format.element.format, FixedPoint):
+        down = up
+    elif format.has_integers:
         below, down = below.nextafter(torch.zeros(())), up
     exponents = _exponents(format, above, up, rule).maximum(_exponents(format, below, down, rule))
-    return exponents.clamp(0, 254).to(u8).view(torch.float8_e8m0fnu)
+    assert format.scale
+    return exponents.clamp(0, 254).to(u8).view(getattr(torch, format.scale.dtype))
+
+
+def _floats(scales: Tensor) -> Tensor:
+    return expected(scales, f32)
+
+
+def _range_of_scales(dtype: torch.dtype) -> tuple[float, float]:
+    """A scale of one byte is never 0."""
+    if dtype.itemsize > 1:
+        return 0, torch.finfo(dtype).max
+    values = _floats(torch.arange(256, dtype=u8).view(dtype))
+    positive = values[values.isfinite() & (values > 0)]
+    return positive.min().item(), positive.max().item()
 
 
 def _nearest_scales(exact: Tensor, dtype: torch.dtype) -> Tensor:
-    info = torch.finfo(dtype)
-    least = info.smallest_normal * info.eps if dtype.itemsize == 1 else 0
-    return exact.nan_to_num(0, math.inf).clamp(least, info.max).to(dtype)
+    return expected(exact.nan_to_num(0, math.inf).clamp(*_range_of_scales(dtype)), dtype)
 
 
 def _global_scale(format: BlockFormat, peak: Tensor, dtype: torch.dtype) -> Tensor:
-    (up, down), largest = reach_of(format), torch.finfo(dtype).max
+    (up, down), largest = reach_of(format), _range_of_scales(dtype)[1]
     if peak == 0 or not peak.isfinite():
         return peak * 0
     reach, info = min(up, down) * largest, torch.finfo(f32)
@@ -124,9 +142,9 @@ def _chosen(
         scales = _nearest_scales(exact, dtype)
 
         def zero_points_for(scales: Tensor) -> Tensor:
-            return (below / scales.float() - down).clamp(-down, up).round()
+            return (below / _floats(scales) - down).clamp(-down, up).round()
 
-        falls_short = (above / scales.float() + zero_points_for(scales)).round() < up
+        falls_short = (above / _floats(scales) + zero_points_for(scales)).round() < up
         scales = _select(falls_short, _lower(scales, 4 if dtype == f32 else 1), scales)
         zero_points = zero_points_for(scales)
     else:
@@ -138,7 +156,7 @@ def _chosen(
 
 
 def _scaled(x: Tensor, scales: Tensor, zero_points: Tensor, g: Tensor) -> Tensor:
-    factor = (scales.float() * g)[..., None]
+    factor = (_floats(scales) * g)[..., None]
     quotients = x / factor.where(factor != 0, math.inf)
     return quotients.where(zero_points[..., None] == 0, quotients + zero_points[..., None])
 
@@ -153,7 +171,7 @@ def _overflows(
 ) -> Tensor:
     """Whether each element would decode to infinity, though its block has none."""
     codes = nearest_codes(format, _scaled(x, scales, zero_points, g).nan_to_num(0))
-    decoded = (values_of(format)[codes] - zero_points[..., None]) * (scales.float() * g)[..., None]
+    decoded = (values_of(format)[codes] - zero_points[..., None]) * (_floats(scales) * g)[..., None]
     return decoded.to(dtype).isinf() & x.isfinite().all(-1, keepdim=True)
 
 
@@ -164,7 +182,7 @@ def _lower(scales: Tensor, steps: int = 1) -> Tensor:
 
 
 def _select(condition: Tensor, these: Tensor, others: Tensor) -> Tensor:
-    return these.float().where(condition, others.float()).to(others.dtype)
+    return expected(_floats(these).where(condition, _floats(others)), others.dtype)
 
 
 def quantize(
@@ -204,15 +222,15 @@ def quantize(
             )
             scales = _select(overflows & ~still, lower, scales)
     else:
-        is_lost |= (scales.float() == 0) & (peak != 0)
+        is_lost |= (_floats(scales) == 0) & (peak != 0)
         zero_points = torch.zeros_like(peak) if zero_points is None else zero_points.float()
-    is_lost |= ~(scales.float() * g).isfinite() | g.signbit()
+    is_lost |= ~(_floats(scales) * g).isfinite() | g.signbit()
 
     scaled = _scaled(x, scales, zero_points, g).where(~is_lost[..., None], 0)
     if stays_finite:  # an element that would decode to infinity is rounded towards 0 instead
         ladder = ladder_of(format)
         rung = torch.bucketize(values_of(format)[nearest_codes(format, scaled)], ladder)
-        outwards = (x.sign() * scales.float().sign()[..., None]).nan_to_num(0).long()
+        outwards = (x.sign() * _floats(scales).sign()[..., None]).nan_to_num(0).long()
         inner = ladder[(rung - outwards).clamp(0, len(ladder) - 1)]
         overflows = _overflows(format, x, scales, zero_points, g, src.dtype)
         scaled = inner.where(overflows & ~is_lost[..., None], scaled)
@@ -234,7 +252,7 @@ def dequantize(
 ) -> Tensor:
     """`extra` is the zero points or the global scale, for a format that has one of them."""
     x = torch.unflatten(values_of(format)[unpacked(format, codes)], -1, (scales.shape[-1], -1))
-    factor = scales.float()
+    factor = _floats(scales)
     if format.has_zero_points:
         x = x - extra[0][..., None]
     if inverse_global_scale is not None:

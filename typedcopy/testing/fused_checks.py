@@ -6,10 +6,11 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
+from . import carried
 from .layouts import Shape, broadcast_views, shapes, views
 from .oracle import assert_same, expected
 from .places import Place, check_out, operand
-from .values import DTYPES, WORDS, is_integer, numbers, ordinary
+from .values import DTYPES, WORDS, is_integer, is_signed, numbers, ordinary
 
 REAL = [dtype for dtype in DTYPES if not dtype.is_complex]
 NARROW = [dtype for dtype in REAL if dtype.is_floating_point and dtype.itemsize <= 2]
@@ -20,6 +21,8 @@ Term = Tensor | float | None
 
 
 def limits(dtype: torch.dtype) -> tuple[float, float]:
+    if format := carried.format_of(dtype):
+        return carried.limits(format)
     if is_integer(dtype):
         return torch.iinfo(dtype).min, torch.iinfo(dtype).max
     return -torch.finfo(dtype).max if dtype.is_signed else 0, torch.finfo(dtype).max
@@ -28,7 +31,7 @@ def limits(dtype: torch.dtype) -> tuple[float, float]:
 def eager_convert(src: Tensor, dtype: torch.dtype, scale: Term, bias: Term) -> Tensor:
     if scale is None and bias is None:
         return expected(src, dtype)
-    is_wide = src.itemsize == 8 or dtype.to_real().itemsize == 8
+    is_wide = src.itemsize == 8 or dtype.itemsize == (16 if dtype.is_complex else 8)
     value = expected(src, torch.float64 if is_wide else torch.float32)
     value = value if scale is None else value * scale
     value = value if bias is None else value + bias
@@ -38,6 +41,8 @@ def eager_convert(src: Tensor, dtype: torch.dtype, scale: Term, bias: Term) -> T
 def _saturated(value: Tensor, dtype: torch.dtype) -> Tensor:
     """Truncated to an integer dtype, or the nearer end of its range. NaN becomes 0."""
     (low, high), value = limits(dtype), value.double().nan_to_num(0)
+    if carried.format_of(dtype):
+        return expected(value.clamp(low, high), dtype)
     is_high = value >= float(high)
     within = expected(value.clamp(min=low).masked_fill(is_high, 0), dtype)
     words = WORDS[dtype.itemsize]
@@ -58,9 +63,10 @@ def _term(place: Place, draw: st.DrawFn, shape: Shape, seed: int) -> tuple[Term,
 
 def check_convert(place: Place, draw: st.DrawFn, max_elements: int) -> None:
     common = place.declared([torch.float32, torch.bfloat16, torch.uint8])
-    src_dtype = draw(st.sampled_from(place.declared(REAL)) | st.sampled_from(common))
+    real = [*place.declared(REAL), *place.carried]
+    src_dtype = draw(st.sampled_from(real) | st.sampled_from(common))
     dtype = draw(
-        st.sampled_from(place.declared([*REAL, torch.complex64])) | st.sampled_from(common)
+        st.sampled_from([*real, *place.declared([torch.complex64])]) | st.sampled_from(common)
     )
     shape = draw(shapes(max_elements))
     view = draw(views(shape))
@@ -94,7 +100,13 @@ def eager_quantize(src: Tensor, dtype: torch.dtype, block: Block) -> tuple[Tenso
     is_too_large = (scale * high).isinf() & scale.isfinite()
     scale = scale.nextafter(torch.zeros(())).where(is_too_large, scale)
     q = (x / spread(scale.where(scale != 0, math.inf), x.shape, block)).clamp(low, high)
-    return expected(q.round() if dtype == torch.int8 else q, dtype), scale
+    return expected(q.round() if is_integer(dtype) else q, dtype), scale
+
+
+def codes_of(place: Place) -> list[torch.dtype]:
+    """The declared dtypes that `quantize` takes."""
+    own = [dtype for dtype in place.carried if is_signed(dtype) and limits(dtype)[1] > 0]
+    return [*place.declared(QUANTIZED), *own]
 
 
 def check_quantize(place: Place, draw: st.DrawFn, max_elements: int) -> None:
@@ -103,7 +115,7 @@ def check_quantize(place: Place, draw: st.DrawFn, max_elements: int) -> None:
     src_dtype = draw(
         st.sampled_from(place.declared([*floats, *floats, torch.float64, torch.int16]))
     )
-    dtype, shape = draw(st.sampled_from(place.declared(QUANTIZED))), draw(shapes(max_elements))
+    dtype, shape = draw(st.sampled_from(codes_of(place))), draw(shapes(max_elements))
     lengths = st.sampled_from([-1, -1, 1, 1, 2, 3, 32, 128, 10_000])
     block = draw(st.sampled_from([tuple(draw(lengths) for _ in shape)] * 4 + [None]))
     view = draw(views(shape))
@@ -119,4 +131,6 @@ def check_quantize(place: Place, draw: st.DrawFn, max_elements: int) -> None:
     result = draw(st.sampled_from(place.declared([*floats, torch.float64])))
     arguments = placed_q, placed_scale, result
     got = check_out(place, draw(views(shape)), result, library.dequantize, *arguments, block=block)
-    assert_same(place.get(got), (q.float() * spread(scale, shape, block)).to(result))
+    assert_same(
+        place.get(got), (expected(q, torch.float32) * spread(scale, shape, block)).to(result)
+    )

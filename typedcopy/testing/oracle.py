@@ -6,7 +6,9 @@ Where torch defines a value, its plainest copy gives it. docs/values.md defines 
 import torch
 from torch import Tensor
 
-from .values import DTYPES, WORDS, is_integer
+from ..codegen.model import Integer
+from . import carried
+from .values import DTYPES, WORDS, has_numbers, is_integer
 
 
 def _contiguous(tensor: Tensor) -> Tensor:
@@ -18,13 +20,22 @@ def _contiguous(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
 
 
+def readable(tensor: Tensor) -> Tensor:
+    """The same values, in one of torch's own dtypes."""
+    format = carried.format_of(tensor.dtype)
+    return carried.decoded(tensor, format) if format else tensor
+
+
 def _whole_parts(src: Tensor) -> Tensor:
     return torch.empty(src.shape, dtype=torch.float64).copy_(_contiguous(src)).trunc()
 
 
 def is_defined(src: Tensor, dtype: torch.dtype) -> Tensor:
     """Where torch defines `src` as `dtype`: everywhere, but for floats that fit no integer."""
-    if not (is_integer(dtype) and (src.is_floating_point() or src.is_complex())):
+    src = readable(src)
+    if not (
+        dtype in DTYPES and is_integer(dtype) and (src.is_floating_point() or src.is_complex())
+    ):
         return torch.ones((), dtype=torch.bool).expand(src.shape)
     whole, info = _whole_parts(src), torch.iinfo(dtype)
     return (whole >= float(info.min)) & (whole < float(info.max + 1))
@@ -48,6 +59,11 @@ def expected(src: Tensor, dtype: torch.dtype) -> Tensor:
     src = _contiguous(src)
     if src.dtype == dtype and dtype != torch.bool:
         return src
+    src = readable(src)
+    if format := carried.format_of(dtype):
+        if format in (Integer(8, signed=True), Integer(8, signed=False)):
+            return expected(src, torch.int8 if format.signed else torch.uint8).view(dtype)
+        return carried.encoded(src.real if src.is_complex() else src, dtype, format)
     result, defined = torch.empty(src.shape, dtype=dtype).copy_(src), is_defined(src, dtype)
     if defined.all():
         return result
@@ -67,8 +83,8 @@ def differs(got: Tensor, want: Tensor) -> Tensor:
     a, b = components(got), components(want)
     word = WORDS[a.itemsize]
     wrong = a.view(word) != b.view(word)
-    if a.dtype in DTYPES and a.is_floating_point() and wrong.any():
-        wrong &= ~(a.double().isnan() & b.double().isnan())
+    if has_numbers(a.dtype) and wrong.any():
+        wrong &= ~(readable(a).double().isnan() & readable(b).double().isnan())
     return (wrong[::2] | wrong[1::2] if got.is_complex() else wrong).view(got.shape)
 
 
@@ -79,5 +95,5 @@ def assert_same(got: Tensor, want: Tensor) -> None:
     wrong = differs(got, want)
     if wrong.any():
         places = map(tuple, wrong.nonzero()[:4].tolist())
-        shown = [(at, got[at].item(), want[at].item()) for at in places]
+        shown = [(at, readable(got[at]).item(), readable(want[at]).item()) for at in places]
         raise AssertionError(f"{wrong.sum()} of {got.numel()} differ; (index, got, want): {shown}")

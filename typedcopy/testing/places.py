@@ -12,6 +12,7 @@ from torch import Tensor
 
 import typedcopy
 
+from .carried import format_of
 from .layouts import View, guarded
 from .values import name
 
@@ -76,6 +77,11 @@ class Place:
 
     def declared(self, dtypes: Iterable[torch.dtype]) -> list[torch.dtype]:
         return [dtype for dtype in dtypes if self.dtypes is None or dtype in self.dtypes]
+
+    @property
+    def carried(self) -> list[torch.dtype]:
+        """The declared types that torch lacks."""
+        return [dtype for dtype in self.dtypes or () if format_of(dtype)]
 
     def put(self, flat: Tensor) -> Tensor:
         return flat if self.device == CPU else moved(flat, self.device)

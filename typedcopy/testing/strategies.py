@@ -11,7 +11,7 @@ from torch import Tensor
 from .cases import Case, Operand
 from .layouts import View, broadcast_views, shapes, views, window_views
 from .places import CPU, has_streams
-from .values import DTYPES, legal_hard_values, mixed
+from .values import DTYPES, as_rows, from_rows, has_numbers, legal_hard_values, mixed
 
 Devices = Iterable[str | torch.device]
 Dtypes = Iterable[torch.dtype] | None
@@ -28,7 +28,9 @@ def all_pairs(dtypes: Dtypes) -> list[Pair]:
     if not chosen or not all(isinstance(dtype, torch.dtype) for dtype in chosen):
         raise ValueError(f"dtypes must be None or some torch dtypes, not {chosen}")
     pairs = itertools.product(chosen, repeat=2)
-    return [(dst, src) for dst, src in pairs if dst == src or (dst in DTYPES and src in DTYPES)]
+    return [
+        (dst, src) for dst, src in pairs if dst == src or (has_numbers(dst) and has_numbers(src))
+    ]
 
 
 def all_routes(devices: Devices) -> list[Route]:
@@ -62,10 +64,10 @@ def device_pairs(devices: Devices) -> st.SearchStrategy[Route]:
 def samples(draw: st.DrawFn, dtype: torch.dtype) -> Tensor:
     """A flat CPU tensor: a stretch of the hard values, or some of those among ordinary ones."""
     if draw(st.integers(0, 3)) < 3:
-        return mixed(dtype, draw(st.integers(0, 7))).clone()
+        return from_rows(as_rows(mixed(dtype, draw(st.integers(0, 7)))).clone(), dtype)
     hard = legal_hard_values(dtype)
     start = draw(st.integers(0, len(hard) - 1))
-    return hard[start : start + 1021].clone()
+    return from_rows(as_rows(hard)[start : start + 1021].clone(), dtype)
 
 
 @st.composite

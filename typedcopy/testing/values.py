@@ -7,19 +7,42 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from .._carriers import carried_by
+from ..codegen.model import Integer
+from . import carried
+
 _NAMES = """bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64
 complex32 bcomplex32 complex64 complex128 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz
 float8_e5m3fnu float8_e8m0fnu"""
-# These convert to each other. Any other dtype holds bits, and is copied only to itself.
+# torch's own dtypes with numbers.
 DTYPES: list[torch.dtype] = [getattr(torch, n) for n in _NAMES.split() if hasattr(torch, n)]
 WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+    """torch's name, or that of the declared type which the dtype carries."""
+    own = str(dtype).removeprefix("torch.")
+    return scalar.name if (scalar := carried_by(own)) else own
+
+
+def has_numbers(dtype: torch.dtype) -> bool:
+    """Such dtypes convert to each other. Any other holds bits, and is copied only to itself."""
+    return dtype in DTYPES or carried.format_of(dtype) is not None
+
+
+def is_signed(dtype: torch.dtype) -> bool:
+    return format.signed if (format := carried.format_of(dtype)) else dtype.is_signed
+
+
+def _cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    if format := carried.format_of(dtype):
+        return carried.encoded(values.real, dtype, format)
+    return values.to(dtype)
 
 
 def is_integer(dtype: torch.dtype) -> bool:
+    if format := carried.format_of(dtype):
+        return isinstance(format, Integer)
     return dtype in DTYPES and not (
         dtype.is_floating_point or dtype.is_complex or dtype == torch.bool
     )
@@ -42,12 +65,12 @@ def random_bits(count: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
 
 def ordinary(count: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
     """Values whose conversion to any type torch defines."""
-    if dtype not in DTYPES:
+    if not has_numbers(dtype):
         return random_bits(count, dtype, seed)
     generator = torch.Generator().manual_seed(seed)
     values = torch.rand(count, 2, generator=generator) * 110
     values *= torch.rand(count, 2, generator=generator) > 0.25
-    return torch.view_as_complex(values).to(dtype)
+    return _cast(torch.view_as_complex(values), dtype)
 
 
 def numbers(count: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
@@ -55,8 +78,11 @@ def numbers(count: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
     generator = torch.Generator().manual_seed(seed)
     values = torch.randn(min(count, 20_011), 2, generator=generator, dtype=torch.float64)
     values += values.sign() / 4
-    values = (torch.view_as_complex(values) if dtype.is_complex else values[:, 0]).to(dtype)
-    return values.repeat(count // 20_011 + 1)[:count].clone()
+    real = values[:, 0].clone(memory_format=torch.contiguous_format)
+    values = _cast(torch.view_as_complex(values) if dtype.is_complex else real, dtype)
+    return from_rows(
+        as_rows(values).repeat(count // 20_011 + 1, 1)[:count].clone(), dtype
+    )
 
 
 def weights(count: int, dtype: torch.dtype, seed: int = 0, is_hard: bool = False) -> Tensor:
@@ -92,9 +118,15 @@ def _ties() -> Iterator[Tensor]:
             yield torch.cat([pairs[:, 1], pairs.mean(1)])
 
 
-@cache
 def hard_values(dtype: torch.dtype) -> Tensor:
-    """Every bit pattern of a type of up to 16 bits; the edges of every conversion for the rest."""
+    """Every code of a type of up to 16 bits; the edges of every conversion for the rest."""
+    if format := carried.format_of(dtype):
+        return (torch.arange(1024) % (1 << format.bits)).to(torch.uint8).view(dtype)
+    return _hard_values(dtype)
+
+
+@cache
+def _hard_values(dtype: torch.dtype) -> Tensor:
     if dtype.is_complex:
         parts = hard_values(dtype.to_real())
         zeros = torch.zeros_like(parts[::7])
@@ -134,14 +166,18 @@ def legal_hard_values(dtype: torch.dtype) -> Tensor:
     return ordinary(1024, dtype) if dtype == torch.bool else hard_values(dtype)
 
 
-@cache
 def mixed(dtype: torch.dtype, seed: int = 0) -> Tensor:
     """Ordinary and hard values, shuffled. Their number is prime, so rows do not repeat them."""
-    if dtype not in DTYPES:
+    return _mixed(dtype, seed, has_numbers(dtype))  # a later `load` may give a carrier numbers
+
+
+@cache
+def _mixed(dtype: torch.dtype, seed: int, with_numbers: bool) -> Tensor:
+    if not with_numbers:
         return random_bits(251, dtype, seed)
     generator, hard = torch.Generator().manual_seed(seed), as_rows(legal_hard_values(dtype))
     signed = numbers(80, torch.complex128, seed) * 20
-    signed = signed if dtype.is_signed else signed.abs()
+    signed = signed if is_signed(dtype) else signed.abs()
     picked = hard[torch.randint(len(hard), (61,), generator=generator)]
-    rows = torch.cat([as_rows(ordinary(110, dtype, seed)), as_rows(signed.to(dtype)), picked])
+    rows = torch.cat([as_rows(ordinary(110, dtype, seed)), as_rows(_cast(signed, dtype)), picked])
     return from_rows(rows[torch.randperm(len(rows), generator=generator)], dtype)

@@ -117,7 +117,7 @@ void dequantize(const Runtime& runtime, const Codec& codec, const Array& dst, co
   Pass decode(runtime, codec.decode, {length}, dst, src.scales.scalar(), src.global_scale);
   decode.common.global_scale_divides = global_scale_divides;
   Tiles tiles(runtime, dst.sizes, length,
-              std::lcm(length, codec.per_byte * src.codes.stored.width()));
+              std::lcm(length, codec.traits.per_byte * src.codes.stored.width()));
   tiles.write(kValues, dst, decode.seen);
   tiles.read(kCodes, src.codes);
   tiles.read(kScales, src.scales);
@@ -132,7 +132,7 @@ void fake_quantize(const Runtime& runtime, const Codec& codec, const Encoding& h
   const Pass decode(runtime, codec.decode, {how.length}, dst, src.scalar(), global_scale);
   Tiles tiles(runtime, src.sizes, how.length, how.length);
   tiles.read(kValues, src, encode.seen);
-  tiles.hold(kCodes, how.length / codec.per_byte);
+  tiles.hold(kCodes, how.length / codec.traits.per_byte);
   tiles.hold(kScales, sizeof(float));  // no scale is wider
   if (codec.traits.has_zero_points) tiles.hold(kZeroPoints, 1);
   tiles.write(kRestored, dst, decode.seen);

@@ -108,7 +108,6 @@ struct Codec {
   const char* scale_dtype;  // null if scales have the source's dtype
   BlockTraits traits;
   int default_length;  // of a block
-  int per_byte;        // codes in a byte
   bool has_power_scale;
   GlobalRule global_rule;
   Kernels encode, decode;
@@ -117,8 +116,9 @@ struct Codec {
 template <class B>
 constexpr Codec codec_of(const char* name, const char* code_dtype, const char* scale_dtype,
                          int default_length, Kernels encode, Kernels decode) {
-  return {name,        code_dtype,       scale_dtype,      B::traits, default_length,
-          kPerByte<B>, HasPowerScale<B>, global_rule<B>(), encode,    decode};
+  return {name,           code_dtype,       scale_dtype,      B::traits,
+          default_length, HasPowerScale<B>, global_rule<B>(), encode,
+          decode};
 }
 
 // The name of the function that returns the codecs, in the order of their declarations.

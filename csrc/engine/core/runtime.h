@@ -69,8 +69,10 @@ class Runtime {
     return find_scalar(F::kind, F::bytes, IsSigned<Real<F>>);
   }
 
-  // What a narrow float, real or complex, is computed in. Any other type is its own.
+  // What a narrow float, real or complex, or a small integer is computed in. Any other type is its
+  // own.
   const ScalarInfo& computed(const ScalarInfo& stored) const {
+    if (is_small_integer(stored)) return find_scalar(Kind::Integer, 1, stored.range.is_signed);
     if (!is_narrow_float(stored)) return stored;
     return stored.kind == Kind::Float ? scalar<float>() : scalar<math::Complex<float>>();
   }

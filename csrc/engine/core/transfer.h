@@ -28,9 +28,10 @@ struct Cast {
 
   // The run-time form of IsBitwise, which also compares the lazy sign bits.
   bool keeps_bits() const {
-    const bool alike = dst.scalar->kind == Kind::Integer
-                           ? src.scalar->kind == Kind::Integer && dst.width() == src.width()
-                           : dst.scalar == src.scalar && dst.scalar->kind != Kind::Bool;
+    const bool alike =
+        dst.scalar->kind == Kind::Integer
+            ? src.scalar->kind == Kind::Integer && dst.scalar->bits == src.scalar->bits
+            : dst.scalar == src.scalar && dst.scalar->kind != Kind::Bool;
     return alike && dst.negated == src.negated && dst.conjugated == src.conjugated;
   }
 };

@@ -71,6 +71,9 @@ struct Windows {
   int count = 0;
 };
 
+template <int Rank, class... Index>
+concept AreIndices = sizeof...(Index) == Rank && (std::is_integral_v<Index> && ...);
+
 // Strides are in elements. Indexing is checked; code that wants no checks uses `data` and `stride`.
 template <class T, int Rank>
 struct BodyTensor {
@@ -93,7 +96,7 @@ struct BodyTensor {
   }
 
   template <class... Index>
-    requires(sizeof...(Index) == Rank && (std::is_integral_v<Index> && ...))
+    requires AreIndices<Rank, Index...>
   TYPEDCOPY_INLINE T& operator()(Index... index) const {
     [[maybe_unused]] int dim = 0;
     int64_t offset = 0;
@@ -207,17 +210,19 @@ class ConvertingTensor {
         journal_(R == Role::Updated && body.journals ? body.journals + tensor : nullptr) {}
 
   template <class... Index>
-    requires(sizeof...(Index) == Rank && (std::is_integral_v<Index> && ...))
+    requires AreIndices<Rank, Index...>
   TYPEDCOPY_INLINE Computed<F> operator()(Index... index) const {
     return elements_(index...).value();
   }
 
   template <class... Index>
+    requires AreIndices<Rank, Index...>
   TYPEDCOPY_INLINE Stored<F> _stored(Index... index) const {
     return elements_(index...);
   }
 
   template <class... Index>
+    requires AreIndices<Rank, Index...>
   TYPEDCOPY_INLINE Element<F> _element(Index... index) const {
     return {elements_(index...), cast_rules_, is_rehearsal_, journal_};
   }

@@ -59,7 +59,7 @@ Round round_of(const Conversion& how) {
   if (how.rounding == Rounding::Torch) return Round::Later;
   if (how.rounding == Rounding::Stochastic) return Round::AtRandom;
   if (how.to.kind == Kind::Integer) return Round::ToInteger;
-  const bool is_due = is_narrow_float(how.to) && (how.is_wide() || how.to.range.mantissa_bits == 0);
+  const bool is_due = is_narrow_float(how.to) && (how.is_wide() || !how.to.range.has_zero);
   return is_due ? Round::ToNearest : Round::Later;
 }
 

@@ -144,7 +144,7 @@ void check_encoding(Trials& trials, const blocks::Codec& on_host, const blocks::
   const int64_t size = count * how.length;
   const std::vector<Sample> samples{{{&value}, {size}},
                                     {{&value}, {size}},
-                                    {{codes}, {size / on_host.per_byte}},
+                                    {{codes}, {size / on_host.traits.per_byte}},
                                     {{scale}, {count}},
                                     {{codes}, {count}},
                                     {.stored = {global}, .sizes = {}, .values = Values::Coarse}};

@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kAlignment = 256;  // of each sample's memory
 constexpr int64_t kOrdinary = 512;   // the elements that Mixed values start with
 
+uint64_t sign_bit(const ScalarInfo& scalar) {
+  return uint64_t{1} << ((scalar.kind == Kind::Complex ? scalar.bits / 2 : scalar.bits) - 1);
+}
+
 // The bits of a small number, or of one part of a complex one.
 uint64_t ordinary_bits(const ScalarInfo& scalar, Values values, uint64_t noise) {
   const Range& range = scalar.range;
@@ -25,13 +29,13 @@ uint64_t ordinary_bits(const ScalarInfo& scalar, Values values, uint64_t noise) 
   const int digits = values == Values::Mixed ? bits : std::min(bits, 2);
   const uint64_t exponent = std::max(range.bias, 1) + noise % 3;
   const uint64_t mantissa = (noise >> 8) % (uint64_t{1} << digits) << (bits - digits);
-  const uint64_t sign = uint64_t{is_negative} << (8 * alignment_of(scalar) - 1);
+  const uint64_t sign = is_negative ? sign_bit(scalar) : 0;
   return sign | std::min(exponent << bits | mantissa, range.largest_code);
 }
 
 bool is_nan(uint64_t bits, const ScalarInfo& scalar) {
   const Range& range = scalar.range;
-  const uint64_t sign = uint64_t{range.is_signed} << (8 * alignment_of(scalar) - 1);
+  const uint64_t sign = range.is_signed ? sign_bit(scalar) : 0;
   return (bits & ~sign) > range.largest_code + (range.has_infinity ? 1 : 0);
 }
 

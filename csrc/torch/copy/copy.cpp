@@ -74,9 +74,13 @@ Tensor cast_on_host_by_torch(const Tensor& src, c10::ScalarType dtype) {
 }  // namespace
 
 bool records_gradient(const Tensor& dst, const Tensor& src) {
-  return (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
-         (dst.is_floating_point() || dst.is_complex()) &&
-         layer_is_due(DispatchKey::AutogradFunctionality);
+  const bool is_due = (dst.requires_grad() || src.requires_grad()) && c10::GradMode::is_enabled() &&
+                      layer_is_due(DispatchKey::AutogradFunctionality);
+  if (!is_due) return false;
+  if (dst.is_floating_point() || dst.is_complex()) return true;
+  TORCH_CHECK(!is_real_float(dst.scalar_type()), "src requires grad, but torch cannot give one to ",
+              dtype_name(dst.scalar_type()), "; use fake_quantize, or detach() it");
+  return false;
 }
 
 void check_copy(const Tensor& dst, const Tensor& src) {

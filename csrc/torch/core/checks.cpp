@@ -13,7 +13,20 @@ size_t bytes_held(const c10::TensorImpl& tensor) {
 }  // namespace
 
 std::string dtype_name(c10::ScalarType dtype) {
-  return "torch." + std::string(c10::getDtypeNames(dtype).first);
+  const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
+  return scalar && scalar->carrier ? scalar->name : "torch." + called(dtype);
+}
+
+std::string dtype_name(const char* declared) {
+  const auto dtype = dtype_called(declared);
+  return dtype ? dtype_name(*dtype) : c10::str("torch.", declared);
+}
+
+Tensor for_torch(const Tensor& tensor) {
+  const ScalarInfo* const scalar = scalars_by_dtype[int(tensor.scalar_type())];
+  return scalar && scalar->is_redefined && scalar->width == 1 && !tensor.is_floating_point()
+             ? tensor.view(c10::kByte)
+             : tensor;
 }
 
 const ScalarInfo& declared_scalar(c10::ScalarType dtype, const char* name) {

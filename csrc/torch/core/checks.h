@@ -13,8 +13,24 @@ namespace typedcopy {
 
 using SymSizes = c10::SymDimVector;
 
-// The dtype's name in Python, such as "torch.float32".
+// The dtype's name in Python, such as "torch.float32". A carrier has the name of its type.
 std::string dtype_name(c10::ScalarType dtype);
+// The same, given what ScalarInfo::dtype calls it.
+std::string dtype_name(const char* declared);
+
+// The next two also know the types that torch lacks.
+inline bool is_real_float(c10::ScalarType dtype) {
+  const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
+  return scalar ? scalar->kind == Kind::Float : c10::isFloatingType(dtype);
+}
+inline bool is_integer_or_bool(c10::ScalarType dtype) {
+  const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
+  if (!scalar) return c10::isIntegralType(dtype, /*includeBool=*/true);
+  return scalar->kind == Kind::Integer || scalar->kind == Kind::Bool;
+}
+
+// A tensor whose dtype only carries codes, as its bytes. torch cannot even copy most carriers.
+Tensor for_torch(const Tensor& tensor);
 
 [[noreturn]] void throw_not_numeric(c10::ScalarType dtype, const char* prefix, const char* name);
 

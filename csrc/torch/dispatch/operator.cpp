@@ -250,7 +250,7 @@ void Operator::into_out(std::vector<IValue> values) const {
   const Tensor result = through_dispatcher(std::move(values))[0];
   TORCH_CHECK(out.device() == result.device(), "out is on the device ", out.device(),
               ", but the result is on ", result.device());
-  out.copy_(result);
+  for_torch(out).copy_(for_torch(result));
 }
 
 // As in torch, an optional tensor of rank 0 on the CPU goes with any device.

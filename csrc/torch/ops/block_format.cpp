@@ -63,11 +63,9 @@ class FormatCall : public Call {
   }
 
   c10::ScalarType dtype_named(const char* name) const {
-    const auto& dtypes = c10::getStringToDtypeMap();
-    const auto found = dtypes.find(name);
-    TORCH_CHECK(found != dtypes.end(), codec.name, " is stored as ", name,
-                ", which this torch lacks");
-    return found->second;
+    const auto found = dtype_called(name);
+    TORCH_CHECK(found, codec.name, " is stored as ", name, ", which this torch lacks");
+    return *found;
   }
 
   void check_rank(const Input& input) const {
@@ -78,7 +76,7 @@ class FormatCall : public Call {
 
   void check_dtype(const Input& input, bool fits, const char* own, const char* others) const {
     TORCH_CHECK_TYPE(fits, input.name, " has the dtype ", dtype_name(input.tensor.scalar_type()),
-                     ", but ", codec.name, " takes ", own ? "torch." : "", own ? own : "", others);
+                     ", but ", codec.name, " takes ", own ? dtype_name(own) : "", others);
     check_rank(input);
   }
 
@@ -112,8 +110,8 @@ class FormatCall : public Call {
 
   // Checks the length of a block where the call chooses it. `what` starts the error message.
   void check_length(const c10::SymInt& length, const char* what) const {
-    TORCH_CHECK_VALUE(can_be_equal(length % codec.per_byte, 0), what, length, ", but ", codec.name,
-                      " has two codes in a byte, so a block must have an even size");
+    TORCH_CHECK_VALUE(can_be_equal(length % codec.traits.per_byte, 0), what, length, ", but ",
+                      codec.name, " has two codes in a byte, so a block must have an even size");
     TORCH_CHECK_VALUE(!TORCH_GUARD_OR_FALSE(length.sym_gt(blocks::kMaxRun)), what, length,
                       ", but a block has at most 2^30 elements");
   }
@@ -158,7 +156,7 @@ struct EncodingCall : FormatCall {
   const Input seed = next_input();
 
   virtual c10::SymInt length() const {
-    if (wanted_block == kWholeDimension) return src.tensor.sym_size(-1).max(codec.per_byte);
+    if (wanted_block == kWholeDimension) return src.tensor.sym_size(-1).max(codec.traits.per_byte);
     return wanted_block.value_or(codec.default_length);
   }
 
@@ -244,7 +242,7 @@ struct QuantizeBlocks : EncodingCall {
         "scales has the shape ", scales.tensor.sym_sizes(), ", but src of the shape ", sizes,
         " needs ", c10::SymIntArrayRef(grid), ": one for each ", length(),
         " along the last dimension");
-    Shapes shapes{Shape::contiguous(with_last(sizes, sizes.back() / codec.per_byte),
+    Shapes shapes{Shape::contiguous(with_last(sizes, sizes.back() / codec.traits.per_byte),
                                     dtype_named(codec.code_dtype)),
                   Shape::contiguous(grid, scale_dtype())};
     if (codec.traits.has_zero_points) shapes.push_back(Shape::contiguous(grid, c10::kChar));
@@ -360,7 +358,7 @@ struct DequantizeBlocks : FormatCall {
 
   Shapes meta() const override {
     check_dtypes();
-    const int64_t per_element = codec.per_byte * codes.tensor.element_size();
+    const int64_t per_element = codec.traits.per_byte * codes.tensor.element_size();
     const SymSizes sizes =
         with_last(codes.tensor.sym_sizes(), codes.tensor.sym_size(-1) * per_element);
     check_scales(sizes);

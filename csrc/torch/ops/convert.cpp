@@ -28,16 +28,16 @@ struct Convert : Call {
   // In `backward`, src may be undefined.
   Overflow default_overflow() const {
     const bool is_integer =
-        (wanted || src.tensor.defined()) && c10::isIntegralType(dtype(), /*includeBool=*/false);
+        (wanted || src.tensor.defined()) && is_integer_or_bool(dtype()) && dtype() != c10::kBool;
     return is_affine() && is_integer ? Overflow::Saturate : Overflow::Torch;
   }
 
   // Asks for a dtype where torch would promote the result, as for an integer src with a float
   // scale. The default, which is the dtype of src, is then unlikely to be what the caller meant.
   void check_default_dtype(const Input& term) const {
-    if (wanted || !term.is_given() || !c10::isIntegralType(dtype(), /*includeBool=*/true)) return;
+    if (wanted || !term.is_given() || !is_integer_or_bool(dtype())) return;
     const bool is_fraction =
-        term.number ? term.number->isFloatingPoint() : term.tensor.is_floating_point();
+        term.number ? term.number->isFloatingPoint() : is_real_float(term.tensor.scalar_type());
     TORCH_CHECK_TYPE(!is_fraction && dtype() != c10::kBool, "with this ", term.name,
                      ", the result may not fit the ", dtype_name(dtype()),
                      " of src; give a dtype, such as torch.float32");
@@ -47,8 +47,16 @@ struct Convert : Call {
     const int64_t rank = src.tensor.dim();
     const int64_t product_rank = std::max(rank, scale.tensor.defined() ? scale.tensor.dim() : 0);
     const ScalarInfo& from = numeric_scalar(src.tensor, "src");
-    return {numeric_scalar(dtype(), "dtype"), from,     is_affine(), scale.widens(rank),
-            bias.widens(product_rank),        overflow, rounding};
+    const ScalarInfo& to = numeric_scalar(dtype(), "dtype");
+    // The plain cast to such a type rounds once, so a fused one must too.
+    const bool is_nearest = rounding == Rounding::Torch && to.range.rounds_integers_once;
+    return {to,
+            from,
+            is_affine(),
+            scale.widens(rank),
+            bias.widens(product_rank),
+            overflow,
+            is_nearest ? Rounding::Nearest : rounding};
   }
 
   Shapes meta() const override {

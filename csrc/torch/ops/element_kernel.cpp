@@ -48,10 +48,10 @@ struct ElementForward : ElementCall {
   // Throws unless the output is a real float that is computed as one, or needs no rounding.
   static void check_rounds_at_random(const char* name, c10::ScalarType stored,
                                      c10::ScalarType declared) {
-    TORCH_CHECK_VALUE(stored == computed(declared) ||
-                          (c10::isFloatingType(stored) && c10::isFloatingType(declared)),
-                      "rounding='stochastic' is for real floats, but ", name, " goes from ",
-                      dtype_name(computed(declared)), " to ", dtype_name(stored));
+    TORCH_CHECK_VALUE(
+        stored == computed(declared) || (is_real_float(stored) && is_real_float(declared)),
+        "rounding='stochastic' is for real floats, but ", name, " goes from ",
+        dtype_name(computed(declared)), " to ", dtype_name(stored));
   }
 
   void check_input(size_t i, const Broadcast& shape, c10::ScalarType declared) const {
@@ -116,7 +116,7 @@ struct ElementForward : ElementCall {
       return description.forward.divides == Divides::Maybe;
     const c10::ScalarType declared = declared_dtype(inputs);
     const auto is_whole = [&](const Argument& argument) {
-      return c10::isIntegralType(stored(argument, declared), /*includeBool=*/true);
+      return is_integer_or_bool(stored(argument, declared));
     };
     return std::ranges::any_of(description.inputs, is_whole) ||
            std::ranges::any_of(description.scalars, is_whole);
@@ -134,7 +134,7 @@ struct ElementForward : ElementCall {
         throw_no_gradient(inputs[i].name,
                           c10::str(description.name, " declares no backward for it"));
       // `record` would find this too, but only after the updates.
-      if (c10::isIntegralType(result, /*includeBool=*/true))
+      if (!c10::isFloatingType(result) && !c10::isComplexType(result))
         throw_no_gradient(inputs[i].name, "a result of " + dtype_name(result) + " has no gradient");
       for (const size_t read : code.reads) {
         if (read < inputs.size()) saved.inputs.push_back(inputs[read].index);

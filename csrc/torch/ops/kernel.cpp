@@ -57,7 +57,7 @@ int Kernel::type_index(c10::ScalarType dtype) const {
   std::atomic<uint8_t>& known = known_types[int(dtype)];
   if (!known) {
     const auto& dtypes = describe().dtypes;
-    const auto found = std::find(dtypes.begin(), dtypes.end(), c10::getDtypeNames(dtype).first);
+    const auto found = std::find(dtypes.begin(), dtypes.end(), called(dtype));
     if (found != dtypes.end()) known = 1 + (found - dtypes.begin());
   }
   return known - 1;
@@ -92,9 +92,8 @@ c10::ScalarType KernelCall::check_dtypes(const Inputs& inputs) const {
     if (!input.tensor.defined()) continue;
     const c10::ScalarType dtype = input.tensor.scalar_type();
     if (const char* own = description.inputs[i].dtype) {
-      TORCH_CHECK(c10::getDtypeNames(dtype).first == own, input.name, " has the dtype ",
-                  dtype_name(dtype), ", but ", description.name, " declares torch.", own,
-                  " for it");
+      TORCH_CHECK(dtype_called(own) == dtype, input.name, " has the dtype ", dtype_name(dtype),
+                  ", but ", description.name, " declares ", dtype_name(own), " for it");
     } else if (!first) {
       first = &input;
       type_index(dtype, input.name);  // throws unless the kernel is declared for this dtype
@@ -124,15 +123,14 @@ c10::ScalarType KernelCall::declared_dtype(const Inputs& inputs) const {
 c10::ScalarType KernelCall::stored(const declared_kernels::Argument& input,
                                    c10::ScalarType declared) {
   if (!input.dtype) return declared;
-  const auto& dtypes = c10::getStringToDtypeMap();
-  const auto found = dtypes.find(input.dtype);
-  TORCH_CHECK(found != dtypes.end(), input.name, " is declared as ", input.dtype,
-              ", which this torch lacks");
-  return found->second;
+  const auto found = dtype_called(input.dtype);
+  TORCH_CHECK(found, input.name, " is declared as ", input.dtype, ", which this torch lacks");
+  return *found;
 }
 
 c10::ScalarType KernelCall::computed(c10::ScalarType stored) {
   const ScalarInfo& scalar = numeric_scalar(stored, "the dtype");
+  if (is_small_integer(scalar)) return scalar.range.is_signed ? c10::kChar : c10::kByte;
   if (!is_narrow_float(scalar)) return stored;
   return scalar.kind == Kind::Float ? c10::kFloat : c10::kComplexFloat;
 }

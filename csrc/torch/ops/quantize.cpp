@@ -97,8 +97,10 @@ struct QuantizingCall : Call {
   Grid checked_grid() const {
     src.check_real();
     const ScalarInfo& code = numeric_scalar(dtype, "dtype");
-    TORCH_CHECK_VALUE(code.width == 1 && code.range.is_signed,
-                      "dtype must be torch.int8 or a signed float8 type, not ", dtype_name(dtype));
+    TORCH_CHECK_VALUE(code.width == 1 && code.range.is_signed && code.bits > 1,
+                      "dtype must be torch.int8, a signed float8 type or a declared signed type of "
+                      "2 to 8 bits, not ",
+                      dtype_name(dtype));
     const Grid grid(src, block);
     if (scale.is_given()) grid.check_scale(scale);
     if (is_stochastic) seed.check_seed();

@@ -98,8 +98,8 @@ struct Inflate : Stepping {
   Shapes meta() const override {
     check();
     const ScalarInfo& scalar = numeric_scalar(x.tensor, x.name);
-    TORCH_CHECK(scalar.kind != Kind::Float || scalar.range.mantissa_bits > 0, "x has the dtype ",
-                dtype_name(x.tensor.scalar_type()), ", which has no zero");
+    TORCH_CHECK(scalar.range.has_zero, "x has the dtype ", dtype_name(x.tensor.scalar_type()),
+                ", which has no zero");
     SymSizes sizes(x.tensor.sym_sizes());
     for (size_t i = 0; i < steps.size(); ++i) {
       if (is_empty(sizes[i])) continue;

@@ -29,10 +29,10 @@ c10::Layout torch_layout(std::string_view name) {
   return c10::kStrided;
 }
 
-void check_against_torch(const ScalarInfo& scalar) {
+void check_against_torch(const ScalarInfo& scalar, const std::string& in_torch) {
   const auto& names = c10::getStringToDtypeMap();
   auto& dtype = dtypes[scalar.id];
-  if (const auto found = names.find(scalar.dtype); found != names.end()) dtype = found->second;
+  if (const auto found = names.find(in_torch); found != names.end()) dtype = found->second;
   TORCH_CHECK(dtype || scalar.optional, scalar.name, " is declared with dtype ", scalar.dtype,
               ", which this torch does not have; mend the name or add `optional: true`");
   if (!dtype) return;
@@ -62,10 +62,13 @@ void check_against_torch(const ScalarInfo& scalar) {
 
 }  // namespace
 
-void initialize_registry() {
+void initialize_registry(const std::map<std::string, std::string>& carriers) {
   const char* const cap = std::getenv("TYPEDCOPY_ISA");
   const cpu::Machine detected = cpu::detect_machine(cap ? cap : "");
-  for (const ScalarInfo& scalar : kTable.scalars) check_against_torch(scalar);
+  for (const ScalarInfo& scalar : kTable.scalars) {
+    const char* const usual = scalar.carrier ? scalar.carrier : scalar.dtype;
+    check_against_torch(scalar, carriers.contains(scalar.name) ? carriers.at(scalar.name) : usual);
+  }
 
   for (auto& by_layout : ids) {
     for (auto& by_dtype : by_layout) std::ranges::fill(by_dtype, kUndeclared);
@@ -90,6 +93,18 @@ const cpu::Machine& machine() { return this_machine; }
 TorchCastRules cast_rules_of(const ScalarInfo& scalar) { return cast_rules[scalar.id]; }
 
 std::optional<c10::ScalarType> torch_dtype(const ScalarInfo& scalar) { return dtypes[scalar.id]; }
+
+std::optional<c10::ScalarType> dtype_called(const char* name) {
+  const auto& names = c10::getStringToDtypeMap();
+  if (const auto found = names.find(name); found != names.end()) return found->second;
+  const auto own = std::ranges::find(kTable.scalars, std::string_view(name), &ScalarInfo::dtype);
+  return own == kTable.scalars.end() ? std::nullopt : torch_dtype(*own);
+}
+
+std::string called(c10::ScalarType dtype) {
+  const ScalarInfo* const scalar = scalars_by_dtype[int(dtype)];
+  return scalar ? scalar->dtype : std::string(c10::getDtypeNames(dtype).first);
+}
 
 View view_of(const Tensor& tensor) {
   const Type& type = type_of(tensor);

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -12,8 +13,9 @@
 namespace typedcopy {
 
 // Must be called once, before anything else. Throws if torch lacks a dtype that is not optional, or
-// if the declared width is not torch's.
-void initialize_registry();
+// if the declared width is not torch's. `carriers` replaces ScalarInfo::carrier, by the type's
+// name.
+void initialize_registry(const std::map<std::string, std::string>& carriers = {});
 
 const cpu::Machine& machine();
 
@@ -34,6 +36,10 @@ void check_type(const Tensor& tensor, const Type& type, const char* name, int po
 
 // Returns nothing for an optional type that this torch lacks.
 std::optional<c10::ScalarType> torch_dtype(const ScalarInfo& scalar);
+
+// The next two translate between a dtype and what ScalarInfo::dtype calls it.
+std::optional<c10::ScalarType> dtype_called(const char* name);
+std::string called(c10::ScalarType dtype);
 
 // The declared type of each dtype, or null. The dtype checks of the operators read it inline.
 inline const ScalarInfo* scalars_by_dtype[int(c10::ScalarType::NumOptions)];

@@ -171,7 +171,7 @@ def _codes_and_scales(name: str) -> dict[str, Part]:
     """The parts of a block format whose scale has a type of its own, as it is declared."""
     format = _declaration(name)
     assert format.scale
-    in_byte = 8 // format.element.format.bits
+    in_byte = format.element.per_byte
     codes = NIBBLES if in_byte == 2 else (getattr(torch, format.element.dtype),)
     scales = E8M0 if format.has_power_scale else (getattr(torch, format.scale.dtype),)
     return {"codes": Part(codes, (1, in_byte)), "scales": Part(scales, declared_block(name))}

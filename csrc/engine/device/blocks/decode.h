@@ -48,8 +48,7 @@ struct DecodingBlocks {
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kInFlight; ++i) {
       Packet<format::Float32, Count> x;
       TYPEDCOPY_DEVICE_UNROLL for (int k = 0; k < Count; ++k) {
-        const float value =
-            shared.values[codes[i] >> blocks::shift_of<B>(k) & blocks::kAllBits<Element>];
+        const float value = shared.values[codes[i] >> blocks::shift_of<B>(k) & kAllBits<Element>];
         x.at[k] = bits_as<uint32_t>(
             blocks::restored<B>(value, restorings[i].factor, restorings[i].zero_point));
       }

@@ -179,7 +179,7 @@ struct EncodingBlocks {
       // The cast saturates, so it fails only for NaN. A block with a NaN scale is zeroed below.
       try_cast(x, codes, {});
       words = bits_as<Words>(codes);
-    } else if constexpr (IsInteger<Element> && Element::bits == 4) {
+    } else if constexpr (IsInteger<Element> && blocks::kPerByte<B> == 2) {
       // The sums are added up whole. What they have above their low bits comes to a constant.
       constexpr float kZero = blocks::kRounder + blocks::kReachBelow<Element>;
       constexpr uint32_t kEach = 0x11111111 >> (32 - 4 * kPerWord);

@@ -99,7 +99,7 @@ TYPEDCOPY_INLINE bool try_cast(const Packet<From, Count>& x, Packet<To, Count>& 
     if constexpr (!Hardware<To>::saturates) return !has_nan(x);
     const bool should_saturate = InFloat32<To>::limit_code(cast_rules) < To::nonfinite;
     return is_within(x, should_saturate ? kInfinity32 : decode<To>(To::nonfinite - 1));
-  } else if constexpr (kNarrows && IsInteger<To> && IsCommon<To>) {
+  } else if constexpr (kNarrows && IsInteger<To> && To::bits == 8) {
     constexpr uint32_t kLastBelow2To31 = 0x4effffff;
     if (!is_within(x, kLastBelow2To31)) return false;
     TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < Count; ++i) {

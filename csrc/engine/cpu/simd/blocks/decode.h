@@ -29,10 +29,13 @@ inline constexpr bool kIsShort = [] {
 }();
 
 // Decodes the code in each byte of a register to a float32.
-template <class E>
+template <class B, class E = typename B::Element>
 TYPEDCOPY_INLINE Batch<4> values_of(Register indices) {
   const Batch<1> x{indices};
-  if constexpr (E::bits == 8) {
+  if constexpr (blocks::kUnit<E> != 1) {
+    return each<float>(cast<format::Float32, format::Signed<E::bits>>(x, {}),
+                       [](Floats v) { return v * blocks::kUnit<E>; });
+  } else if constexpr (kPerByte<B> == 1) {
     return cast<format::Float32, E>(x, {});
   } else if constexpr (kSet.looks_up) {
     const auto shorts = [&]<int Plane>() __attribute__((always_inline)) {
@@ -67,7 +70,7 @@ struct Factors {
   // Decodes a register with a code in each byte. block_of(i) is the block of its piece i.
   template <class To, class BlockOf>
   TYPEDCOPY_INLINE auto apply(Register indices, BlockOf block_of) const {
-    Batch<4> x = values_of<typename B::Element>(indices);
+    Batch<4> x = values_of<B>(indices);
     TYPEDCOPY_UNROLL for (int i = 0; i < 4; ++i) {
       const int64_t block = block_of(piece_of(i));
       x.part[i] = Register(blocks::restored<B>(Floats(x.part[i]), Floats(splat(factors.at[block])),
@@ -117,7 +120,7 @@ class Decoder {
 
  private:
   using Element = typename B::Element;
-  static constexpr bool kHasResultTables = kSet.looks_up && Element::bits == 4 && To::bytes == 2;
+  static constexpr bool kHasResultTables = kSet.looks_up && kPerByte<B> == 2 && To::bytes == 2;
   static constexpr bool kHasProductTables = requires { requires ScalesByTable<To, Element>; };
   static constexpr bool kHasTables = kHasResultTables || kHasProductTables;
   static constexpr bool kHasAllTables = kHasTables && B::Scale::bytes == 1;

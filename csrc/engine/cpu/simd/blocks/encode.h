@@ -180,7 +180,7 @@ class Encoder {
     const auto rounded =
         each<float>(x, [=](Floats v) { return -(blocks::kRounder + kHalf - excess) - v; });
     const Bytes counts = Bytes(collect<4>(merge(merge(rounded, pack), pack)).part[0]);
-    const Bytes most = Bytes(splat<uint8_t>(blocks::kAllBits<Element>));
+    const Bytes most = Bytes(splat<uint8_t>(kAllBits<Element>));
     return Register(min(counts, most) ^ uint8_t{blocks::kCodeOfLeast<Element>});
   }
 
@@ -188,7 +188,7 @@ class Encoder {
   TYPEDCOPY_INLINE static Register codes_of(const Batch<4>& x) {
     if constexpr (kHasNearIntegers) {
       return near_integers_of(x, 0);
-    } else if constexpr (IsFloat<Element> && kSet.multiplies_and_adds) {
+    } else if constexpr (RoundsByMultiplyAdd<Element>) {
       return round_to_float8<Element, format::Float32>(x, {}).part[0];
     } else {
       return pack<1, 4>(each<float>(x, [](Floats v) { return blocks::code_of<Element>(v); }))

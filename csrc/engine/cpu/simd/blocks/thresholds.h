@@ -11,7 +11,7 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 template <class B, class From, class E = typename B::Element>
 concept HasThresholds =
-    kSet.looks_up && IsFloat<E> && E::bits == 4 && B::Scale::bytes == 1 && From::bytes == 2;
+    kSet.looks_up && IsFloat<E> && kPerByte<B> == 2 && B::Scale::bytes == 1 && From::bytes == 2;
 
 template <class B, class From>
 class Thresholds {

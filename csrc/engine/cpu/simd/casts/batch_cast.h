@@ -8,6 +8,11 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
+template <IsSmallInteger F, int Count>
+TYPEDCOPY_INLINE Batch<Count> low_bits(const Batch<Count>& x) {
+  return each<uint8_t>(x, [](Bytes v) { return v & uint8_t{kAllBits<F>}; });
+}
+
 // Clears the bits that do not decide whether a value is zero.
 template <class F, int Count>
 TYPEDCOPY_INLINE Batch<Count> significant_bits(const Batch<Count>& x) {
@@ -17,11 +22,13 @@ TYPEDCOPY_INLINE Batch<Count> significant_bits(const Batch<Count>& x) {
     using W = Word<F::bytes>;
     // torch compares with 0 in hardware, where only these formats have subnormals that can flush.
     const bool flushes = F::exponent_bits >= 8 && flushes_subnormals();
-    const W keep = F::nan == format::Nan::NegativeZero ? W(-1)
-                   : flushes                           ? F::magnitude - F::mantissa
-                                                       : F::magnitude;
-    constexpr W kNeverZero = F::mantissa_bits == 0;
+    const W keep = F::nan_is_negative_zero ? F::magnitude | F::sign
+                   : flushes               ? F::magnitude - F::mantissa
+                                           : F::magnitude;
+    constexpr W kNeverZero = IsPowerOfTwo<F>;
     return each<W>(x, [=](Vector<W> v) { return (v & keep) | kNeverZero; });
+  } else if constexpr (IsSmallInteger<F>) {
+    return low_bits<F>(x);
   } else {
     return x;
   }
@@ -72,6 +79,16 @@ TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] TorchCastRule
     return bool_to_float<To>(x);
   } else if constexpr (IsBool<From>) {
     return resize<To::bytes, 1>(to_bool<From>(x));
+  } else if constexpr (IsSmallInteger<From>) {
+    return cast<To, ByteFor<From>>(each<uint8_t>(x, [](Bytes v) { return extended<From>(v); }),
+                                   cast_rules);
+  } else if constexpr (IsSmallInteger<To> && IsInteger<From>) {
+    return low_bits<To>(resize<1, From::bytes>(x));
+  } else if constexpr (IsSmallInteger<To> && !IsNarrow<From>) {
+    const auto fitting = each<Native<From>>(x, [](auto v) { return within_range_of<To>(v); });
+    return low_bits<To>(float_to_integer<format::Signed<8>, From>(fitting));
+  } else if constexpr (AvoidsFloat32<To, From>) {
+    return cast<To, Float64>(integers_to_odd_doubles<From>(x), cast_rules);
   } else if constexpr (IsInteger<To> && IsInteger<From>) {
     return resize<To::bytes, From::bytes, From::is_signed>(x);
   } else if constexpr (Translates<To, From>) {
@@ -107,9 +124,9 @@ TYPEDCOPY_INLINE auto cast(const Batch<Count>& x, [[maybe_unused]] TorchCastRule
 // Whether the cast would begin by widening to 32 bits, which a load can do on the way.
 template <class To, class From>
 concept WidensFirst =
-    LoadsWidened<From> && !IsBool<To> && !Translates<To, From> && !NarrowsDirectly<To, From> &&
-    !WidensByTable<Real<To>, From> && !std::is_same_v<Real<To>, From> &&
-    !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
+    !IsSmallInteger<From> && LoadsWidened<From> && !IsBool<To> && !Translates<To, From> &&
+    !NarrowsDirectly<To, From> && !WidensByTable<Real<To>, From> &&
+    !std::is_same_v<Real<To>, From> && !(IsInteger<To> && IsInteger<From> && To::bytes < 4);
 
 template <class To, class From, int Elements>
 TYPEDCOPY_INLINE auto load_and_cast(const char* from, TorchCastRules cast_rules) {
@@ -131,9 +148,11 @@ TYPEDCOPY_INLINE Batch<Count> negate(const Batch<Count>& x) {
   using W = Word<F::bytes>;
   if constexpr (IsComplex<F>) {
     return negate<typename F::Component>(x);
+  } else if constexpr (IsSmallInteger<F>) {
+    return low_bits<F>(negate<ByteFor<F>>(x));
   } else if constexpr (IsInteger<F>) {
     return each<W>(x, [](Vector<W> v) { return -v; });
-  } else if constexpr (F::nan == format::Nan::NegativeZero) {
+  } else if constexpr (F::nan_is_negative_zero) {
     return each<W>(x, [](Vector<W> v) { return (v & W(F::magnitude)) == 0 ? v : v ^ W(F::sign); });
   } else {
     return each<W>(x, [](Vector<W> v) { return v ^ W(F::sign); });

@@ -32,7 +32,7 @@ struct ByteTable {
 template <IsFloat F>
 TYPEDCOPY_INLINE Bytes with_sign(Bytes magnitude, Bytes sign) {
   if constexpr (!F::has_sign_bit) return magnitude;
-  if constexpr (F::nan == format::Nan::NegativeZero) sign &= ~Bytes(magnitude == 0);
+  if constexpr (F::nan_is_negative_zero) sign &= ~Bytes(magnitude == 0);
   return magnitude | Bytes(Shorts(sign & 0x80) >> (8 - F::bits));
 }
 
@@ -81,9 +81,11 @@ struct Translation {
 template <class To, class From>
 inline constexpr Translation<To, From> kTranslation;
 
-// A longer chain than this loses to arithmetic in wider lanes.
+// A longer chain than this loses to arithmetic in wider lanes. A chain keeps the sign, which a NaN
+// does not in a float that has none.
 template <class To, class From>
-concept HasShortChain = kSet.look_up_wraps && kTranslation<To, From>.length <= 10;
+concept HasShortChain = kSet.look_up_wraps && (!IsFloat<To> || range_of<To>().has_nan) &&
+                        kTranslation<To, From>.length <= 10;
 
 template <class To, class From>
 concept Translates = To::bits == 8 && From::bits == 8 && (IsFloat<To> || IsFloat<From>) &&
@@ -141,11 +143,9 @@ struct Widening {
   static constexpr int rebias = (To::bias - From::bias) * (1 << To::mantissa_bits);
   // The part of the rebias below bit 8 is added ahead of the shift, so that it carries.
   static constexpr uint8_t nudge = shift < 0 ? 0 : (rebias & 0xff) >> shift;
-  static constexpr int rotation = From::nan == format::Nan::Ieee      ? From::mantissa + 1
-                                  : From::nan == format::Nan::AllOnes ? 1
-                                                                      : 0;
+  static constexpr int rotation = From::magnitude + 1 - From::nonfinite;
   // Where NaN is negative zero, entry 0 is set aside for it.
-  static constexpr int first = From::nan == format::Nan::NegativeZero;
+  static constexpr int first = From::nan_is_negative_zero;
   ByteTable low, high;
   bool complete = shift >= 0 && shift <= 8;
 
@@ -172,7 +172,7 @@ inline constexpr Widening<To, From> kWidening;
 
 template <class To, class From>
 concept WidensByTable =
-    kSet.looks_up && IsFloat<From> && From::bits == 8 &&
+    kSet.looks_up && IsFloat<From> && From::bytes == 1 &&
     (std::is_same_v<To, format::BFloat16> || std::is_same_v<To, format::Half>) &&
     kWidening<To, From>.complete;
 
@@ -197,7 +197,9 @@ TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {
   const auto correction = [](const ByteTable& table, Bytes code) {
     const Bytes rotated = (code + uint8_t(W::rotation)) & uint8_t(From::magnitude);
     const Bytes index = ByteTable::index_or_none<W::first>(rotated);
-    return table[W::first ? index + Bytes(code == 0x80) : index];
+    if constexpr (!W::first) return table[index];
+    const Bytes is_nan = Bytes((code & uint8_t{kAllBits<From>}) == uint8_t{From::sign});
+    return table[W::rotation ? index - (is_nan & uint8_t{W::rotation + 1}) : index + is_nan];
   };
   const auto low = [&](Register v) {
     const Bytes code = as<uint8_t>(v);
@@ -206,7 +208,8 @@ TYPEDCOPY_INLINE Batch<2 * Count> widen_float8(const Batch<Count>& x) {
   const auto high = [&](Register v) {
     const Bytes code = as<uint8_t>(v);
     const Bytes linear = shift_bytes_right<8 - W::shift>(magnitude(code)) + uint8_t(W::rebias >> 8);
-    return Register((linear ^ correction(tables.high, code)) | (code & uint8_t(From::sign)));
+    const Bytes sign = Bytes(Shorts(code & uint8_t{From::sign}) << (8 - From::bits));
+    return Register((linear ^ correction(tables.high, code)) | sign);
   };
   return zip<1>(x, low, high);
 }

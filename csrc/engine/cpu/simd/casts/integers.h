@@ -78,6 +78,17 @@ TYPEDCOPY_INLINE auto integer_to_float(const Batch<Count>& x) {
   }
 }
 
+// Doubles that round to a narrow float as the integers themselves would.
+template <IsInteger From, int Count>
+TYPEDCOPY_INLINE auto integers_to_odd_doubles(const Batch<Count>& x) {
+  if constexpr (From::bits == 64) {
+    return integer_to_float<format::Float64, From>(
+        each<uint64_t>(x, [](Vector<uint64_t> v) { return fit_53_bits<From::is_signed>(v); }));
+  } else {
+    return integer_to_float<format::Float64, From>(x);
+  }
+}
+
 // The truncated value modulo the lane's range. Infinity and NaN shift out to 0.
 template <class F, class V>
 TYPEDCOPY_INLINE V truncate_wrapping(V bits) {

@@ -8,6 +8,26 @@
 
 namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
+// A float of one byte with less range than a half.
+template <class F>
+concept FitsHalf = kSet.converts_halves && F::bytes == 1 && F::exponent_bits <= 4;
+
+// Moves each code's fields into those of a half, whose value is then only a power of two off.
+template <FitsHalf From>
+TYPEDCOPY_INLINE Shorts as_half(Shorts code) {
+  using format::Half, format::Nan;
+  constexpr uint16_t kInfinity = Half::nonfinite, kNan = kInfinity | (Half::mantissa + 1) / 2;
+  const Shorts magnitude = code & uint16_t{From::magnitude};
+  Shorts half = magnitude << (Half::mantissa_bits - From::mantissa_bits);
+  const auto is_finite = as<int16_t>(magnitude) < int16_t{From::nonfinite};
+  if constexpr (From::nan == Nan::Ieee) half = is_finite ? half : half | kInfinity;
+  if constexpr (From::nan == Nan::AllOnes) half = is_finite ? half : half | kNan;
+  if constexpr (From::nan == Nan::P3109) half = is_finite ? half : kInfinity;
+  if constexpr (From::nan_is_negative_zero)
+    half = (code & uint16_t{kAllBits<From>}) == uint16_t{From::sign} ? kNan : half;
+  return half | (code & uint16_t{From::sign}) << (16 - From::bits);
+}
+
 template <IsNarrow From, int Count>
 TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
   const auto from_bfloat16 = [](const auto& spread_out) {
@@ -21,6 +41,12 @@ TYPEDCOPY_INLINE auto narrow_to_float32(const Batch<Count>& x) {
     return split(
         x, [](Register v) { return halves_to_floats<0>(v); },
         [](Register v) { return halves_to_floats<1>(v); });
+  } else if constexpr (FitsHalf<From>) {
+    constexpr float kFactor =
+        __builtin_bit_cast(float, uint32_t(127 + format::Half::bias - From::bias) << 23);
+    const auto halves = each<uint16_t>(resize<2, 1>(x), [](Shorts v) { return as_half<From>(v); });
+    return each<float>(narrow_to_float32<format::Half>(halves),
+                       [](Floats v) { return v * kFactor; });
   } else {
     return each<uint32_t>(resize<4, From::bytes>(x), [](Words v) { return decode<From>(v); });
   }
@@ -87,6 +113,10 @@ TYPEDCOPY_INLINE auto round_to_power_of_two(const Batch<Count>& x, TorchCastRule
   return each<uint8_t>(codes, [=](Bytes v) { return min(v, limit); });
 }
 
+template <class To>
+concept RoundsByMultiplyAdd =
+    kSet.multiplies_and_adds && IsFloat<To> && To::bytes == 1 && To::mantissa_bits > 0;
+
 // As in `encode`, adding a magic number leaves the rounded significand in the low half of the sum
 // and the binade in its high half, and the two add up to the code. The multiplier that makes the
 // magic number also starts the low half at minus the lowest binade.
@@ -98,7 +128,8 @@ TYPEDCOPY_INLINE auto round_to_float8(const Batch<Count>& x, TorchCastRules cast
   constexpr uint32_t kMultiplier = ((127 + In::shift) << 23) + 0x10000 - (kLowest >> kSpare);
   const auto sums = each<uint32_t>(x, [](Words v) {
     const Words magnitude = magnitude_of<Origin>(v);
-    const Words normal = IsInteger<Origin> ? magnitude : lanes::at_least(magnitude, In::min_normal);
+    const Words normal =
+        IsInteger<Origin> && To::bias >= 1 ? magnitude : lanes::at_least(magnitude, In::min_normal);
     const Words binade = normal & kInfinity32;
     return multiply_add(Floats(binade), Floats(splat(kMultiplier)), Floats(magnitude));
   });
@@ -123,14 +154,14 @@ TYPEDCOPY_INLINE auto float32_to_narrow(const Batch<Count>& x, TorchCastRules ca
     if (IsInteger<Origin> || !any_nan(x.part)) [[likely]] {
       if constexpr (std::is_same_v<To, format::BFloat16>) {
         return round_to_bfloat16<Origin>(x);
-      } else if constexpr (To::mantissa_bits == 0) {
+      } else if constexpr (IsPowerOfTwo<To>) {
         return round_to_power_of_two<To, Origin>(x, cast_rules);
-      } else if constexpr (kSet.multiplies_and_adds && To::bits == 8) {
+      } else if constexpr (RoundsByMultiplyAdd<To>) {
         return round_to_float8<To, Origin>(x, cast_rules);
       }
     }
     return pack<To::bytes, 4>(
-        each<uint32_t>(x, [=](Words v) { return encode<To>(v, cast_rules); }));
+        each<uint32_t>(x, [=](Words v) { return encode_any<To>(v, cast_rules); }));
   }
 }
 

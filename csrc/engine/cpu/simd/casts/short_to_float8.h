@@ -109,7 +109,7 @@ concept HasSpans =
 template <class To, class From>
 concept NarrowsDirectly =
     (std::is_same_v<From, format::Half> || std::is_same_v<From, format::BFloat16>) && IsFloat<To> &&
-    To::bits == 8 && To::mantissa_bits < From::mantissa_bits &&
+    To::bytes == 1 && To::mantissa_bits < From::mantissa_bits &&
     (Shifts<To, From> || HasSpans<To, From>);
 
 // Returns false, and leaves y meaningless, if the batch has a NaN or a value far beyond To's range.

@@ -10,7 +10,7 @@ namespace {
 template <class F>
 concept IsCppFloat = std::is_same_v<F, format::Float32> || std::is_same_v<F, format::Float64>;
 template <class F>
-concept IsCppInteger = IsInteger<F> && (F::is_signed || F::bits == 8);
+concept IsCppInteger = IsInteger<F> && (F::bits == 8 || (F::is_signed && F::bits > 8));
 
 // The casts to a wide type that take one instruction, which has the bits of cast_one.
 template <class To, class From>

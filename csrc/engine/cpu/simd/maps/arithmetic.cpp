@@ -9,7 +9,7 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 template <class F>
 concept IsWideSide = IsFloat<F> && (F::bits == 16 || F::bits == 32);
 template <class F>
-concept IsByteSide = F::bits == 8 && (IsInteger<F> || F::has_sign_bit);
+concept IsByteSide = F::bytes == 1 && (F::has_sign_bit || (IsInteger<F> && !IsSmallInteger<F>));
 
 template <class To, class From>
 constexpr ScaledKernels scaled_kernels() {
@@ -29,7 +29,7 @@ constexpr ScaledKernels scaled_kernels() {
   constexpr bool kIsSignedFloat = RoundsInFixedPoint<To> && IsSigned<To>;
   if constexpr (IsWideSide<From> && (kIsSignedFloat || std::is_same_v<To, format::BFloat16>))
     kernels.scale_at_random = strip_at_random<To, From, /*Divides=*/false>;
-  if constexpr (IsWideSide<From> && To::bits == 8 &&
+  if constexpr (IsWideSide<From> && To::bytes == 1 &&
                 (kIsSignedFloat || std::is_same_v<To, format::Signed<8>>))
     kernels.divide_at_random = strip_at_random<To, From, /*Divides=*/true>;
   return kernels;

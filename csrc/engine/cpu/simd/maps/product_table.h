@@ -11,7 +11,7 @@ namespace typedcopy::cpu::TYPEDCOPY_ISA {
 
 template <class To, class From>
 concept ScalesByTable = kSet.looks_up && std::is_same_v<To, format::BFloat16> && From::bits == 8 &&
-                        From::has_sign_bit && From::mantissa_bits <= 3;
+                        From::has_sign_bit && From::mantissa_bits >= 1 && From::mantissa_bits <= 3;
 
 // An entry is a code's product, less the code as it would lie in a bfloat16. Adding any code with
 // the same mantissa then gives that one's product.
@@ -42,8 +42,8 @@ class ProductTable {
 
   TYPEDCOPY_INLINE Batch<2> operator()(Bytes code) {
     const Bytes magnitude = code & uint8_t(From::magnitude);
-    doubts_ |= From::nan == format::Nan::NegativeZero ? Bytes(code == 0x80)
-                                                      : magnitude + uint8_t(0x80 - From::nonfinite);
+    if constexpr (From::nan_is_negative_zero) doubts_ |= Bytes(code == 0x80);
+    if constexpr (From::nonfinite < 0x80) doubts_ |= magnitude + uint8_t(0x80 - From::nonfinite);
     const Bytes index =
         min(magnitude, (code & uint8_t(From::mantissa)) | uint8_t(From::mantissa + 1));
     const Register low = Register(look_up(Bytes(low_), index)),

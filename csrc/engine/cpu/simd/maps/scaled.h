@@ -88,7 +88,7 @@ TYPEDCOPY_INLINE void scale_bytes(const Strip& strip, const Batches& batches) {
 // Computes fused::Scale<float, Round::Later>.
 template <class To, class From, bool Clamps>
 void scale_batches(const Strip& strip, const Batches& batches) {
-  if constexpr (From::bits == 8 && !Clamps) {
+  if constexpr (From::bytes == 1 && !Clamps) {
     const bool adds_nothing =
         batches.bias.pitch == 0 && load<uint32_t>(batches.bias.data) == kSign32;
     if (adds_nothing) return scale_bytes<To, From>(strip, batches);
