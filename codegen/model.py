@@ -282,6 +282,10 @@ class BlockFormat:
         return isinstance(self.element.format, Integer | FixedPoint | Nibble)
 
     @property
+    def can_search(self) -> bool:
+        return bool(self.scale and self.scale.format.bits <= 8 and not self.has_power_scale)
+
+    @property
     def has_power_scale(self) -> bool:
         scale = self.scale.format if self.scale else None
         return isinstance(scale, Floating) and scale.is_power_of_two

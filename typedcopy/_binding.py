@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import torch
+from torch.utils._dtype_abbrs import dtype_abbrs
 
 from . import _carriers, _forks
 from ._build import cuda
@@ -118,6 +119,12 @@ def declared_dtypes(project: Project) -> dict[str, torch.dtype]:
     return {name: dtype for name, dtype in found.items() if isinstance(dtype, torch.dtype)}
 
 
+def _name_carriers(carriers: Iterable[str]) -> None:
+    """torch.compile prints each graph, and raises for a dtype that it has no short name for."""
+    for carrier in carriers:
+        dtype_abbrs.setdefault(getattr(torch, carrier), carrier)
+
+
 def is_loaded(project: Project) -> bool:
     return project.namespace in _bindings
 
@@ -155,6 +162,7 @@ def _import(project: Project, path: Path) -> Binding:
         isa = module.initialize(partial(_locate, project), _warn_caller, pass_file, carriers)
     except RuntimeError as error:  # the declarations or TYPEDCOPY_ISA do not fit this machine
         raise BuildError(str(error)) from None
+    _name_carriers(carriers.values())
     differing = module.audit() if _is_newer_than_tested() else None
     declarations = project.declarations
     binding = Binding(module, path, declarations, isa, declared_dtypes(project), differing)

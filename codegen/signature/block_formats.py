@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..model import BlockFormat
 from .record import (
+    BOOL,
     DTYPE,
     GENERATOR,
     INT,
@@ -38,6 +39,13 @@ _SCALE_ROUNDING = Argument(
     its largest elements may saturate; "rceil" is the least under which none does. "ceil" and "even"
     round the largest magnitude first: up, or to the precision of an element. The default is
     "floor", unless the rounding is stochastic.""",
+)
+_SEARCH = Argument(
+    "search",
+    BOOL,
+    False,
+    """With `search=True`, each block takes whichever of five scales around the usual one gives it the
+    least squared error.""",
 )
 _SCALES = Argument(
     "scales",
@@ -103,6 +111,8 @@ def _encoding_options(format: BlockFormat) -> tuple[Argument, ...]:
         options.append(_SCALE_ROUNDING)
     if format.has_global_scale:
         options.append(_GLOBAL_SCALE)
+    if format.can_search:
+        options.append(_SEARCH)
     return *options, _ROUNDING, GENERATOR
 
 

@@ -17,6 +17,7 @@ struct ScaleRule {
   ScaleRounding rounding = ScaleRounding::Floor;
   bool avoids_saturation = false;  // the scale is the least under which no element saturates
   float limit = INFINITY;          // no finite element may decode to a greater magnitude
+  bool searches = false;           // see block_search.h
 };
 
 namespace blocks {

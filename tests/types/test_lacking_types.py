@@ -33,7 +33,7 @@ def through(own, values, dtype, **options):
 def test_the_kit_passes_every_pair_and_format(own):
     lines = run("-m", "typedcopy", "test", TYPES).stdout.splitlines()
     assert {"convert: ok", "quantize: ok", "fp6: ok", "int2: ok"} <= {*lines}
-    assert any(line.split() == ["E2M3", "6", *"." * 9] for line in lines)
+    assert any(line.split() == ["E2M3", "7", *"." * 10] for line in lines)
 
 
 @pytest.mark.slow

@@ -47,12 +47,12 @@ def _value(format: Narrow, code: int) -> float:
     if isinstance(format, Integer):
         return code - (1 << format.bits) if format.signed and code >> (format.bits - 1) else code
     if _has_one_zero(format) and code == _sign_bit(format):
-        return math.nan
+        return -math.nan
     magnitude, sign = code & ~_sign_bit(format), -1 if code & _sign_bit(format) else 1
     if magnitude <= format.largest_code:
         return sign * _magnitude(format, magnitude)
     is_infinite = _has_infinity(format) and magnitude == format.largest_code + 1
-    return sign * math.inf if is_infinite else math.nan
+    return math.copysign(math.inf if is_infinite else math.nan, sign)
 
 
 @cache
@@ -90,6 +90,8 @@ def _to_round(x: Tensor, format: Floating) -> Tensor:
 
 
 def _float_codes(x: Tensor, format: Floating) -> Tensor:
+    if str(x.dtype).endswith("fnuz"):  # its NaN has the sign bit, which torch's cast drops
+        x = x.float().nan_to_num(-math.nan)
     x, beyond, sign = _to_round(x, format), format.largest_code + 1, _sign_bit(format)
     ladder = torch.tensor([_magnitude(format, c) for c in range(beyond + 1)], dtype=torch.float64)
     middles, size = (ladder[1:] + ladder[:-1]) / 2, x.abs().contiguous()

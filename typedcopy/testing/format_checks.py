@@ -49,6 +49,8 @@ def _options_for(draw: st.DrawFn, format: BlockFormat) -> dict[str, Any]:
         options["block"] = draw(st.sampled_from([2, 6, 16, 16, 32, 48, 64, 128, 128, 1040, 4112]))
     if format.has_power_scale:
         options["scale_rounding"] = draw(st.sampled_from([None, *RULES]))
+    if format.can_search and options.get("block", format.block) <= 128:
+        options["search"] = draw(st.booleans())
     if format.has_global_scale and draw(st.booleans()):
         options["global_scale"] = draw(st.sampled_from([0.0, 1e-42, 1e-3, 0.37, 1e30]))
     return options

@@ -185,6 +185,33 @@ def _select(condition: Tensor, these: Tensor, others: Tensor) -> Tensor:
     return expected(_floats(these).where(condition, _floats(others)), others.dtype)
 
 
+def _greatest_ordinary(
+    format: BlockFormat, src: torch.dtype, scale: torch.dtype, g: Tensor
+) -> Tensor:
+    """A block with a greater amax is near the end of the range of its dtype, or of the scales."""
+    info, ladder, reach = torch.finfo(src), ladder_of(format), min(reach_of(format))
+    tie = torch.tensor(info.max + 2.0 ** math.floor(math.log2(info.max)) * info.eps / 2)
+    last_finite = tie.nextafter(torch.zeros(()))
+    largest = _range_of_scales(scale)[1] * g
+    ordinary = (last_finite * (reach / ladder.abs().max() / 4)).minimum(largest * reach)
+    return ordinary.where(largest.isfinite(), -1)
+
+
+def _searched(format: BlockFormat, x: Tensor, usual: Tensor, g: Tensor) -> Tensor:
+    """The squares are summed in float32, one after the other."""
+    last = expected(torch.tensor(_range_of_scales(usual.dtype)[1]), usual.dtype).view(u8).item()
+    steps = torch.tensor([0, 5, -1, 4, 1])
+    codes = (usual.view(u8).long()[..., None] + steps).clamp(1, last).to(u8)
+    scales = _floats(codes.view(usual.dtype))
+    errors = torch.zeros_like(scales)
+    for column in x.unbind(-1):
+        scaled = column[..., None] * (1 / (scales * g))
+        errors += (values_of(format)[nearest_codes(format, scaled.nan_to_num(0))] - scaled) ** 2
+    errors *= (scales / scales[..., :1]) ** 2
+    best = errors.nan_to_num(math.inf, math.inf).argmin(-1).where(errors[..., 0].isfinite(), 0)
+    return codes.gather(-1, best[..., None])[..., 0].view(usual.dtype)
+
+
 def quantize(
     format: BlockFormat,
     src: Tensor,
@@ -193,6 +220,7 @@ def quantize(
     global_scale: Tensor | float | None = None,
     scales: Tensor | None = None,
     zero_points: Tensor | None = None,
+    search: bool = False,
 ) -> tuple[Tensor, ...]:
     """With the codes as uint8."""
     length = block or format.block
@@ -221,6 +249,9 @@ def quantize(
                 for tried in (scales, lower)
             )
             scales = _select(overflows & ~still, lower, scales)
+            if search:
+                is_ordinary = peak <= _greatest_ordinary(format, src.dtype, dtype, g)
+                scales = _select(is_ordinary, _searched(format, x, scales, g), scales)
     else:
         is_lost |= (_floats(scales) == 0) & (peak != 0)
         zero_points = torch.zeros_like(peak) if zero_points is None else zero_points.float()

@@ -80,9 +80,7 @@ def numbers(count: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
     values += values.sign() / 4
     real = values[:, 0].clone(memory_format=torch.contiguous_format)
     values = _cast(torch.view_as_complex(values) if dtype.is_complex else real, dtype)
-    return from_rows(
-        as_rows(values).repeat(count // 20_011 + 1, 1)[:count].clone(), dtype
-    )
+    return from_rows(as_rows(values).repeat(count // 20_011 + 1, 1)[:count].clone(), dtype)
 
 
 def weights(count: int, dtype: torch.dtype, seed: int = 0, is_hard: bool = False) -> Tensor:

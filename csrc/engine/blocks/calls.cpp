@@ -29,7 +29,8 @@ struct Pass {
   Pass(const Runtime& runtime, const Kernels& kernels, const Encoding& how, const Array& values,
        const ScalarInfo& scale, const std::optional<Array>& global_scale)
       : runtime(runtime), common{{}, {}, {}, {}, 0, how.length, value_type(scale)} {
-    const bool is_general = (how.seed && runtime.device()) || how.length % kPiece != 0;
+    const bool is_general =
+        ((how.seed || how.searches) && runtime.device()) || how.length % kPiece != 0;
     // The kernels have the casts of torch's dtypes built in, so a redefined type goes via float32.
     const bool is_widened = is_general || values.scalar().is_redefined;
     seen = is_widened ? &runtime.scalar<float>() : &values.scalar();
@@ -74,7 +75,8 @@ ScaleRule scale_rule(const Codec& codec, const Encoding& how, const ScalarInfo& 
   // bits, even where those decode to infinity.
   const bool follows_another =
       codec.has_power_scale && (how.given_scales || rounding != ScaleRounding::Floor);
-  return {rounding, how.seed && !how.scale_rounding, follows_another ? INFINITY : last_finite(src)};
+  return {rounding, how.seed && !how.scale_rounding, follows_another ? INFINITY : last_finite(src),
+          how.searches};
 }
 
 void find_global_scale(const Runtime& runtime, const Codec& codec, const Array& global_scale,

@@ -21,6 +21,7 @@ struct Encoding {
   // The default is Floor or, with stochastic rounding, the least scale at which nothing saturates.
   std::optional<ScaleRounding> scale_rounding = {};
   std::optional<uint64_t> seed = {};                               // for stochastic rounding
+  bool searches = false;                                           // see block_search.h
   std::optional<Array> given_scales = {}, given_zero_points = {};  // in place of chosen ones
 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/core/access.h"
-#include "scalar/block_scale.h"
+#include "scalar/block_search.h"
 
 namespace typedcopy {
 namespace device {
@@ -44,16 +44,29 @@ struct Run {
 
   // The remaining functions serve kernels that take a block at a time.
 
-  // Of the threads that share a block, only one `writes` its scale and zero point.
-  template <class B>
+  template <class From>
+  TYPEDCOPY_INLINE float value_at(int64_t index) const {
+    return widened<From>(uint32_t{device::read<Storage<From>>(values + index * From::bytes)});
+  }
+
+  // Of the threads that share a block, only one `writes` its scale and zero point. A kernel that
+  // can search gives the scalar format of the values.
+  template <class B, class From = void>
   TYPEDCOPY_INLINE Scaling scale(int64_t block, Extremes<uint32_t> extremes,
                                  bool writes = true) const {
     return visit_scale<B>(scale_type, [&]<class S>(S) {
       const float global_scale = global<B>().value;
-      const Scaling scaling =
-          given_scales
-              ? given_scaling<B, S>(given<B, S>(block), extremes.amax(), rule.limit, global_scale)
-              : chosen_scaling<B, S>(extremes, rule, global_scale);
+      Scaling scaling = given_scales ? given_scaling<B, S>(given<B, S>(block), extremes.amax(),
+                                                           rule.limit, global_scale)
+                                     : chosen_scaling<B, S>(extremes, rule, global_scale);
+      if constexpr (CanSearch<B> && !std::is_void_v<From>) {
+        if (rule.searches &&
+            !lanes::above(extremes.amax(), greatest_ordinary_amax<B, S>(rule, global_scale))) {
+          const auto own = [&](int64_t i) { return value_at<From>(block * length + i); };
+          scaling.scale = searched_scale<B>(scaling.scale, global_scale, length, own);
+          scaling.by = by_of<B, S>(scaling.scale, global_scale);
+        }
+      }
       if (writes) device::write(scales + block * S::bytes, Storage<S>(scaling.scale));
       if (writes && B::traits.has_zero_points)
         device::write(zero_points + block, int8_t(int(scaling.zero_point)));
@@ -98,7 +111,8 @@ concept MayHaveOddBlocks = B::traits.length == 0 || !MayHavePieces<B>;
 using Kernel = void (*)(const Run&, const device::Queue*);
 
 struct Kernels {
-  Kernel by_type[kValueTypes];  // by ValueType; for whole pieces. A device's only round to nearest
+  Kernel by_type[kValueTypes];  // by ValueType; for whole pieces. A device's neither search nor
+                                // round at random
   Kernel general;               // for any run of float32 values
 };
 
@@ -108,7 +122,7 @@ struct Codec {
   const char* scale_dtype;  // null if scales have the source's dtype
   BlockTraits traits;
   int default_length;  // of a block
-  bool has_power_scale;
+  bool has_power_scale, can_search;
   GlobalRule global_rule;
   Kernels encode, decode;
 };
@@ -116,9 +130,8 @@ struct Codec {
 template <class B>
 constexpr Codec codec_of(const char* name, const char* code_dtype, const char* scale_dtype,
                          int default_length, Kernels encode, Kernels decode) {
-  return {name,           code_dtype,       scale_dtype,      B::traits,
-          default_length, HasPowerScale<B>, global_rule<B>(), encode,
-          decode};
+  return {name,         code_dtype,       scale_dtype, B::traits, default_length, HasPowerScale<B>,
+          CanSearch<B>, global_rule<B>(), encode,      decode};
 }
 
 // The name of the function that returns the codecs, in the order of their declarations.

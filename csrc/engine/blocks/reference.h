@@ -14,15 +14,11 @@ template <class B, class From>
 [[gnu::noinline]] void encode_block(const Run& run, int64_t block) {
   using Element = typename B::Element;
   const int64_t first = block * run.length, end = first + run.length;
-  const auto value = [&](int64_t i) {
-    Storage<From> bits;
-    std::memcpy(&bits, run.values + i * sizeof bits, sizeof bits);
-    return widened<From>(uint32_t{bits});
-  };
+  const auto value = [&](int64_t i) { return run.value_at<From>(i); };
   Extremes<uint32_t> extremes{};
 #pragma GCC unroll 1
   for (int64_t i = first; i < end; ++i) include<B>(extremes, bits_of(value(i)));
-  const Scaling scaling = run.scale<B>(block, extremes);
+  const Scaling scaling = run.scale<B, From>(block, extremes);
   if (scaling.has_nan_scale) {
     std::memset(run.codes + first / kPerByte<B>, kZeroCodes<B>, run.length / kPerByte<B>);
     return;

@@ -230,6 +230,8 @@ void check_format(Trials& trials, const blocks::Codec& on_host, const blocks::Co
     for (const int64_t length : lengths) {
       check_encoding(trials, on_host, on_device, *value, {.length = length});
       check_encoding(trials, on_host, on_device, *value, {.length = length, .seed = 1});
+      if (on_host.can_search)
+        check_encoding(trials, on_host, on_device, *value, {.length = length, .searches = true});
     }
   }
 }

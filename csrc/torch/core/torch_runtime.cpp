@@ -38,7 +38,8 @@ bool is_forked = was_forked_before_loading();
 c10::ScalarType dtype_with(Kind kind, int width, bool is_signed) {
   if (kind == Kind::Float) return width == 4 ? c10::kFloat : c10::kDouble;
   if (kind == Kind::Complex) return c10::kComplexFloat;
-  return width == 1 ? c10::kByte : is_signed ? c10::kLong : c10::kUInt64;
+  if (width == 1) return is_signed ? c10::kChar : c10::kByte;
+  return is_signed ? c10::kLong : c10::kUInt64;
 }
 
 Tensor tensor_over(const Array& array, c10::Device device) {

@@ -152,6 +152,7 @@ struct EncodingCall : FormatCall {
           ? next_optional_choice<ScaleRounding>({"floor", "ceil", "even", "rceil"})
           : std::nullopt;
   const std::optional<Input> global_scale = next_input_if(codec.traits.has_global_scale);
+  const bool searches = codec.can_search && next().toBool();
   const bool is_stochastic = next_choice({"nearest", "stochastic"});
   const Input seed = next_input();
 
@@ -177,12 +178,15 @@ struct EncodingCall : FormatCall {
                       src.tensor.sym_sizes(), ", but its last dimension must be a multiple of ",
                       length(), ", the size of ", codec.name, "'s blocks");
     if (global_scale) check_global_scale(*global_scale);
+    TORCH_CHECK_VALUE(!searches || !is_stochastic,
+                      "search=True may pick a scale under which elements saturate, so their mean ",
+                      "would not be exact with rounding='stochastic'");
     if (is_stochastic) seed.check_seed();
   }
 
   blocks::Encoding encoding(const Runtime& runtime) const {
     return {length().expect_int(), scale_rounding,
-            is_stochastic ? std::optional(seed.seed(runtime)) : std::nullopt};
+            is_stochastic ? std::optional(seed.seed(runtime)) : std::nullopt, searches};
   }
 
   void settle_global_scale(const Runtime& runtime, const Array& dst) const {
@@ -220,8 +224,8 @@ struct QuantizeBlocks : EncodingCall {
     if (!scales.is_given()) return;
     check_scale_dtype(scales);
     if (zero_points) check_zero_points(*zero_points, scales);
-    TORCH_CHECK_TYPE(!scale_rounding,
-                     "scale_rounding is for choosing scales, but scales are given");
+    TORCH_CHECK_TYPE(!scale_rounding && !searches, searches ? "search" : "scale_rounding",
+                     " is for choosing scales, but scales are given");
     TORCH_CHECK_TYPE(!global_scale || global_scale->is_given(), codec.name,
                      " needs the global_scale that the given scales were made for");
   }

@@ -11,8 +11,9 @@ namespace typedcopy::device {
 
 // A thread's unit is `Count` adjacent elements. If that is a whole block, the thread is on its own.
 // Otherwise a group of threads shares a block. Each leaves its extremes and its first unit in
-// shared memory, so that only its further units have to be read a second time.
-template <class B, class From, int Count, bool MayBeRandom = false>
+// shared memory, so that only its further units have to be read a second time. Only a kernel that
+// `IsGeneral` can round at random, or search for a scale.
+template <class B, class From, int Count, bool IsGeneral = false>
 struct EncodingBlocks {
   static constexpr bool kIsAlone = B::traits.length == Count;
   static constexpr int kPacket = std::min(Count, kPacketBytes / From::bytes);
@@ -23,6 +24,7 @@ struct EncodingBlocks {
   using Element = typename B::Element;
   using Floats = Packet<format::Float32, Count>;
   using Unit = Packets<From, kPacket, kPackets>;
+  using Searched = std::conditional_t<IsGeneral, From, void>;
   using Codes = Packet<Raw<1>, Count / blocks::kPerByte<B>>;
   using Extremes = blocks::Extremes<uint32_t>;
 
@@ -80,7 +82,8 @@ struct EncodingBlocks {
         if (blocks::kHasTwoSides<B>) extremes.below = std::max(extremes.below, other.below);
       }
     }
-    const auto scaling = run.scale<B>(place.block, extremes, /*writes=*/place.member == 0);
+    const auto scaling =
+        run.scale<B, Searched>(place.block, extremes, /*writes=*/place.member == 0);
     TYPEDCOPY_DEVICE_LOOP for (uint32_t i = place.member;;) {
       const uint32_t index = kIsAlone ? place.block : place.block * units + i;
       const Codes codes =
@@ -142,11 +145,11 @@ struct EncodingBlocks {
     };
     const bool divides =
         !blocks::kCanAvoidDivision<B> || blocks::needs_division(extremes.amax(), scaling.by);
-    if (MayBeRandom && run.is_random && blocks::kMultipliesAtRandom<B> && !divides) {
+    if (IsGeneral && run.is_random && blocks::kMultipliesAtRandom<B> && !divides) {
       const float reciprocal = 1 / scaling.by;
       apply(
           [&](float v) { return blocks::scaled_by_product<B>(v, reciprocal, scaling.zero_point); });
-    } else if (MayBeRandom || divides) {
+    } else if (IsGeneral || divides) {
       apply([&](float v) { return blocks::scaled<B>(v, scaling.by, scaling.zero_point); });
     } else {
       const float reciprocal = 1 / scaling.by;
@@ -160,7 +163,7 @@ struct EncodingBlocks {
       const blocks::Interval allowed = blocks::allowed_values<B>(scaling);
       apply([&](float v) { return fused::clamp(v, allowed.low, allowed.high); });
     }
-    if (MayBeRandom && run.is_random) {
+    if (IsGeneral && run.is_random) {
       uint64_t position = run.position + index * Count;
       apply([&](float v) {
         return blocks::value_of<Element>(

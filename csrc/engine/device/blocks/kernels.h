@@ -30,7 +30,8 @@ void encode_pieces(const blocks::Run& run, const Queue* queue) {
 template <class B, class To>
 using Decoder = DecodingBlocks<B, To, kPacketBytes / To::bytes>;
 
-// The general encoder serves stochastic rounding, and blocks that are not made of whole pieces.
+// The general encoder serves stochastic rounding, the search, and blocks that are not made of whole
+// pieces.
 template <class B>
 void encode_any(const blocks::Run& run, const Queue* queue) {
   using format::Float32;

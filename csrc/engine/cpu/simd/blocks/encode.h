@@ -47,6 +47,9 @@ class Encoder {
     for_each_chunk<B>(run, From::bytes, [&](const Run& chunk) {
       find_extremes<From>(chunk);
       const bool is_any_special = blocks::visit_scale<B>(chunk.scale_type, [&]<class S>(S) {
+        if constexpr (blocks::CanSearch<B> && !IsRandom) {
+          if (chunk.rule.searches) return choose_scales<S, kWay, From>(chunk);
+        }
         return chunk.given_scales ? take_scales<S, kWay>(chunk) : choose_scales<S, kWay>(chunk);
       });
       for_all_iterations<B, /*Encodes=*/true>(chunk, From::bytes, [&](Iterations iterations) {
@@ -79,15 +82,45 @@ class Encoder {
     widen(above_);
   }
 
+  // Searches a register of blocks, from block `first` on, with one block in each lane.
+  template <class From>
+  TYPEDCOPY_INLINE static Words search(const Run& chunk, int64_t first, Words usual) {
+    constexpr int kPerWord = 4 / From::bytes;
+    const int64_t pitch = chunk.length * From::bytes, last = chunk.blocks - 1 - first;
+    const char* const values = chunk.values + first * pitch;
+    Floats columns[kPiece];
+    return blocks::searched_scale<B>(usual, chunk.global<B>().value, chunk.length, [&](int64_t i) {
+      if (i % kPiece == 0) {
+        alignas(kVectorBytes) uint32_t words[kPiece / kPerWord][kLanes];
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const char* const piece = values + min<int64_t>(lane, last) * pitch + i * From::bytes;
+          TYPEDCOPY_UNROLL for (int k = 0; k < kPiece / kPerWord; ++k) words[k][lane] =
+              load<uint32_t>(piece + 4 * k);
+        }
+        TYPEDCOPY_UNROLL for (int k = 0; k < kPiece; ++k) {
+          const Words both = load<Words>(words[k / kPerWord]);
+          columns[k] = blocks::widened<From>(kPerWord == 1 ? both
+                                             : k % 2       ? both >> 16
+                                                           : both & 0xffff);
+        }
+      }
+      return columns[i % kPiece];
+    });
+  }
+
   // The next two write the scales and zero points, and return whether any block is special.
 
-  template <class S, Way How>
+  // To search, it needs the scalar format of the values.
+  template <class S, Way How, class Searched = void>
   [[gnu::flatten, gnu::noinline]] bool choose_scales(const Run& chunk) {
     const float global_scale = chunk.global<B>().value;
     const ScaleRule rule = chunk.rule;
     const uint32_t greatest_amax = blocks::greatest_ordinary_amax<B, S>(rule, global_scale);
-    const auto choose = [&](int64_t, const Extremes& extremes) {
-      return blocks::choose_scale<B, S>(extremes, rule, global_scale);
+    const auto choose = [&]([[maybe_unused]] int64_t first, const Extremes& extremes) {
+      Choice choice = blocks::choose_scale<B, S>(extremes, rule, global_scale);
+      if constexpr (!std::is_void_v<Searched>)
+        choice.scale = search<Searched>(chunk, first, choice.scale);
+      return choice;
     };
     const auto are_special = [&](const Choice&, Words amax) {
       return Words(lanes::above(amax, greatest_amax));
