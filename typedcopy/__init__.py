@@ -10,6 +10,7 @@ __version__ = "0.2.0"
 # The one list of public names. A module from `load` has those that depend on the declarations.
 __all__ = [
     "accelerate",
+    "checkpoints",
     "convert",
     "copy_",
     "dequantize",
@@ -25,7 +26,7 @@ __all__ = [
     "table",
     "to",
 ]
-_MODULES = "formats", "kernels"
+_MODULES = "checkpoints", "formats", "kernels"
 
 # Installing moves codegen/, csrc/ and declarations/ into this package. In a checkout they lie
 # beside it.
@@ -45,7 +46,7 @@ def _export() -> None:
 
 
 if _typing.TYPE_CHECKING:
-    from . import formats, kernels
+    from . import checkpoints, formats, kernels
     from ._fused_casts import *  # noqa: F403
     from ._shipped import *  # noqa: F403
 elif _sys.modules.get("torch"):

@@ -26,13 +26,20 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _cast(parser: argparse.ArgumentParser) -> Command:
-    from ._checkpoint.command import cast
     from ._checkpoint.planning.request import TARGETS
 
     option = parser.add_argument
     option("src", metavar="SRC", help="a .safetensors file, a model's folder, or its hub name")
     option("dst", metavar="DST", type=Path, help="a new or empty folder; for a file, also a file")
-    option("--to", required=True, choices=TARGETS, metavar="TYPE", help=", ".join(TARGETS))
+    option("--to", required=True, metavar="TYPE", help=", ".join([*TARGETS, "bf16", "fp16"]))
+    option(
+        "--layer",
+        action="append",
+        default=[],
+        metavar="PATTERN=TYPE",
+        help="another type for these tensors, such as experts=int4; the last that matches counts",
+    )
+    option("--declarations", metavar="PATH", help="a YAML file whose block formats are types too")
     option("--block", type=int, metavar="N", help="for fp8_block and int4 (default: 128)")
     option(
         "--skip",
@@ -54,11 +61,11 @@ def _cast(parser: argparse.ArgumentParser) -> Command:
         choices=["vllm"],
         help="quantise also what only transformers cannot load, and do not rehearse with it",
     )
-    option("--dry-run", action="store_true", help="list what each tensor would become")
-    option(
-        "--errors", action="store_true", help="then read the result, and show each tensor's error"
-    )
-    return cast
+    option("--revision", metavar="NAME", help="a branch, tag or commit of a model on the hub")
+    option("--max-shard-size", metavar="SIZE", help="cut new shards, such as of 5GB or 500MiB")
+    option("--dry-run", action="store_true", help="list what the tensors would become")
+    option("--errors", action="store_true", help="then read the result, and list its errors")
+    return _commands.cast
 
 
 def _add_declarations(parser: argparse.ArgumentParser) -> None:

@@ -1,9 +1,11 @@
-"""The work of the subcommands that concern declarations and builds."""
+"""The work of the subcommands, other than `bench`."""
 
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import checkpoints
 from ._build import cache, cuda, libraries, torches
 from ._build.project import Project
 from ._terminal import UsageError, show
@@ -132,3 +134,9 @@ def test(**options: Any) -> None:
     except ModuleNotFoundError as error:  # hypothesis is an extra
         raise UsageError(str(error)) from None
     command.test(**options)
+
+
+def cast(**options: Any) -> None:
+    summary = checkpoints.cast(**options, across_ranks=True)
+    if os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1":
+        show(*summary.lines)

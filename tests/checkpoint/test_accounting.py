@@ -28,7 +28,6 @@ CODES, SCALE = torch.full((2, 2), 448.0).to(e4m3), torch.tensor(2.0**-10)
     [
         ("wq.weight", "wq.qscale_weight"),  # Mistral
         ("wq.weight._data", "wq.weight._scale"),  # quanto
-        ("wq.weight", "wq.scale_weight"),  # ComfyUI
         ("wq.weight", "wq.weight_scale"),
         ("wq.weight", "wq.scale"),
         ("wq.weight", "wq.alpha"),

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from checkpoints import (
+    BY_ROW,
     QUANTISED,
     assert_same_tensors,
     cast,
@@ -197,7 +198,10 @@ def assert_loads_as_we_decode(model, to, folder, *options):
     with torch.no_grad():
         models = loaded(small), loaded(back), model
         theirs, ours, original = (each(TOKENS).logits for each in models)
-    assert_same(theirs, ours)
+    if to in BY_ROW:  # whose activations are quantised too
+        assert 0 < (theirs - ours).norm() < 0.08 * ours.norm()
+    else:
+        assert_same(theirs, ours)
     assert torch.cosine_similarity(ours.float(), original.float(), -1).mean() > 0.9
     return load(small)
 

@@ -16,7 +16,7 @@ import torch
 from checkpoints import cast, contents, cut_small, randn, run_cast, save, small_model
 from processes import run
 
-from typedcopy._checkpoint import command, ranks, stream
+from typedcopy._checkpoint import phases, ranks, stream
 from typedcopy._checkpoint.folders import work
 from typedcopy._checkpoint.folders.work import UNFINISHED
 from typedcopy._checkpoint.storage import stamps, tiles
@@ -107,7 +107,7 @@ def test_a_run_that_is_stopped_as_it_reads_its_result_back_can_be_repeated(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(command, "_errors", interrupt)
+        patch.setattr(phases, "_errors", interrupt)
         assert run_cast(src, tmp_path / "dst", TO, "--errors") == 130
     assert run_cast(src, tmp_path / "dst", "int4") == 1
     monkeypatch.delattr(tiles, "write")
@@ -206,10 +206,11 @@ def test_a_source_that_was_moved_or_whose_other_files_changed_resumes(src, tmp_p
 @pytest.mark.parametrize(
     ("name", "dst"), [("Qwen/X", "Qwen/X-fp8"), ("Qwen/X", "Qwen/X"), ("gpt2", "gpt2/int4")]
 )
-def test_a_hub_name_resumes_though_dst_made_its_folder(name, dst, src, want, tmp_path, monkeypatch):
+def test_a_hub_name_resumes_though_dst_made_its_folder(name, dst, src, tmp_path, monkeypatch):
     hub = {name: str(src)}
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **options: hub[name])
     monkeypatch.chdir(tmp_path)
+    want = contents(cast(name, tmp_path / "whole", TO))
     kill_midway(name, dst)
     assert contents(tmp_path / cast(name, dst, TO)) == want
 

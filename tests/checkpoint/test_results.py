@@ -16,10 +16,12 @@ from checkpoints import (
     contents,
     cut_small,
     load,
+    metadata_of,
     randn,
     save,
     scattered,
     small_model,
+    unrecorded,
 )
 from oracle import assert_same
 from safetensors import torch as safetensors
@@ -71,7 +73,7 @@ def test_a_plain_cast_is_the_file_that_torch_and_safetensors_make(to, tmp_path, 
     delegated = typedcopy.stats().delegated
     dst = cast(tmp_path / "a.safetensors", tmp_path / "b.safetensors", to)
     want = {name: x.to(getattr(torch, to)) for name, x in floats.items()} | others
-    assert dst.read_bytes() == safetensors.save(want, {"format": "pt"})
+    assert unrecorded(dst.read_bytes()) == unrecorded(safetensors.save(want, {"format": "pt"}))
     assert typedcopy.stats().delegated == delegated
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.safetensors", "b.safetensors"]
 
@@ -81,7 +83,8 @@ def test_a_quantised_shard_is_safetensors_own_however_it_is_cut(to, src, tmp_pat
     options = ["--block", 32] * (to in TAKE_BLOCK)
     whole = cast(src, tmp_path / "whole", to, *options)
     for path in whole.glob("*.safetensors"):
-        assert path.read_bytes() == safetensors.save(safetensors.load_file(path), {"format": "pt"})
+        theirs = safetensors.save(safetensors.load_file(path), {"format": "pt"})
+        assert unrecorded(path.read_bytes()) == unrecorded(theirs)
     back = cast(whole, tmp_path / "back", "float32")
     monkeypatch.setattr(tiles, "USUAL", 4096)
     monkeypatch.setattr(tiles, "LARGEST", 2048)
@@ -93,7 +96,8 @@ def test_a_quantised_shard_is_safetensors_own_however_it_is_cut(to, src, tmp_pat
     ("to", "options"),
     [
         ("mxfp4", {"scale_rounding": "even"}),
-        ("mxfp8", {"scale_rounding": "even"}),
+        ("mxfp8", {"scale_rounding": "rceil"}),
+        ("nvfp4", {"search": True}),
         ("int4", {"block": 128}),
         ("int4_affine", {"block": 128}),
     ],
@@ -107,7 +111,7 @@ def test_a_round_trip_is_that_of_the_format(to, options, src, tmp_path):
 
 def test_no_tile_is_larger_than_the_bound():
     for stack, grain in [((2, 300, 1 << 18), (128, 128)), ((1, 1, 1 << 27), (1, 32))]:
-        sizes = [tile.size for tile in tiles.cut(stack, grain)]
+        sizes = [tile.size for tile in tiles.cut(range(stack[0]), range(stack[1]), stack[2], grain)]
         assert max(sizes) <= tiles.LARGEST and sum(sizes) == torch.Size(stack).numel()
 
 
@@ -167,10 +171,16 @@ def test_a_hub_name_is_read_from_the_links_in_its_cache(src, dst, tmp_path, monk
     for index, (name, data) in enumerate(contents(src).items()):
         (tmp_path / f"blobs/{index}").write_bytes(data)
         (snapshot / name).symlink_to(f"../../blobs/{index}")
-    hub = {"owner/model": str(snapshot)}
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **options: hub[name])
-    cast("owner/model", dst, "mxfp4")
-    assert contents(dst) == contents(cast(src, tmp_path / "want", "mxfp4"))
+    hub = {("owner/model", "v2"): str(snapshot)}
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", lambda name, revision, **others: hub[name, revision]
+    )
+    cast("owner/model", dst, "mxfp4", "--revision", "v2")
+    want = cast(src, tmp_path / "want", "mxfp4")
+    assert contents(dst).keys() == contents(want).keys()
+    assert_same_tensors(load(dst), load(want))
+    command = metadata_of(min(dst.glob("*.safetensors")))["typedcopy_command"]
+    assert command == "typedcopy cast owner/model DST --revision 0123 --to mxfp4"
     assert not any(path.is_symlink() for path in dst.iterdir())
 
 
@@ -274,31 +284,42 @@ def test_a_dry_run_lists_what_the_cast_then_writes(src, dst, capsys):
     listed = capsys.readouterr().out
     assert not dst.exists()
     rows = rows_of(listed)
-    assert rows[UP] == ["[128, 128]", "bfloat16", "mxfp4", "8.5 KiB"]
-    assert rows["embed_tokens.weight"][2:] == ["bfloat16", "10.0 KiB", "an embedding"]
-    assert set(rows) >= set(load(src))
+    assert rows["layers.*.up_proj.weight"] == ["2", "[128, 128]", "bfloat16", "mxfp4", "17.0 KiB"]
+    assert rows["embed_tokens.weight"][3:] == ["bfloat16", "10.0 KiB", "an embedding"]
+    names = list(rows)[1:5]
+    assert (names[0], names[-1]) == ("embed_tokens.weight", "norm.weight")
     cast(src, dst, "mxfp4")
     read, written = (report.size(sum(map(len, contents(x).values()))) for x in (src, dst))
     totals = f"{read} in, {written} out"
     assert totals in listed and re.search(rf"{totals}, in \d+\.\d s\n$", capsys.readouterr().out)
 
 
-def test_the_error_of_each_tensor(src, dst, tmp_path, capsys, monkeypatch):
+def test_the_error_of_each_tensor(src, dst, tmp_path, monkeypatch):
     cut_small(monkeypatch)
-    cast(src, dst, "nvfp4", "--errors")
-    rows, back = rows_of(capsys.readouterr().out), load(cast(dst, tmp_path / "back", "float32"))
-    for name in quantised(dst):
+    summary = typedcopy.checkpoints.cast(src, dst, "nvfp4", errors=True)
+    back = load(cast(dst, tmp_path / "back", "float32"))
+    assert summary.errors.keys() == summary.quantised == set(quantised(dst))
+    for name, errors in summary.errors.items():
         weight = load(src)[name].float()
         change = back[name] - weight
-        want = [float(change.norm() / weight.norm()), float(change.abs().max())]
-        assert list(map(float, rows[name])) == pytest.approx(want, rel=0.01)
-    assert len(quantised(dst)) == 4 and "norm.weight" not in rows
+        want = float(change.norm() / weight.norm()), float(change.abs().max())
+        assert errors == pytest.approx(want, rel=1e-4)
+
+
+def test_errors_are_grouped_with_the_worst_first(tmp_path, dst, capsys):
+    names = (f"layers.{n}.{own}.weight" for n in range(40) for own in ("o_proj", "down_proj"))
+    tensors = {name: randn(4, 128, seed=seed) for seed, name in enumerate(names)}
+    tensors[worst := "layers.17.o_proj.weight"][:, 0] = 14
+    cast(save(tmp_path / "src", tensors), dst, "int4", "--errors")
+    (first, facts), (second, _), (end, _) = list(rows_of(capsys.readouterr().out).items())[1:4]
+    assert (first, second, end) == ("layers.*.o_proj.weight", "layers.*.down_proj.weight", "")
+    assert (facts[0], facts[-1]) == ("40", worst)
 
 
 @pytest.mark.parametrize("to", ["bfloat16", "fp8_block", "nvfp4"])
 def test_the_error_of_a_float64_weight(to, tmp_path, dst, capsys):
     weight = randn(128, 128, dtype=torch.float64)
     cast(save(tmp_path / "src", {UP: weight}), dst, to, "--errors")
-    shown = float(rows_of(capsys.readouterr().out)[UP][0])
+    shown = float(rows_of(capsys.readouterr().out)[UP][1])
     change = load(cast(dst, tmp_path / "back", "float32"))[UP] - weight
     assert shown == pytest.approx(float(change.norm() / weight.norm()), rel=0.01)

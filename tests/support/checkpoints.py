@@ -5,13 +5,15 @@ from itertools import product
 
 import torch
 from oracle import assert_same
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from typedcopy._checkpoint.storage import tiles
 from typedcopy._cli import main
 
 INDEX = "model.safetensors.index.json"
-QUANTISED = ["fp8_block", "mxfp4", "mxfp8", "nvfp4", "int4", "int4_affine"]
+QUANTISED = ["fp8_block", "fp8_channel", "int8", "mxfp4", "mxfp8", "nvfp4", "int4", "int4_affine"]
+BY_ROW = "fp8_channel", "int8"
 TAKE_BLOCK = "fp8_block", "int4", "int4_affine"
 
 
@@ -58,6 +60,20 @@ def scattered(src, dst):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def unrecorded(data):
+    """A shard's tensors and other metadata, without the record of the command."""
+    length = int.from_bytes(data[:8], "little")
+    header = json.loads(data[8 : 8 + length])
+    for key in "typedcopy_command", "typedcopy_version":
+        header["__metadata__"].pop(key, None)
+    return list(header.items()), data[8 + length :]
+
+
+def metadata_of(path):
+    with safe_open(path, "pt") as opened:
+        return opened.metadata()
 
 
 def assert_same_tensors(got, want):

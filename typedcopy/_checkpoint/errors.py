@@ -8,7 +8,7 @@ INSTALL_THE_EXTRA = "pip install 'typedcopy[checkpoints]'"
 
 
 class CastError(Exception):
-    pass
+    """A checkpoint cannot be read or cast."""
 
 
 class CannotResume(CastError):

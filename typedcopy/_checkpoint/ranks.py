@@ -20,6 +20,7 @@ _PATIENCE = timedelta(days=7)
 class Ranks:
     own: int = 0
     count: int = 1
+    group: dist.ProcessGroup | None = None
 
     @property
     def is_first(self) -> bool:
@@ -38,7 +39,7 @@ class Ranks:
     def sum(self, terms: Tensor) -> Tensor:
         if self.count > 1:
             try:
-                dist.all_reduce(terms)
+                dist.all_reduce(terms, group=self.group)
             except RuntimeError:
                 raise CastError(f"rank {self.own} stops because another rank has") from None
         return terms
@@ -52,17 +53,23 @@ class Ranks:
 
 @contextmanager
 def joined() -> Iterator[Ranks]:
-    if os.environ.get("WORLD_SIZE", "1") == "1" or "RANK" not in os.environ:
+    """In a program that has a process group already, this makes another beside it."""
+    is_inside = dist.is_available() and dist.is_initialized()
+    if not is_inside and (os.environ.get("WORLD_SIZE", "1") == "1" or "RANK" not in os.environ):
         yield Ranks()
         return
+    group = None
     try:
-        dist.init_process_group("gloo", timeout=_PATIENCE)
+        if is_inside:
+            group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        else:
+            dist.init_process_group("gloo", timeout=_PATIENCE)
     except (RuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise CastError(
             f"RANK and WORLD_SIZE are set, but the ranks cannot meet ({cause})"
         ) from None
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size())
+        yield Ranks(dist.get_rank(), dist.get_world_size(), group)
     finally:
-        dist.destroy_process_group()
+        dist.destroy_process_group(group)

@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from .model.architecture import NoClass
 from .planning.decisions import Decisions
 from .planning.plan import CastPlan
 from .planning.subject import Subject
-from .values.conversions import Conversion
+
+T = TypeVar("T")
 
 
 def size(count: int) -> str:
@@ -22,27 +24,46 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def _names(names: Iterable[str]) -> str:
-    """Names that differ only in their numbers are given once, with a count."""
+def _families(items: Iterable[T], name: Callable[[T], str]) -> dict[str, list[T]]:
+    """Groups what has names that differ only in their numbers."""
     groups = defaultdict(list)
-    for name in names:
-        groups[re.sub(r"(?<=\.)\d+(?=\.)", "*", name)].append(name)
-    return ", ".join(x[0] if len(x) == 1 else f"{key} ({len(x)})" for key, x in groups.items())
+    for item in items:
+        groups[re.sub(r"(?<![^.])\d+(?=\.)", "*", name(item))].append(item)
+    return {name(group[0]) if len(group) == 1 else key: group for key, group in groups.items()}
+
+
+def _names(names: Iterable[str]) -> str:
+    groups = _families(names, str).items()
+    return ", ".join(f"{key} ({len(group)})" if len(group) > 1 else key for key, group in groups)
 
 
 def listing(plan: CastPlan) -> Iterator[str]:
-    rows = [("tensor", "shape", "from", "to", "size", "left because")]
+    """What is left comes first, and the largest before the rest."""
+    kinds = defaultdict(list)
     for each in plan.conversions:
-        source, target = each.source, each.target
-        facts = source.name, list(source.shape), source, target, size(target.nbytes)
-        name, shape, old, new, count = map(str, facts)
-        rows.append((name, shape, old, new, count, str(plan.decisions.left.get(name, ""))))
+        reason = plan.decisions.left.get(each.source.name, "")
+        facts = list(each.source.shape), each.source, each.target, reason
+        kinds[tuple(map(str, facts))].append(each)
+    groups = [
+        (facts, name, len(group), sum(each.target.nbytes for each in group))
+        for facts, kind in kinds.items()
+        for name, group in _families(kind, lambda each: each.source.name).items()
+    ]
+    rows = [("tensor", "count", "shape", "from", "to", "size", "left because")]
+    for facts, name, count, total in sorted(groups, key=lambda x: (not x[0][3], -x[3])):
+        shape, old, new, cause = facts
+        rows.append((name, str(count), shape, old, new, size(total), cause))
     return _table(rows)
 
 
-def errors(conversions: Sequence[Conversion], found: Sequence[Sequence[float]]) -> Iterator[str]:
-    rows = [("tensor", "relative error", "largest error")]
-    rows += [(x.source.name, f"{a:.3g}", f"{b:.3g}") for x, (a, b) in zip(conversions, found)]
+def errors(found: Mapping[str, tuple[float, float]]) -> Iterator[str]:
+    """A row gives the worst of each error in its group, and the worst rows come first."""
+    rows = [("tensor", "count", "relative error", "largest error", "worst")]
+    in_order = sorted(found, key=found.__getitem__, reverse=True)
+    for key, names in _families(in_order, str).items():
+        relative, largest = (max(found[name][which] for name in names) for which in (0, 1))
+        worst = names[0] if len(names) > 1 else ""
+        rows.append((key, str(len(names)), f"{relative:.3g}", f"{largest:.3g}", worst))
     return _table(rows)
 
 
@@ -50,7 +71,7 @@ def _verdict(subject: Subject) -> str:
     if isinstance(subject.architecture, NoClass):
         return f"not checked: {subject.architecture}"
     name = subject.architecture.cls.__name__
-    if subject.writer and subject.request.is_for_vllm:
+    if subject.writers and subject.request.is_for_vllm:
         return f"not checked: planned with {name} for vLLM, and transformers may misread it"
     return f"checked: transformers loads it as {name}"
 

@@ -76,13 +76,26 @@ def _of_pipeline(folder: Path, skip: Collection[str]) -> Inventory:
     return Inventory(folder, models, skipped, rest.copies, rest.left_out)
 
 
+def _check_finished(folder: Path) -> None:
+    if (folder / UNFINISHED / RECIPE).exists():
+        raise CastError(f"{folder} is the result of a cast that has not finished")
+
+
 def take(path: Path, skip: Collection[str]) -> Inventory:
     if not path.is_dir():
         return Inventory(path, {"": files.lone(path)})
-    if (path / UNFINISHED / RECIPE).exists():
-        raise CastError(f"{path} is the result of a cast that has not finished")
+    _check_finished(path)
     if (path / PIPELINE).exists() and _components(path):
         return _of_pipeline(path, skip)
     model = _model(path)
     rest = Companions(path, [model], ())
     return Inventory(path, {"": model}, (), rest.copies, rest.left_out)
+
+
+def one_model(path: Path) -> Files:
+    if not path.is_dir():
+        return files.lone(path)
+    _check_finished(path)
+    if (path / PIPELINE).exists() and not (path / CONFIG).exists() and (parts := _components(path)):
+        raise CastError(f"{path} is a pipeline: open one of its folders, {', '.join(parts)}")
+    return _model(path)

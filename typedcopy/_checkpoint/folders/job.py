@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -15,7 +15,7 @@ from ..planning import plan
 from ..planning.plan import CastPlan
 from ..planning.request import Request
 from ..storage import source
-from ..storage.config import CONFIG
+from ..storage.config import CONFIG, MISTRAL_CONFIG
 from ..storage.files import PIPELINE
 from ..storage.source import Source
 from .inventory import Inventory
@@ -53,19 +53,24 @@ def naming(component: str, kind: type[CastError] = CastError) -> Iterator[None]:
 def _requests(
     sources: Mapping[str, Source], request: Request, inventory: Inventory
 ) -> dict[str, Request]:
-    """Gives each component only the --skip patterns that match in it, as any other raises."""
-    patterns = tuple(pattern for pattern in request.skip if pattern not in inventory.skipped)
-    if len(sources) == 1 or not patterns:
-        return dict.fromkeys(sources, replace(request, skip=patterns))
+    """Gives each component only the patterns that match in it, as any other raises."""
+    request = replace(request, skip=tuple(x for x in request.skip if x not in inventory.skipped))
+    if len(sources) == 1 or not (request.skip or request.layers):
+        return dict.fromkeys(sources, request)
     names = {key: [x.name for x in contents.of(each).weights] for key, each in sources.items()}
-    own: dict[str, list[str]] = {component: [] for component in sources}
-    for pattern in patterns:
-        layers.matching(pattern, [name for listed in names.values() for name in listed])
-        for component in sources:
-            with suppress(CastError):
-                layers.matching(pattern, names[component])
-                own[component].append(pattern)
-    return {component: replace(request, skip=tuple(own[component])) for component in sources}
+    everything = [name for listed in names.values() for name in listed]
+
+    def matches(pattern: str, option: str, component: str) -> bool:
+        return not set(layers.matching(pattern, everything, option)).isdisjoint(names[component])
+
+    return {
+        component: replace(
+            request,
+            skip=tuple(x for x in request.skip if matches(x, "--skip", component)),
+            layers=tuple(x for x in request.layers if matches(x[0], "--layer", component)),
+        )
+        for component in sources
+    }
 
 
 def _output(original: Path, size: int | None = None) -> Output:
@@ -82,11 +87,11 @@ def _outputs(inventory: Inventory, plans: Mapping[str, CastPlan]) -> dict[str, O
         files = planned.source.files
         for name, size in planned.sizes.items():
             original = files.folder / name
-            is_new = not original.exists() or (files.is_one_file and name != CONFIG)
+            is_new = not original.exists() or (files.is_one_file and name != files.config_name)
             if is_new:  # a new file takes the permissions of the weights
                 original = files.folder / files.shards[0]
             outputs[name_in_dst(component, name)] = _output(original, size)
-    for name in CONFIG, PIPELINE:
+    for name in MISTRAL_CONFIG, CONFIG, PIPELINE:
         if name in outputs:
             outputs[name] = outputs.pop(name)
     return outputs
@@ -101,6 +106,7 @@ def _recipe(request: Request, plans: Mapping[str, CastPlan]) -> Recipe:
         appearance.update(json.dumps(read).encode())
         identity.update(json.dumps([stamp.identity for stamp in stamps.values()]).encode())
         # The cast plan counts too, since it can depend on which other packages are installed.
+        appearance.update(repr([x.layout for x in planned.decisions.subject.writers]).encode())
         for shard in planned.shards.values():
             appearance.update(shard.header.encoded)
         for text in planned.texts.values():
@@ -108,13 +114,16 @@ def _recipe(request: Request, plans: Mapping[str, CastPlan]) -> Recipe:
     return Recipe(str(request), __version__, appearance.hexdigest(), identity.hexdigest())
 
 
-def make(inventory: Inventory, request: Request, file_name: str | None) -> Job:
-    """`file_name` is that of DST, if it is one file and not a folder."""
+def make(inventory: Inventory, request: Request, file_name: str | None, origin: str) -> Job:
+    """`file_name` is that of DST, if it is one file and not a folder. `origin` is as recorded."""
+    if file_name and request.max_shard_size:
+        raise CastError(f"--max-shard-size needs a folder to write, and {file_name} is one file")
+    command = f"typedcopy cast {origin} {request}"
     sources = {component: source.read(files) for component, files in inventory.models.items()}
     plans = {}
     for component, own in _requests(sources, request, inventory).items():
         with naming(component):
-            plans[component] = plan.make(sources[component], own, file_name)
+            plans[component] = plan.make(sources[component], own, file_name, command)
     read = [path for files in inventory.models.values() for path in files.paths]
     read += [inventory.path / name for name in inventory.copies]
     bytes_read = sum(path.stat().st_size for path in read)

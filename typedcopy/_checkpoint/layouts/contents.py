@@ -14,12 +14,12 @@ from ..storage.shards import Spec
 from ..storage.source import Source
 from ..values.encodings import FLOAT8
 from ..values.weights import Weight
-from . import READERS
+from . import READERS, comfyui
 from .protocol import Reader, UnknownLayout
 
 # The scales of a quantised model's activations, which mean nothing in another weight layout.
 _OF_ACTIVATIONS = re.compile(
-    r"(in|out)put_(global_scale|scale|zero_point)|\w*activation_scale|qscale_act"
+    r"(in|out)put_(global_scale|scale|zero_point)|\w*activation_scale|qscale_act|scale_input"
 )
 _OF_THE_CACHE = re.compile(r".*(attn|attention|[kv]_proj)\.(q|k|v|kv|prob)_(scale|zero_point)")
 
@@ -30,6 +30,7 @@ _OF_A_QUANTISER = re.compile(
 )
 _LIKE_A_SCALE = re.compile(r"scal(e|ing)|zero|offset|shift|a(bs)?max|quant|codebook", re.IGNORECASE)
 _OF_ANY_LAYER = re.compile(r"(?!weight)\w*bias|running_(mean|var)|num_batches_tracked")
+_IMPLIED_METHODS = {"quant_algo": "modelopt", "qformat_weight": "mistral"}
 _CODES = (*FLOAT8, torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 
 
@@ -43,7 +44,8 @@ def _reader(source: Source) -> Reader | None:
     if (section := source.quantization) is None:
         return None
     try:
-        method = section.get("quant_method", "modelopt" if "quant_algo" in section else None)
+        implied = (method for key, method in _IMPLIED_METHODS.items() if key in section)
+        method = section.get("quant_method", next(implied, None))
         if method not in READERS:
             raise UnknownLayout(f"the unknown layout quant_method={method!r}")
         return READERS[method](section)
@@ -133,7 +135,7 @@ def of(source: Source) -> Contents:
     ranks = {layer_of(weight.name): len(weight.shape) for weight in weights}
     dropped = []
     for name, spec in source.tensors.items():
-        if name in claimed:
+        if name in claimed or (read and comfyui.is_mark(spec)):
             continue
         if _is_of_activations(spec, source, ranks):
             dropped.append(spec)

@@ -13,7 +13,7 @@ from ..storage.shards import Spec
 from ..storage.source import Source
 from ..values.encodings import ALL, E8M0, FLOAT8, NIBBLES, Mx, Scaled
 from ..values.weights import Weight, WeightLayout
-from .protocol import Coverage, Reader, Writer, block_of, listed, unpacked
+from .protocol import Coverage, Limits, Reader, Writer, block_of, listed, unpacked
 
 _BLOCK = 128
 # The names that tools give to the scales. Each is a factor, even `_scale_inv`.
@@ -102,7 +102,9 @@ def _writer(encoding: Scaled) -> Writer:
         return section | _exemptions(coverage)
 
     names = {"codes": "{weight}", "scales": _SCALES[0]}
-    return Writer("fp8", WeightLayout(encoding, names), describe, bits=8, takes_block=True)
+    # Without a GPU, transformers infers the block from the shape of the scales.
+    layout, limits = WeightLayout(encoding, names), Limits(loads_ragged_blocks=False)
+    return Writer("fp8_block", "fp8", layout, describe, bits=8, takes_block=True, limits=limits)
 
 
 def writer(block: int | None) -> Writer:

@@ -1,8 +1,10 @@
 """What a family of weight layouts provides."""
 
 import re
-from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+import torch
 
 from ..model import layers
 from ..storage.config import Json
@@ -21,13 +23,27 @@ class UnknownLayout(Exception):
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What transformers gets wrong silently, so that a trial load cannot find it."""
+
+    loads_experts: bool = True  # those that it merges into one tensor as it loads them
+    mixes_experts: bool = True  # it loads plain experts beside quantised ones
+    loads_ragged_blocks: bool = True
+    dtype: torch.dtype | None = None  # what it decodes to, whatever the model's dtype
+
+
+@dataclass(frozen=True)
 class Coverage:
     """Which layers a result quantises, under the checkpoint's names and under the loader's."""
 
-    quantised: Set[str]
+    by_writer: Mapping["Writer", Set[str]]
     left: Set[str]
     left_experts: Set[str]  # modules that hold all the experts of a layer
     has_plain_rearranged: bool  # transformers joins or splits some plain weight as it loads it
+
+    @property
+    def quantised(self) -> set[str]:
+        return {layer for names in self.by_writer.values() for layer in names}
 
     def patterns(self) -> list[str]:
         """For each unquantised layer, its shortest ending that no quantised layer shares.
@@ -35,21 +51,29 @@ class Coverage:
         These match the layer in a class that has another head than the checkpoint's, or none, and
         so begins its names differently.
         """
-        taken = {ending for layer in self.quantised for ending in layers.endings(layer)}
         names = {*self.left, *self.left_experts, *layers.TIED_HEADS}
-        own = {next((x for x in layers.endings(name) if x not in taken), "") for name in names}
-        return [rf"(.*\.)?{re.escape(ending)}$" for ending in sorted(own) if ending]
+        own = set(own_endings(names, self.quantised).values())
+        return [rf"(.*\.)?{re.escape(ending)}$" for ending in sorted(own)]
 
 
-@dataclass(frozen=True)
+def own_endings(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
+    """The shortest ending of each name that none of `others` has, where there is one."""
+    taken = {ending for layer in others for ending in layers.endings(layer)}
+    found = {name: next((x for x in layers.endings(name) if x not in taken), "") for name in names}
+    return {name: ending for name, ending in found.items() if ending}
+
+
+@dataclass(frozen=True, eq=False)
 class Writer:
+    name: str  # as the options give it
     method: str  # the quant_method
     layout: WeightLayout
     describe: Callable[[Coverage], Json]  # gives the quantization_config
     bits: int  # of a code
     takes_block: bool
-    mixes_experts: bool = True  # transformers can load plain experts beside quantised ones
-    can_encode: bool = True  # if not, it only keeps weights already in its weight layout
+    limits: Limits = field(default_factory=Limits)  # of transformers
+    holds_stacks: bool = False  # of experts, and then nothing else
+    scheme: Json = field(default_factory=dict)  # its config group, if the family has those
 
 
 def block_of(sizes: Sequence[object]) -> Span:

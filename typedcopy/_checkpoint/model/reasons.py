@@ -13,6 +13,7 @@ class Reason:
 
 
 SKIPPED = Reason("--skip")
+PLAIN_TYPE = Reason("its type is not quantised")
 
 # Because of what the weight is
 EMBEDDING = Reason("an embedding")
@@ -31,7 +32,7 @@ DELIBERATE = Reason("float32 in a model of 16 bits or fewer")
 ROUTING_BIAS = Reason("a router's bias, which models keep in float32")
 
 # Because of the programs that load the weight
-ONLY_EXPERTS = Reason("the source's layout holds only experts")
+ONLY_EXPERTS = Reason("the layout of gpt-oss holds only experts")
 PLAIN_IN_VLLM = Reason("vLLM keeps it unquantised")
 JOINED = Reason("vLLM joins it with a layer that is left")
 WITH_ITS_EXPERTS = Reason("another part of its layer's experts is left")

@@ -1,11 +1,16 @@
 """What each weight becomes: chosen, rehearsed, and mended until the result loads."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+import torch
 
 from ..errors import CastError
 from ..layouts import compressed_tensors
-from ..model import layers, reasons, vllm
+from ..layouts.contents import Contents
+from ..model import layers, reasons, stacks, vllm
 from ..model.architecture import Architecture, NoClass
 from ..model.reasons import Reason
 from ..storage import config
@@ -13,9 +18,9 @@ from ..storage.config import QUANTIZATION, Json
 from ..storage.shards import Spec, dtype_name
 from ..values.conversions import Conversion
 from ..values.encodings import Nvfp4
-from ..values.weights import Weight
+from ..values.weights import Slice, Weight, WeightLayout
 from .choice import Chooser
-from .subject import Subject
+from .subject import Subject, study
 
 
 class Unworkable(CastError):
@@ -56,6 +61,9 @@ def _plain(subject: Subject, weight: Weight, left: dict[str, Reason]) -> Convers
     if weight.name in subject.skipped and weight.is_float:
         left[weight.name] = reasons.SKIPPED
         return Conversion.plain(weight, subject.precision.unchanged(weight))
+    wanted = subject.types[weight.name]
+    if weight.name in subject.rules and weight.is_float and isinstance(wanted, torch.dtype):
+        return Conversion.plain(weight, wanted)
     dtype, reason = subject.precision.choose(weight, subject.roles.get(weight.name))
     if reason:
         left.setdefault(weight.name, reason)
@@ -73,9 +81,11 @@ def _cast(subject: Subject) -> Decisions:
     return Decisions(subject, conversions, _config(subject, None), left)
 
 
-def _copies(subject: Subject, chooser: Chooser, chosen: Set[str]) -> dict[str, list[Conversion]]:
+def _copies(
+    subject: Subject, chooser: Chooser, layout: WeightLayout, chosen: Iterable[str]
+) -> dict[str, list[Conversion]]:
     """Copies the weights whose codes need not change, as encoding them again would add error."""
-    layout, copies = chooser.writer.layout, {}
+    copies = {}
     for name in chosen:
         weight = chooser.matrices[name]
         if name in chooser.native:
@@ -93,59 +103,84 @@ def _copies(subject: Subject, chooser: Chooser, chosen: Set[str]) -> dict[str, l
     return copies
 
 
-def _check_worthwhile(chooser: Chooser, left: Mapping[str, Reason]) -> None:
+def _check_any_quantised(
+    chooser: Chooser, left: Mapping[str, Reason], names: Set[str], start: str
+) -> None:
+    if not names:
+        raise Unworkable(f"{start} is a matrix")
+    expected = reasons.EMBEDDING, reasons.HEAD, reasons.TIED, reasons.PLAIN_TYPE
+    derived = reasons.JOINED, reasons.WITH_ITS_EXPERTS
+
+    def tells_most(name: str) -> tuple[bool, bool, int, str]:
+        reason = left[name]
+        return bool(reason.remedy), reason not in expected + derived, chooser.size([name]), name
+
+    if names <= left.keys():
+        name = max(names, key=tells_most)
+        raise Unworkable(f"{start} would be quantised, not even {name} ({left[name].text})")
+
+
+def _check_worthwhile(subject: Subject, chooser: Chooser, left: Mapping[str, Reason]) -> None:
     for name, reason in left.items():
         if reason == reasons.UNLOADABLE_EXPERTS and not chooser.matrices[name].is_plain:
             raise Unworkable(f"{reason.text}, and to decode them would make the model larger")
     if not chooser.matrices:
         raise Unworkable("nothing would be quantised, since the source has no matrix")
-    if len(left) == len(chooser.matrices):
-        expected = reasons.EMBEDDING, reasons.HEAD, reasons.TIED
-        derived = reasons.JOINED, reasons.WITH_ITS_EXPERTS
-
-        def tells_most(name: str) -> tuple[bool, bool, int]:
-            reason = left[name]
-            return bool(reason.remedy), reason not in expected + derived, chooser.size([name])
-
-        name = max(left, key=tells_most)
-        raise Unworkable(f"nothing would be quantised, not even {name} ({left[name].text})")
+    by_rule = defaultdict(set)
+    for name, rule in subject.rules.items():
+        if subject.writer_of(name) and name not in subject.skipped:
+            by_rule[rule].add(name)
+    for rule, names in by_rule.items():
+        start = f"nothing that --layer {rule} picks"
+        _check_any_quantised(chooser, left, names & chooser.matrices.keys(), start)
+    _check_any_quantised(chooser, left, chooser.matrices.keys(), "nothing")
 
 
 def _draft(subject: Subject, chooser: Chooser, rejected: Set[str], is_decoded: bool) -> Decisions:
     """`is_decoded` asks transformers to decode the weights as it loads them."""
-    writer, left = chooser.writer, chooser.left(rejected)
-    _check_worthwhile(chooser, left)
+    left = chooser.left(rejected)
+    _check_worthwhile(subject, chooser, left)
     chosen = chooser.matrices.keys() - left.keys()
-    section = writer.describe(chooser.coverage(left))
+    if is_decoded and len(chooser.writers(chosen - chooser.merged_experts())) > 1:
+        raise Unworkable(
+            "transformers must decode this model as it loads it, and then takes all its linear "
+            "layers for one type"
+        )
+    first = subject.writers[0]  # whose family is that of all
+    section = first.describe(chooser.coverage(left))
     result = _config(subject, section | {"dequantize": True} if is_decoded else section)
-    has_fp8_experts = writer.method == "fp8" and any(map(layers.experts_of, chosen))
+    has_fp8_experts = first.method == "fp8" and any(map(layers.experts_of, chosen))
     if has_fp8_experts and vllm.needs_expert_dtype(subject.config):
         result["expert_dtype"] = "fp8"
 
     conversions = []
-    copies = _copies(subject, chooser, chosen)
+    copies: dict[str, list[Conversion]] = {}
+    for each, names in chooser.writers(chosen).items():
+        copies |= _copies(subject, chooser, each.layout, names)
     for weight in subject.weights:
         if weight.name in copies:
             conversions += copies[weight.name]
-        elif weight.name in chosen:
+        elif weight.name in chosen and (writer := subject.writer_of(weight.name)):
             dtype = subject.precision.of_values(weight)
             target = writer.layout.make(weight.name, weight.shape, dtype)
             conversions.append(Conversion(weight, target, dtype))
         else:
             conversions.append(_plain(subject, weight, left))
-    return Decisions(subject, conversions, result, left, chosen)
+    reported = {name: reason for name, reason in left.items() if reason != reasons.PLAIN_TYPE}
+    return Decisions(subject, conversions, result, reported, chosen)
 
 
 def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> Decisions:
     """Mends a fault in a few layers by not quantising them, and any other by decoding at load."""
     from . import rehearsal
 
-    if architecture.is_always_float32 and subject.limits and subject.limits.dtype:
-        raise Unworkable(
-            f"transformers decodes it to {dtype_name(subject.limits.dtype)}, but "
-            f"{architecture.cls.__name__} runs only in float32"
-        )
-    is_lazy = chooser.writer.method == compressed_tensors.METHOD
+    for writer in subject.writers:
+        if architecture.is_always_float32 and writer.limits.dtype:
+            raise Unworkable(
+                f"transformers decodes it to {dtype_name(writer.limits.dtype)}, but "
+                f"{architecture.cls.__name__} runs only in float32"
+            )
+    is_lazy = subject.writers[0].method == compressed_tensors.METHOD
     is_decoded = is_lazy and not architecture.can_decode_lazily
     rejected: set[str] = set()
     while True:
@@ -176,10 +211,33 @@ def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> D
             raise Unworkable(f"in loading the result, transformers {faults[0]}")
 
 
-def decide(subject: Subject) -> Decisions:
-    if not subject.writer:
+def _decide(subject: Subject) -> Decisions:
+    if not subject.writers:
         return _cast(subject)
-    chooser = Chooser(subject, subject.writer)
+    chooser = Chooser(subject)
     if isinstance(subject.architecture, NoClass) or subject.request.is_for_vllm:
         return _draft(subject, chooser, frozenset(), is_decoded=False)
     return _mended(subject, chooser, subject.architecture)
+
+
+def _with_stacks_cut(subject: Subject, found: Contents) -> Decisions | None:
+    """Quantises stacked experts as separate layers, if the loader stacks those again."""
+    whole = {weight.name: weight for weight in subject.weights if stacks.is_stack(weight)}
+    if not whole or not subject.writers or subject.writers[0].holds_stacks:
+        return None
+    if any(name not in subject.roles or subject.roles[name].is_rearranged for name in whole):
+        return None
+    if whole.keys() <= Chooser(subject).native:
+        return None
+    cut = study(subject.source, found, subject.request, unstacks=True)
+    slices = {weight.name for weight in cut.weights if isinstance(weight, Slice)}
+    if not slices or not slices <= Chooser(cut).merged_experts():
+        return None
+    with suppress(Unworkable):
+        decisions = _decide(cut)
+        return decisions if slices & decisions.quantised else None
+    return None
+
+
+def decide(subject: Subject, found: Contents) -> Decisions:
+    return _with_stacks_cut(subject, found) or _decide(subject)

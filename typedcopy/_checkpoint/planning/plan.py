@@ -1,21 +1,22 @@
 """The files that a model becomes. Planning reads headers, and writes nothing."""
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import __version__
 from ..errors import CastError
 from ..layouts import contents
+from ..layouts.protocol import Writer
 from ..model import layers
 from ..storage import config
-from ..storage.config import CONFIG, QUANTIZATION, Json
-from ..storage.files import INDEX
+from ..storage.config import LAYER_NOTES, QUANTIZATION, Json
+from ..storage.files import INDEX, renumbered
 from ..storage.shards import MOST_HEADER_BYTES, Header, Place
 from ..storage.source import Source
 from ..values.conversions import Conversion
-from . import advice
+from . import advice, sharding
 from .decisions import Decisions, Unworkable, decide, specs_of
 from .request import Request
 from .subject import study
@@ -77,9 +78,11 @@ def _index(old: Json, shards: Mapping[str, Shard], homes: Mapping[str, str]) -> 
     return old | {"metadata": metadata | {"total_size": total}, "weight_map": homes}
 
 
-def _metadata(old: Mapping[str, str] | None, section: Json | None) -> Json | None:
-    kept = {key: value for key, value in (old or {}).items() if key != QUANTIZATION}
-    return (kept | {QUANTIZATION: json.dumps(section)} if section else kept) or None
+def _metadata(old: Header, section: Json | None, command: str) -> Json:
+    """transformers 4 refuses a file that has metadata but no `format`."""
+    kept = {k: v for k, v in (old.metadata or {}).items() if k not in (QUANTIZATION, LAYER_NOTES)}
+    own = {"typedcopy_command": command, "typedcopy_version": __version__}
+    return {"format": "pt"} | kept | own | ({QUANTIZATION: json.dumps(section)} if section else {})
 
 
 def _check_quantisable(source: Source, found: contents.Contents, to: str) -> None:
@@ -100,39 +103,45 @@ def _check_quantisable(source: Source, found: contents.Contents, to: str) -> Non
 
 def _decide(source: Source, request: Request) -> Decisions:
     found = contents.of(source)
-    if request.writer():
-        _check_quantisable(source, found, request.to)
+    for name, wanted in request.types().items():
+        if isinstance(wanted, Writer):
+            _check_quantisable(source, found, name)
     subject = study(source, found, request)
     try:
-        return decide(subject)
+        return decide(subject, found)
     except Unworkable as error:
-        if not subject.writer:
+        if not subject.writers:
             raise
-        options = advice.alternatives(subject, found, subject.writer)
+        options = advice.alternatives(subject, found)
         raise CastError(f"--to {request.to}: {error}; {options}") from None
 
 
-def make(source: Source, request: Request, file_name: str | None) -> CastPlan:
-    """`file_name` is that of DST, if it is one file and not a folder."""
+def make(source: Source, request: Request, file_name: str | None, command: str) -> CastPlan:
+    """`file_name` is that of DST, if it is one file and not a folder. Shards record `command`."""
     files, decisions = source.files, _decide(source, request)
-    section = decisions.section
-    by_path: dict[Path, list[Conversion]] = defaultdict(list)
-    paths: dict[str, Path] = {}
-    for each in decisions.conversions:  # each tensor goes where its first codes were
-        path = paths.setdefault(each.target.first.name, source.places[each.source.first.name].path)
-        by_path[path].append(each)
-
-    shards = {}
-    for name, header in source.headers.items():
-        conversions = by_path[files.folder / name]
-        if conversions or len(source.headers) == 1:
-            metadata = _metadata(header.metadata, section if file_name else None)
-            shards[file_name or name] = _shard(name, conversions, metadata)
+    section, model = decisions.section, decisions.config
+    metadata = {
+        name: _metadata(header, section if file_name else None, command)
+        for name, header in source.headers.items()
+    }
+    if request.max_shard_size:
+        shared = {key: value for each in metadata.values() for key, value in each.items()}
+        groups = sharding.by_size(source, decisions.conversions, shared, request.max_shard_size)
+        names, index_name = renumbered(files.shards[0], len(groups))
+        shards = {name: _shard(name, group, shared) for name, group in zip(names, groups)}
+        has_index = len(shards) > 1
+        if "transformers_weights" in model:
+            model = model | {"transformers_weights": index_name if has_index else names[0]}
+    else:
+        kept = sharding.as_in_source(source, decisions.conversions)
+        shards = {file_name or x: _shard(x, group, metadata[x]) for x, group in kept.items()}
+        index_name = files.index_name or INDEX
+        has_index = bool(files.index) or len(source.headers) > 1
 
     texts = {}
     homes = _homes(shards)
-    if files.index or len(source.headers) > 1:
-        texts[files.index_name or INDEX] = config.as_text(_index(files.index or {}, shards, homes))
+    if has_index:
+        texts[index_name] = config.as_text(_index(files.index or {}, shards, homes))
     if not file_name and (source.config is not None or section):
-        texts[CONFIG] = config.as_text(decisions.config)
+        texts[files.config_name] = config.as_text(model)
     return CastPlan(source, shards, texts, decisions)

@@ -13,16 +13,15 @@ from ..errors import INSTALL_THE_EXTRA, CastError
 from ..layouts import compressed_tensors
 from ..layouts.contents import Contents
 from ..layouts.protocol import Writer
-from ..model import layers, limits, llama4
+from ..model import layers, stacks
 from ..model.architecture import Architecture, NoClass, Role
-from ..model.limits import Limits
 from ..storage import config
-from ..storage.config import CONFIG, PLAIN_DTYPES, QUANTIZATION, Json
-from ..storage.shards import Spec
+from ..storage.config import CONFIG, QUANTIZATION, Json
+from ..storage.shards import Spec, dtype_name
 from ..storage.source import Source
 from ..values.weights import Slice, Weight
 from .precision import Precision
-from .request import Request
+from .request import Request, Type
 
 # The oldest release of each package that the extra `checkpoints` allows.
 _NEEDED_PACKAGES = {"transformers": (5, 27), "compressed-tensors": (0, 21), "accelerate": (1, 1)}
@@ -35,8 +34,9 @@ _SEPARATE_EXPERTS = {"quant_method": compressed_tensors.METHOD, "dequantize": Tr
 class Subject:
     source: Source
     request: Request
-    writer: Writer | None
-    limits: Limits | None  # of transformers, unless the result is plain or only for vLLM
+    writers: Sequence[Writer]  # all of one family, with that of --to first
+    types: Mapping[str, Type]  # what is asked for each weight
+    rules: Mapping[str, str]  # for each weight whose type --layer gives, that option's value
     precision: Precision
     architecture: Architecture | NoClass
     weights: Sequence[Weight]
@@ -44,6 +44,13 @@ class Subject:
     stacked: Mapping[str, Slice]  # the places of the weights that the result stores in stacks
     skipped: Set[str]
     included: Set[str]
+
+    @property
+    def is_for_transformers(self) -> bool:
+        return not self.request.is_for_vllm
+
+    def writer_of(self, name: str) -> Writer | None:
+        return wanted if isinstance(wanted := self.types[name], Writer) else None
 
     @property
     def config(self) -> Json:
@@ -78,39 +85,57 @@ def _architecture(model: Json, specs: Sequence[Spec], dtype: torch.dtype) -> Arc
         return absence
 
 
-def _precision(source: Source, found: Contents, request: Request) -> Precision:
+def _precision(
+    source: Source, found: Contents, request: Request, types: Sequence[Type]
+) -> Precision:
     precision = Precision.of(source.config or {}, found.weights)
-    if request.to in PLAIN_DTYPES:
-        return replace(precision, target=PLAIN_DTYPES[request.to])
-    if request.is_for_vllm or source.config is None:
+    if isinstance(types[0], torch.dtype):
+        precision = replace(precision, target=types[0])
+    needed = next((x.limits.dtype for x in types if isinstance(x, Writer) and x.limits.dtype), None)
+    if not needed or request.is_for_vllm or source.config is None:
         return precision
-    needed = limits.of(request.to).dtype
+    if precision.target not in (None, needed):
+        raise CastError(
+            f"transformers decodes the types of --layer to {dtype_name(needed)}: use --to "
+            f"{dtype_name(needed)} or --for vllm"
+        )
     is_so_already = precision.result == precision.prevailing == needed
     return precision if is_so_already else replace(precision, target=needed)
 
 
 def _picked(weights: Sequence[Weight], patterns: Sequence[str], option: str) -> set[str]:
     """A pattern may name a weight, or the stack that it is cut from."""
-    stacks = {weight.name: weight.first.name for weight in weights if isinstance(weight, Slice)}
-    names = [*(weight.name for weight in weights), *stacks.values()]
-    picked = {name for pattern in patterns for name in layers.matching(pattern, names, option)}
-    return picked | {name for name, stack in stacks.items() if stack in picked}
+    cut = {weight.name: weight.stack_name for weight in weights if isinstance(weight, Slice)}
+    names = [*(weight.name for weight in weights), *set(cut.values())]
+    found = {name for pattern in patterns for name in layers.matching(pattern, names, option)}
+    return (found - set(cut.values())) | {name for name, stack in cut.items() if stack in found}
 
 
-def study(source: Source, found: Contents, request: Request) -> Subject:
-    weights, writer = found.weights, request.writer()
-    if writer and source.quantization:
-        writer = layouts.continuing(writer, source.quantization, weights)
-    precision = _precision(source, found, request)
+def _types(source: Source, weights: Sequence[Weight], request: Request) -> dict[str, Type]:
+    types = request.types()
+    names = [name for name, each in types.items() if isinstance(each, Writer)]
+    if len(names) == 1 and isinstance(writer := types[names[0]], Writer):
+        model, section = source.config or {}, source.quantization or {}
+        types[names[0]] = layouts.suited(writer, model, section, weights)
+    return types
+
+
+def study(source: Source, found: Contents, request: Request, unstacks: bool = False) -> Subject:
+    """`unstacks` cuts each stack of experts into their layers."""
+    weights = found.weights
+    types = _types(source, weights, request)
+    writers = [each for each in types.values() if isinstance(each, Writer)]
+    precision = _precision(source, found, request, list(types.values()))
 
     decoded_config = config.rewritten(source.config or {}, precision.result, None)
     stacked: Mapping[str, Slice] = {}
-    if llama4.is_llama4(decoded_config):
-        if writer and writer.method == compressed_tensors.METHOD:
-            weights = llama4.unstacked(weights)
-            decoded_config[QUANTIZATION] = _SEPARATE_EXPERTS
-        else:
-            stacked = llama4.stacked(weights, precision.result)
+    if not stacks.is_llama4(decoded_config):
+        weights = stacks.unstacked(weights, is_transposed=False) if unstacks else weights
+    elif writers and writers[0].method == compressed_tensors.METHOD:
+        weights = stacks.unstacked(weights, is_transposed=True)
+        decoded_config[QUANTIZATION] = _SEPARATE_EXPERTS
+    else:
+        stacked = stacks.stacked(weights, precision.result)
     whole = (weight for weight in weights if weight.name not in stacked)
     specs = [Spec(weight.name, precision.unchanged(weight), weight.shape) for weight in whole]
     specs += [*dict.fromkeys(place.first for place in stacked.values()), *found.dropped]
@@ -119,11 +144,14 @@ def study(source: Source, found: Contents, request: Request) -> Subject:
     # A tensor that the class has a parameter for is kept, even if named like an activation's scale.
     roles = architecture.roles if isinstance(architecture, Architecture) else {}
     weights = [*weights, *(Weight.plain(spec) for spec in found.dropped if spec.name in roles)]
+    rules = {x: rule for rule in request.layers for x in _picked(weights, rule[:1], "--layer")}
+    usual = "", request.to
     return Subject(
         source,
         request,
-        writer,
-        limits.of(request.to) if writer and not request.is_for_vllm else None,
+        writers,
+        {weight.name: types[rules.get(weight.name, usual)[1]] for weight in weights},
+        {name: "=".join(rule) for name, rule in rules.items()},
         precision,
         architecture,
         weights,

@@ -14,7 +14,9 @@ Json = dict[str, Any]
 
 CONFIG = "config.json"
 MODELOPT_CONFIG = "hf_quant_config.json"
+MISTRAL_CONFIG = "params.json"
 QUANTIZATION = "quantization_config"
+LAYER_NOTES = "_quantization_metadata"  # in the header of a file for ComfyUI
 
 _QUANTIZATION_KEYS = QUANTIZATION, "compression_config"  # the second is an older name
 _DTYPE_KEYS = "dtype", "torch_dtype"  # the second is an older name
@@ -55,6 +57,11 @@ def models(config: Json) -> Iterator[Json]:
     for key, value in config.items():
         if _is_submodel(key, value):
             yield from models(value)
+
+
+def from_mistral(params: Json) -> Json:
+    """A params.json may have another name for its quantization_config."""
+    return {QUANTIZATION if key == "quantization" else key: value for key, value in params.items()}
 
 
 def quantization(config: Json) -> Any:

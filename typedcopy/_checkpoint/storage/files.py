@@ -5,11 +5,20 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ..errors import CastError, trying_to
 from . import signatures
-from .config import CONFIG, MODELOPT_CONFIG, Json, read_json
+from .config import (
+    CONFIG,
+    MISTRAL_CONFIG,
+    MODELOPT_CONFIG,
+    Json,
+    from_mistral,
+    quantization,
+    read_json,
+)
 
 INDEX = "model.safetensors.index.json"
 PIPELINE = "model_index.json"  # diffusers' list of a pipeline's components
@@ -44,6 +53,18 @@ class Files:
     def is_one_file(self) -> bool:
         return self.path != self.folder
 
+    @cached_property
+    def config_name(self) -> str:
+        """Mistral's own shards go with a params.json. A config.json may be for other shards."""
+        params = self.folder / MISTRAL_CONFIG
+        if not self.shards[0].startswith("consolidated") or not params.exists():
+            return CONFIG
+        if not (self.folder / CONFIG).exists():
+            return MISTRAL_CONFIG
+        is_quantised = quantization(from_mistral(read_json(params)))
+        is_described = quantization(read_json(self.folder / CONFIG))
+        return MISTRAL_CONFIG if is_quantised and not is_described else CONFIG
+
     @property
     def paths(self) -> list[Path]:
         """The shards, and the files that describe them."""
@@ -51,7 +72,7 @@ class Files:
         if self.index_name:
             names.append(self.index_name)
         if not self.is_one_file:
-            names += [name for name in (CONFIG, MODELOPT_CONFIG) if (self.folder / name).exists()]
+            names += [x for x in (self.config_name, MODELOPT_CONFIG) if (self.folder / x).exists()]
         return [self.folder / name for name in names]
 
     def listed(self) -> Mapping[str, str]:
@@ -196,6 +217,16 @@ def with_omitted(files: Files) -> Files:
         if name not in files.shards and (files.folder / name).is_file()
     )
     return replace(files, shards=files.shards + omitted, omitted=omitted)
+
+
+def renumbered(first: str, count: int) -> tuple[list[str], str]:
+    """The names of `count` shards and of their index, as a loader of `first` expects them."""
+    stem, variant = _stem(PurePosixPath(first).name), _variant(first)
+    start = f"{stem}.{variant}" if variant else stem
+    index = ".".join(filter(None, [stem, "safetensors.index", variant, "json"]))
+    if count == 1:
+        return [f"{start}.safetensors"], index
+    return [f"{start}-{n:05}-of-{count:05}.safetensors" for n in range(1, count + 1)], index
 
 
 def lone(path: Path) -> Files:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..errors import CastError
 from . import config, tiles
-from .config import CONFIG, MODELOPT_CONFIG, QUANTIZATION, Json
+from .config import LAYER_NOTES, MISTRAL_CONFIG, MODELOPT_CONFIG, QUANTIZATION, Json
 from .files import Files
 from .shards import Header, Place, Spec
 from .stamps import Stamp, stamp
@@ -32,6 +32,12 @@ class Source:
         return tiles.read(self.places[spec.name], (1, 1, count), whole, spec.dtype)[0]
 
 
+def _is_for_comfyui(header: Header) -> bool:
+    own = {spec.name.rpartition(".")[2] for spec in header.specs}
+    is_marked = not own.isdisjoint(("scaled_fp8", "scale_weight", "comfy_quant"))
+    return is_marked or LAYER_NOTES in (header.metadata or ())
+
+
 def _quantization(files: Files, first: Header, model: Json | None) -> tuple[Any, str]:
     if files.is_one_file and (text := (first.metadata or {}).get(QUANTIZATION)):
         origin = f"the metadata of {files.path}"
@@ -39,7 +45,18 @@ def _quantization(files: Files, first: Header, model: Json | None) -> tuple[Any,
     section, beside = config.quantization(model or {}), files.folder / MODELOPT_CONFIG
     if section is None and beside.exists():
         return {"quant_method": "modelopt"} | config.read_json(beside), str(beside)
-    return section, str(files.folder / CONFIG)
+    if section is None and _is_for_comfyui(first):
+        origin = f"the metadata of {files.folder / files.shards[0]}"
+        notes = config.parse_json((first.metadata or {}).get(LAYER_NOTES, "{}"), origin)
+        return notes | {"quant_method": "comfyui"}, origin
+    return section, str(files.folder / files.config_name)
+
+
+def _config(files: Files) -> Json | None:
+    if not (path := files.folder / files.config_name).exists():
+        return None
+    found = config.read_json(path)
+    return config.from_mistral(found) if path.name == MISTRAL_CONFIG else found
 
 
 def read(files: Files) -> Source:
@@ -59,6 +76,6 @@ def read(files: Files) -> Source:
             raise CastError(
                 f"{name} is missing from {files.folder / shard}, where the index has it"
             )
-    model = config.read_json(files.folder / CONFIG) if (files.folder / CONFIG).exists() else None
+    model = _config(files)
     section = _quantization(files, headers[files.shards[0]], model)
     return Source(files, stamps, headers, tensors, places, model, *section)

@@ -20,6 +20,7 @@ from .shards import Place
 USUAL = 1 << 20
 LARGEST = 1 << 24
 LARGEST_BLOCK = 4096  # along each side, so that a tile holds one
+_TALL = 4096
 
 Stack = tuple[int, int, int]  # matrices, rows, columns
 
@@ -39,16 +40,21 @@ class Tile:
         return len(self.rows) * len(self.columns)
 
 
-def cut(stack: Stack, grain: tuple[int, int] = (1, 1)) -> Iterator[Tile]:
-    """Tiles start at multiples of `grain`. They have whole rows, unless those are very long."""
-    matrices, rows, columns = stack
-    if 0 in stack:
+def cut(
+    matrices: range, rows: range, columns: int, grain: tuple[int, int], is_tall: bool = False
+) -> Iterator[Tile]:
+    """Tiles start at multiples of `grain`. They have whole rows, unless those are very long.
+
+    What is stored transposed is read across its rows, so it needs tall tiles.
+    """
+    if not (matrices and rows and columns):
         return
-    height = min(rows, max(1, USUAL // columns // grain[0]) * grain[0])
+    wanted = min(_TALL, LARGEST // grain[1]) if is_tall else 0
+    height = min(len(rows), max(1, max(wanted, USUAL // columns) // grain[0]) * grain[0])
     width = max(1, LARGEST // height // grain[1]) * grain[1]
-    corners = product(range(0, rows, height), range(0, columns, width))
-    for matrix, (top, left) in product(range(matrices), corners):
-        bottom, right = min(rows, top + height), min(columns, left + width)
+    corners = product(rows[::height], range(0, columns, width))
+    for matrix, (top, left) in product(matrices, corners):
+        bottom, right = min(rows.stop, top + height), min(columns, left + width)
         yield Tile(matrix, range(top, bottom), range(left, right))
 
 
@@ -63,7 +69,7 @@ def _runs(place: Place, stack: Stack, tile: Tile, data: Tensor) -> Iterator[tupl
 
 
 def read(place: Place, stack: Stack, tile: Tile, dtype: torch.dtype) -> Tensor:
-    data = torch.empty(tile.shape, dtype=dtype)
+    data = torch.empty(tile.shape, dtype=dtype, device="cpu")
     with trying_to("read", place.path), place.path.open("rb", buffering=0) as file:
         for memory, offset in _runs(place, stack, tile, data):
             while memory:

@@ -12,7 +12,7 @@ from ..errors import CastError, UnfitValues
 from ..storage import tiles
 from ..storage.shards import Spec, dtype_name
 from ..storage.tiles import Tile
-from .encodings import Nvfp4, as_numbers
+from .encodings import Mx, Nvfp4, Whole, as_numbers
 from .weights import Places, Weight
 
 
@@ -50,7 +50,7 @@ class Conversion:
     @property
     def _grain(self) -> tuple[int, int]:
         rows, columns = map(math.lcm, self.source.grain, self.target.grain)
-        return rows, columns
+        return rows, self.target.shape[-1] if self.target.encoding.has_row_scales else columns
 
     def __post_init__(self) -> None:
         if math.prod(self._grain) > tiles.LARGEST_BLOCK**2:
@@ -60,7 +60,15 @@ class Conversion:
             )
 
     def tiles(self) -> Iterator[Tile]:
-        return tiles.cut(self._ends[0].stack, self._grain)
+        matrices, rows, _ = self._ends[0].stack
+        return self.tiles_in(range(matrices), range(rows))
+
+    def tiles_in(self, matrices: range, rows: range) -> Iterator[Tile]:
+        """The tiles that cover these rows, and so may have a few more."""
+        (_, count, columns), (step, _) = self._ends[0].stack, self._grain
+        covering = range(rows.start // step * step, min(count, -(-rows.stop // step) * step))
+        is_tall = self.source.is_transposed or self.target.is_transposed
+        return tiles.cut(matrices, covering, columns, self._grain, is_tall)
 
     def bytes_of(self, tile: Tile) -> float:
         return self.target.nbytes * tile.size / math.prod(self.target.shape)
@@ -74,7 +82,7 @@ class Conversion:
             dtype = as_numbers(torch.empty(0, dtype=spec.dtype)).dtype
             scales = Weight.plain(replace(spec, dtype=dtype)).as_column()
             divides = role == "global_scale" and weight.encoding == Nvfp4(True)
-            for tile in tiles.cut(scales.stack):
+            for tile in tiles.cut(range(1), range(scales.size), 1, (1, 1)):
                 amax = _amax(scales.read(places, tile, torch.float32))
                 if not math.isfinite(amax) or (divides and not amax):
                     raise CastError(f"{spec.name} holds the scale {amax}, so its weight is lost")
@@ -101,11 +109,13 @@ class Conversion:
                 "leave it with --skip"
             )
 
-    def _values(self, places: Places, tile: Tile) -> Tensor:
-        values = self._ends[0].read(places, tile, self.dtype)
+    def values(self, places: Places, tile: Tile, out: Tensor | None = None) -> Tensor:
+        values = self._ends[0].read(places, tile, self.dtype, out)
         is_checked = self._can_overflow() or not self.target.is_plain
         if not is_checked or math.isfinite(_amax(values)):
             return values
+        if not self.source.is_plain:
+            self.check_scales(places)
         if self._ends[0].may_saturate(places, tile, self.dtype):
             largest = torch.finfo(self.dtype).max
             return values.clamp_(-largest, largest)
@@ -113,10 +123,12 @@ class Conversion:
         return values
 
     def amax(self, places: Places, tile: Tile) -> float:
-        return _amax(self._values(places, tile))
+        amax = _amax(self.values(places, tile))
+        return Nvfp4.amax_to_fit_mxfp4(amax) if self.source.encoding == Mx(4) else amax
 
     def convert(self, sources: Places, targets: Places, tile: Tile, amax: float) -> None:
-        self._ends[1].write(targets, tile, self._values(sources, tile), amax)
+        whole = Whole(self.target.shape, amax, self.source.encoding, self.source.has_power_scales)
+        self._ends[1].write(targets, tile, self.values(sources, tile), whole)
 
     def error(self, sources: Places, targets: Places) -> tuple[float, float]:
         """Returns the written weight's relative error in the 2-norm, and its largest error."""

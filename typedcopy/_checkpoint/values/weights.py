@@ -14,21 +14,22 @@ from ..storage.tiles import Stack, Tile
 from .encodings import (
     ALL,
     E8M0,
+    WIDE,
     Encoding,
     Inverted,
     Mx,
     Nvfp4,
+    Packed,
     Part,
     Plain,
+    Repeated,
     Scaled,
+    Span,
     Whole,
     declared_block,
 )
 
 Places = Mapping[str, Place]
-
-# A transposed weight is read across its rows, so its tiles must be tall.
-_TALL = 4096
 
 
 def _entries(cut: range, span: int, width: int = 1) -> range:
@@ -54,6 +55,20 @@ def _decoding(weight: "Weight") -> Encoding:
         is_mx = weight.specs["scales"].dtype in E8M0 and weight.shape[-1] % block[1] == 0
         return Mx(8) if is_mx else weight.encoding
     return weight.encoding
+
+
+def _repeats(old: Encoding, new: Encoding) -> Span | None:
+    """If `new` can keep the codes of `old`: how many of its blocks lie in one of those."""
+    if old == new:
+        return 1, 1
+    if not (isinstance(old, Scaled | Packed) and isinstance(new, Scaled | Packed)):
+        return None
+    if replace(old, block=new.block) != new or "zero_points" in old.parts():
+        return None
+    if any(a != ALL and a % b for a, b in zip(old.block, new.block)):
+        return None
+    rows, columns = (ALL if a == ALL else a // b for a, b in zip(old.block, new.block))
+    return rows, columns
 
 
 @dataclass(frozen=True)
@@ -100,19 +115,26 @@ class Weight:
         """Tiles that start at multiples of this split no entry of any part."""
         spans = zip(*(part.span for part in self.encoding.parts().values()))
         rows, columns = (math.lcm(*(span for span in side if span != ALL)) for side in spans)
-        return (math.lcm(columns, _TALL), rows) if self.is_transposed else (rows, columns)
+        return (columns, rows) if self.is_transposed else (rows, columns)
+
+    @property
+    def has_power_scales(self) -> bool:
+        return not self.is_plain and self.specs["scales"].dtype in E8M0
 
     @property
     def is_dense_tensor(self) -> bool:
         """Whether it is all of one plain tensor, and so can be cut anywhere."""
-        return self.is_plain
+        return self.is_plain and not isinstance(self.encoding, Repeated)
 
     def as_column(self) -> "Weight":
         """A plain weight of any rank, in a shape that can be cut anywhere."""
         return replace(self, shape=(self.size, 1))
 
+    def _in_stack(self, tile: Tile) -> tuple[Stack, Tile]:
+        return self.stack, tile
+
     def _locate(self, part: Part, tile: Tile) -> tuple[Stack, Tile]:
-        matrices, rows, columns = self.stack
+        (matrices, rows, columns), tile = self._in_stack(tile)
         if self.is_transposed:
             rows, columns, tile = columns, rows, Tile(tile.matrix, tile.columns, tile.rows)
         return (matrices, *_grid(part, rows, columns)), _cover(part, tile)
@@ -128,17 +150,20 @@ class Weight:
         shape = (columns, rows) if self.is_transposed else (rows, columns)
         return self.encoding.may_saturate(self._parts(places, tile), shape, dtype)
 
-    def read(self, places: Places, tile: Tile, dtype: torch.dtype) -> Tensor:
+    def read(
+        self, places: Places, tile: Tile, dtype: torch.dtype, out: Tensor | None = None
+    ) -> Tensor:
         parts = self._parts(places, tile)
-        if self.encoding == Plain() and self.first.dtype == dtype and not self.is_transposed:
+        is_as_stored = self.encoding == Plain() and self.first.dtype == dtype
+        if is_as_stored and not self.is_transposed and out is None:
             return parts["values"]
-        values = torch.empty(tile.shape, dtype=dtype)
+        values = torch.empty(tile.shape, dtype=dtype) if out is None else out
         self.encoding.decode(parts, values.T if self.is_transposed else values)
         return values
 
-    def write(self, places: Places, tile: Tile, values: Tensor, amax: float) -> None:
+    def write(self, places: Places, tile: Tile, values: Tensor, whole: Whole) -> None:
         stored = values.T if self.is_transposed else values
-        encoded = self.encoding.encode(stored, Whole(self.shape, amax))
+        encoded = self.encoding.encode(stored, whole)
         for role, part in self.encoding.parts().items():
             spec = self.specs[role]
             tiles.write(
@@ -148,11 +173,12 @@ class Weight:
 
 @dataclass(frozen=True)
 class Slice(Weight):
-    """A plain matrix whose transpose is some columns of one matrix in a stored stack."""
+    """Some rows of one matrix in a stack of experts, as a weight of its own."""
 
-    is_transposed: bool = True
     matrix: int = 0
-    first_column: int = 0
+    first_row: int = 0
+    whole: Stack = (0, 0, 0)  # with rows and columns that run as the slice's do
+    stack_name: str = ""
 
     @property
     def is_dense_tensor(self) -> bool:
@@ -160,12 +186,11 @@ class Slice(Weight):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.first.dtype.itemsize
+        return super().nbytes * self.size // max(1, math.prod(self.whole))
 
-    def _locate(self, part: Part, tile: Tile) -> tuple[Stack, Tile]:
-        matrices, rows, columns = self.first.shape
-        own = range(self.first_column + tile.rows.start, self.first_column + tile.rows.stop)
-        return (matrices, rows, columns), Tile(self.matrix, tile.columns, own)
+    def _in_stack(self, tile: Tile) -> tuple[Stack, Tile]:
+        rows = range(self.first_row + tile.rows.start, self.first_row + tile.rows.stop)
+        return self.whole, Tile(self.matrix, rows, tile.columns)
 
 
 @dataclass(frozen=True)
@@ -174,15 +199,20 @@ class WeightLayout:
 
     encoding: Encoding
     names: Mapping[str, str]  # by role
+    is_transposed: bool = False
 
     def _name(self, role: str, weight: str) -> str:
         return self.names[role].format(weight=weight, layer=weight.rpartition(".")[0])
 
     def carry(self, weight: Weight) -> list[tuple[Weight, Weight]]:
         """Pairs each part of `weight` with its form here. Empty if the codes must change."""
-        if _decoding(weight) != self.encoding:
+        span = _repeats(_decoding(weight), self.encoding)
+        if not span or isinstance(weight, Slice) or weight.is_transposed or self.is_transposed:
             return []
-        target = self.make(weight.name, weight.shape, weight.specs["scales"].dtype)
+        dtype = weight.specs["scales"].dtype
+        if self.encoding.parts()["scales"].is_like_values and dtype not in WIDE:
+            return []
+        target = self.make(weight.name, weight.shape, dtype)
         pairs = []
         for role, new in target.specs.items():
             old = weight.specs[role]
@@ -194,6 +224,8 @@ class WeightLayout:
             part = Weight.plain(old)
             if role == "global_scale" and weight.encoding != self.encoding:
                 part = replace(part, encoding=Inverted())
+            if role == "scales" and span != (1, 1):
+                part = replace(part, shape=new.shape, encoding=Repeated(span))
             pairs.append((part, Weight.plain(new)))
         return pairs
 
@@ -218,11 +250,16 @@ class WeightLayout:
             specs[role] = spec
         return Weight(name, shape, self.encoding, specs)
 
+    def shape_of(self, role: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+        part = self.encoding.parts()[role]
+        *stack, rows, columns = shape
+        grid = _grid(part, columns, rows) if self.is_transposed else _grid(part, rows, columns)
+        return (part.width,) if part.span == (ALL, ALL) else (*stack, *grid)
+
     def make(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Weight:
-        """The weight that encodes a matrix of `dtype`."""
+        """The weight that encodes values of `dtype`."""
         specs = {}
         for role, part in self.encoding.parts().items():
-            grid = (part.width,) if part.span == (ALL, ALL) else _grid(part, *shape)
             own = dtype if part.is_like_values else part.dtypes[0]
-            specs[role] = Spec(self._name(role, name), own, grid)
-        return Weight(name, shape, self.encoding, specs)
+            specs[role] = Spec(self._name(role, name), own, self.shape_of(role, shape))
+        return Weight(name, shape, self.encoding, specs, self.is_transposed)

@@ -2,14 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from .._terminal import show
-from . import ranks, report
+from .._terminal import escaped
+from . import report
 from .errors import CannotResume
 from .folders import destination, hub, inventory, job
 from .folders.destination import Destination
@@ -19,6 +20,26 @@ from .planning.plan import CastPlan
 from .planning.request import Request
 from .ranks import Ranks
 from .stream import streaming
+
+Errors = Mapping[str, tuple[float, float]]
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What a cast did. `str` gives what the command prints.
+
+    In a pipeline, the name of a weight starts with its component and a slash.
+    """
+
+    lines: tuple[str, ...]
+    quantised: frozenset[str]
+    left: Mapping[str, str]  # why each of these weights was not converted as asked
+    errors: Errors  # if asked for: the relative and the largest error of each weight that changed
+    bytes_read: int
+    bytes_written: int
+
+    def __repr__(self) -> str:
+        return "\n".join(map(escaped, self.lines))
 
 
 def _files_of(component: str, planned: CastPlan, names: Collection[str]) -> list[str]:
@@ -74,7 +95,7 @@ def _write(todo: Job, own: Collection[str], run: Run, team: Ranks) -> None:
     _check_unchanged(todo)
 
 
-def _errors(planned: CastPlan, names: list[str], folder: Path, team: Ranks) -> list[str]:
+def _errors(planned: CastPlan, names: list[str], folder: Path, team: Ranks) -> Errors:
     """Compares SRC with what is now in DST."""
     changed = [each for each in planned.conversions if not each.is_copy]
     rows = {each: row for row, each in enumerate(changed)}
@@ -84,12 +105,10 @@ def _errors(planned: CastPlan, names: list[str], folder: Path, team: Ranks) -> l
         for each in shard.conversions:
             if name in names and each in rows:
                 found[rows[each]] = torch.tensor(each.error(planned.source.places, targets))
-    return list(report.errors(changed, team.sum(found).tolist()))
+    return {x.source.name: (a, b) for x, (a, b) in zip(changed, team.sum(found).tolist())}
 
 
-def _error_tables(
-    todo: Job, own: Collection[str], folder: Path, team: Ranks
-) -> dict[str, list[str]]:
+def _all_errors(todo: Job, own: Collection[str], folder: Path, team: Ranks) -> dict[str, Errors]:
     return {
         component: _errors(planned, _files_of(component, planned, own), folder / component, team)
         for component, planned in todo.plans.items()
@@ -110,7 +129,7 @@ def _notes_on_files(todo: Job) -> Iterator[str]:
         yield f"{note}: {', '.join(names)}"
 
 
-def _summary(todo: Job, tables: dict[str, list[str]]) -> Iterator[str]:
+def _lines(todo: Job, tables: Mapping[str, Iterator[str]]) -> Iterator[str]:
     for component, table in tables.items():
         if component:
             yield f"{component}:"
@@ -121,13 +140,35 @@ def _summary(todo: Job, tables: dict[str, list[str]]) -> Iterator[str]:
     yield from _notes_on_files(todo)
 
 
-def _cast(
-    src: str, dst: Path, request: Request, is_dry_run: bool, has_errors: bool, team: Ranks
-) -> list[str]:
-    found = inventory.take(hub.locate(src, dst), request.skip)
+def _summary(
+    todo: Job, tables: Mapping[str, Iterator[str]], errors: Mapping[str, Errors], last_line: str
+) -> Summary:
+    decided = {component: planned.decisions for component, planned in todo.plans.items()}
+    return Summary(
+        (*_lines(todo, tables), last_line),
+        frozenset(name_in_dst(key, name) for key, x in decided.items() for name in x.quantised),
+        {name_in_dst(key, a): str(b) for key, x in decided.items() for a, b in x.left.items()},
+        {name_in_dst(key, a): b for key, found in errors.items() for a, b in found.items()},
+        todo.bytes_read,
+        todo.bytes_written,
+    )
+
+
+def cast(
+    src: str,
+    revision: str | None,
+    dst: Path,
+    request: Request,
+    team: Ranks,
+    *,
+    is_dry_run: bool,
+    has_errors: bool,
+) -> Summary:
+    path, origin = hub.locate(src, revision, dst)
+    found = inventory.take(path, request.skip)
     start = time.monotonic()
     file_name = destination.file_name(dst, found)
-    todo = job.make(found, request, file_name)
+    todo = job.make(found, request, file_name, origin)
     target = Destination(dst, file_name, todo)
     own = team.share({name: x.size for name, x in todo.outputs.items() if not x.is_copy})
     if team.is_first:
@@ -136,8 +177,8 @@ def _cast(
     team.wait()
     totals = f"{report.size(todo.bytes_read)} in, {report.size(todo.bytes_written)} out"
     if is_dry_run:
-        tables = {key: list(report.listing(planned)) for key, planned in todo.plans.items()}
-        return [*_summary(todo, tables), f"{totals}; nothing was written"]
+        tables = {key: report.listing(planned) for key, planned in todo.plans.items()}
+        return _summary(todo, tables, {}, f"{totals}; nothing was written")
 
     with target.claimed(team) as run:
         if not team.from_first(target.is_being_moved()):
@@ -150,25 +191,6 @@ def _cast(
         team.wait()
         seconds = time.monotonic() - start
         # Errors are measured before the work folder goes, so a run stopped here can be repeated.
-        tables = _error_tables(todo, own, target.folder, team) if has_errors else {}
-    return [*_summary(todo, tables), f"{dst}: {totals}, in {seconds:.1f} s"]
-
-
-def cast(
-    src: str,
-    dst: Path,
-    to: str,
-    block: int | None = None,
-    skip: Sequence[str] = (),
-    include: Sequence[str] = (),
-    engine: str | None = None,
-    dry_run: bool = False,
-    errors: bool = False,
-) -> None:
-    """Takes the command's options. `engine` is that of `--for`."""
-    request = Request(to, block, tuple(skip), tuple(include), is_for_vllm=engine == "vllm")
-    request.writer()  # a wrong option should not wait for a download
-    with ranks.joined() as team:
-        lines = _cast(src, dst, request, dry_run, errors, team)
-    if team.is_first:
-        show(*lines)
+        errors = _all_errors(todo, own, target.folder, team) if has_errors else {}
+    tables = {component: report.errors(each) for component, each in errors.items()}
+    return _summary(todo, tables, errors, f"{dst}: {totals}, in {seconds:.1f} s")

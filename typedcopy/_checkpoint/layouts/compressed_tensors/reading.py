@@ -1,4 +1,4 @@
-"""`quant_method: compressed-tensors`: llm-compressor's checkpoints, and most that we write."""
+"""Finds the weights that a config of compressed-tensors describes."""
 
 import re
 from collections.abc import Mapping, Set
@@ -9,12 +9,12 @@ from typing import Literal
 
 import torch
 
-from ..errors import CastError
-from ..model import layers, vllm
-from ..storage.config import Json
-from ..storage.shards import Spec
-from ..storage.source import Source
-from ..values.encodings import (
+from ...errors import CastError
+from ...model import layers
+from ...storage.config import Json
+from ...storage.shards import Spec
+from ...storage.source import Source
+from ...values.encodings import (
     ALL,
     FLOAT8,
     Encoding,
@@ -25,34 +25,14 @@ from ..values.encodings import (
     Span,
     declared_block,
 )
-from ..values.weights import Weight, WeightLayout
-from .protocol import Coverage, Reader, UnknownLayout, Writer, block_of, listed, unpacked
+from ...values.weights import Weight, WeightLayout
+from ..protocol import Reader, UnknownLayout, block_of, listed, unpacked
+from . import NAMES, PACKED_NAMES
 
 _FORMATS = (
     *("float-quantized", "int-quantized", "naive-quantized", "pack-quantized", "mxfp8-quantized"),
     *("mxfp4-pack-quantized", "nvfp4-pack-quantized", "mixed-precision", "dense", None),
 )
-_NAMES = {
-    "codes": "{weight}",
-    "scales": "{weight}_scale",
-    "global_scale": "{weight}_global_scale",
-    "zero_points": "{weight}_zero_point",
-    "shape": "{weight}_shape",
-}
-_PACKED_NAMES = _NAMES | {"codes": "{weight}_packed"}
-
-METHOD = "compressed-tensors"
-
-# transformers decodes each weight it rearranges with the group whose pattern mentions experts.
-# That loses plain weights unless the group is float8, so this is such a group. It targets no layer.
-_PLAIN_EXPERTS = {
-    "targets": ["re:^the_experts_are_not_quantised$"],
-    "weights": {"num_bits": 8, "type": "float", "symmetric": True, "strategy": "channel"},
-    "format": "float-quantized",
-}
-
-
-# Reading
 
 
 @dataclass(frozen=True)
@@ -141,7 +121,7 @@ def _read(targets: _Targets, spec: Spec, source: Source) -> Weight | None:
             shape = _shape(name, source)
         case _:
             raise CastError(f"{spec.name} has an unknown layout of {scheme.kind}{scheme.bits}")
-    return WeightLayout(encoding, _PACKED_NAMES if is_packed else _NAMES).find(
+    return WeightLayout(encoding, PACKED_NAMES if is_packed else NAMES).find(
         name, shape, source.tensors
     )
 
@@ -161,67 +141,3 @@ def reader(section: Json) -> Reader:
         for target in group["targets"]
     }
     return partial(_read, _Targets(schemes, listed(section.get("ignore"))))
-
-
-# Writing
-
-
-def _ignore(coverage: Coverage) -> list[str]:
-    experts = coverage.left_experts
-    return [
-        *sorted(coverage.left | {name for x in experts for name in vllm.first_expert(x)}),
-        *(f"re:{pattern}" for pattern in coverage.patterns()),
-        *(rf"re:{re.escape(name)}\." for name in sorted(experts)),
-    ]
-
-
-def _writer(
-    encoding: Encoding, block: int | None, format: str, bits: int = 4, **weights: object
-) -> Writer:
-    size = encoding.parts()["scales"].span[1]
-    if block not in (None, size):
-        raise CastError(f"--block {block}: the blocks of {encoding} always have {size} elements")
-    usual = {"num_bits": bits, "type": "float", "symmetric": True, "strategy": "group"}
-    arguments = usual | {"group_size": size, "dynamic": False} | weights
-    group = {"targets": ["Linear"], "weights": arguments, "format": format}
-
-    def describe(coverage: Coverage) -> Json:
-        groups: Json = {"group_0": group}
-        if coverage.has_plain_rearranged and bits != 8:
-            groups["plain_experts"] = _PLAIN_EXPERTS
-        return {
-            "quant_method": METHOD,
-            "format": format,
-            "quantization_status": "compressed",
-            "config_groups": groups,
-            "ignore": _ignore(coverage),
-        }
-
-    layout = WeightLayout(encoding, _PACKED_NAMES if "pack" in format else _NAMES)
-    takes_block = isinstance(encoding, Packed)
-    return Writer(METHOD, layout, describe, bits, takes_block, mixes_experts=False)
-
-
-def mxfp4(block: int | None) -> Writer:
-    return _writer(Mx(4), block, "mxfp4-pack-quantized", scale_dtype="torch.uint8")
-
-
-def mxfp8(block: int | None) -> Writer:
-    return _writer(Mx(8), block, "mxfp8-quantized", bits=8, scale_dtype="torch.uint8")
-
-
-def nvfp4(block: int | None) -> Writer:
-    weights = {"strategy": "tensor_group", "scale_dtype": "torch.float8_e4m3fn"}
-    return _writer(Nvfp4(global_scale_divides=True), block, "nvfp4-pack-quantized", 4, **weights)
-
-
-def int4(block: int | None, is_symmetric: bool = True) -> Writer:
-    if block and block % 8:
-        raise CastError(f"--block {block}: a block of int4 must be a multiple of 8")
-    encoding = Packed(
-        4, (1, block) if block else declared_block("int4"), "none" if is_symmetric else "packed"
-    )
-    return _writer(encoding, block, "pack-quantized", type="int", symmetric=is_symmetric)
-
-
-int4_affine = partial(int4, is_symmetric=False)

@@ -1,7 +1,7 @@
-"""The experts of Llama 4, which have two forms.
+"""Experts have two forms: three linear layers each, or two stacks for all those of a layer.
 
-Under compressed-tensors each expert has three linear layers. Everywhere else, the experts of a
-layer are two stacks of transposed matrices, with `gate_proj` and `up_proj` side by side.
+Most layouts hold only the first. In a stack, `gate_proj` lies above `up_proj`. Llama 4 has the
+first form only under compressed-tensors, and its stacks hold transposed matrices.
 """
 
 import re
@@ -14,7 +14,6 @@ from ..errors import CastError
 from ..storage import config
 from ..storage.config import Json
 from ..storage.shards import Spec
-from ..values.encodings import Plain
 from ..values.weights import Slice, Weight
 
 _STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
@@ -26,30 +25,43 @@ def is_llama4(model: Json) -> bool:
     return any(part.get("model_type") in ("llama4", "llama4_text") for part in config.models(model))
 
 
-def _slices(stack: Spec) -> Iterator[Slice]:
+def is_stack(weight: Weight) -> bool:
+    return len(weight.shape) == 3 and bool(_STACK.fullmatch(weight.name))
+
+
+def _slices(stack: Weight, is_transposed: bool) -> Iterator[Slice]:
     experts, _, own = stack.name.rpartition(".")
-    count, columns, width = stack.shape
-    rows = width // len(_STACKS[own])
+    count, height, columns = stack.shape
+    if is_transposed:
+        height, columns = columns, height
+    rows = height // len(_STACKS[own])
     for matrix in range(count):
         for index, layer in enumerate(_STACKS[own]):
-            name = f"{experts}.{matrix}.{layer}.weight"
-            place = {"matrix": matrix, "first_column": index * rows}
-            yield Slice(name, (rows, columns), Plain(), {"values": stack}, True, **place)
+            yield Slice(
+                f"{experts}.{matrix}.{layer}.weight",
+                (rows, columns),
+                stack.encoding,
+                stack.specs,
+                stack.is_transposed != is_transposed,
+                matrix,
+                first_row=index * rows,
+                whole=(count, height, columns),
+                stack_name=stack.name,
+            )
 
 
-def unstacked(weights: Sequence[Weight]) -> list[Weight]:
+def unstacked(weights: Sequence[Weight], is_transposed: bool) -> list[Weight]:
     """Returns the weights with each stack replaced by the layers of its experts."""
     result: list[Weight] = []
     for weight in weights:
-        if weight.is_plain and len(weight.shape) == 3 and _STACK.fullmatch(weight.name):
-            result += _slices(weight.first)
-        else:
-            result.append(weight)
+        slices = list(_slices(weight, is_transposed)) if is_stack(weight) else []
+        splits_a_block = any(each.first_row % each.grain[0] for each in slices)
+        result += [weight] if splits_a_block or not slices else slices
     return result
 
 
 def stacked(weights: Sequence[Weight], dtype: torch.dtype) -> dict[str, Slice]:
-    """The place in a new stack of each weight that is a layer of one expert."""
+    """The place in a new stack of Llama 4 of each weight that is a layer of one expert."""
     members: dict[tuple[str, str], dict[str, tuple[int, ...]]] = defaultdict(dict)
     for weight in weights:
         if (found := _LAYER.fullmatch(weight.name)) and len(weight.shape) == 2:
@@ -59,7 +71,7 @@ def stacked(weights: Sequence[Weight], dtype: torch.dtype) -> dict[str, Slice]:
     for (experts, own), shapes in members.items():
         (rows, columns), layers = next(iter(shapes.values())), len(_STACKS[own])
         stack = Spec(f"{experts}.{own}", dtype, (len(shapes) // layers, columns, layers * rows))
-        slices = {each.name: each for each in _slices(stack)}
+        slices = {each.name: each for each in _slices(Weight.plain(stack), is_transposed=True)}
         if shapes != {name: each.shape for name, each in slices.items()}:
             raise CastError(f"{experts} lacks a layer of some expert, or they differ in shape")
         places |= slices
