@@ -1,12 +1,10 @@
 #!/usr/bin/env python3
-"""Times `typedcopy cast --to bfloat16` against `cp` of its result, and against compressed-tensors.
+"""Times `typedcopy cast` against `cp` of its larger side, and against compressed-tensors.
 
 Each contender has a fresh process, and is timed from the end of its imports to the end of `sync`.
 """
 
 import argparse
-import contextlib
-import io
 import json
 import multiprocessing
 import os
@@ -26,20 +24,17 @@ from statistics import median
 import torch
 from safetensors.torch import load_file, save_file
 
-from typedcopy._checkpoint import command, report
+from typedcopy._checkpoint import report
+from typedcopy.checkpoints import cast
 
 GIB = 1 << 30
 SHARDS = 4
 MATRIX = 2048, 8192
 PEER = "compressed-tensors"
+JOBS = {"fp8_block": "bfloat16", "mxfp4": "bfloat16", "bfloat16": "nvfp4"}  # from and to
 
 Call = Callable[[], object]
 Contender = Callable[[str, Path, Path], Call]  # does its imports, and gives what is to be timed
-
-
-def cast(src: Path, dst: Path, to: str) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):
-        command.cast(str(src), dst, to)
 
 
 def make_checkpoint(layout: str, size: float, folder: Path) -> Path:
@@ -51,7 +46,8 @@ def make_checkpoint(layout: str, size: float, folder: Path) -> Path:
     src = folder / "src"
     homes: dict[str, str] = {}
     src.mkdir()
-    shutil.copy(folder / "seed/config.json", src)
+    if (config := folder / "seed/config.json").exists():
+        shutil.copy(config, src)
     for shard in range(SHARDS):
         weights, repeats = (count, 1) if shard else (1, count)
         tensors = {
@@ -67,7 +63,9 @@ def make_checkpoint(layout: str, size: float, folder: Path) -> Path:
 
 
 def ours(layout: str, src: Path, dst: Path) -> Call:
-    return partial(cast, src, dst, "bfloat16")
+    cast(src.parent / "model.safetensors", dst.with_suffix(".warm"), JOBS[layout])  # for the imports
+    shutil.rmtree(dst.with_suffix(".warm"))
+    return partial(cast, src, dst, JOBS[layout])
 
 
 def cp(layout: str, src: Path, dst: Path) -> Call:
@@ -133,17 +131,18 @@ def compare(layout: str, folder: Path, args: argparse.Namespace) -> None:
     for _ in range(args.rounds):
         shutil.rmtree(result, ignore_errors=True)
         cast_run = measure(ours, layout, src, result, args.cold) or sys.exit("the cast failed")
-        cp_run = measure(cp, layout, result, other, args.cold) or sys.exit("cp failed")
+        larger = src if layout == "bfloat16" else result
+        cp_run = measure(cp, layout, larger, other, args.cold) or sys.exit("cp failed")
         shutil.rmtree(other)
         pairs.append((cast_run, cp_run))
     read, written = (sum(path.stat().st_size for path in x.iterdir()) for x in (src, result))
     shutil.rmtree(result)
-    print(f"{layout}: {report.size(read)} in, {report.size(written)} out")
+    print(f"{layout} to {JOBS[layout]}: {report.size(read)} in, {report.size(written)} out")
     for (seconds, memory), (copying, _) in pairs:
         print(f"  typedcopy {seconds:.1f} s and {report.size(memory)}; cp and sync {copying:.1f} s")
     ratio = median(cast_run[0] / cp_run[0] for cast_run, cp_run in pairs)
     print(f"  typedcopy takes {ratio:.2f}x the time of cp and sync", flush=True)
-    if args.no_peer:
+    if args.no_peer or layout == "bfloat16":
         return
     if peer_run := measure(peer, layout, src, other, args.cold):
         ratio = peer_run[0] / median(cast_run[0] for cast_run, _ in pairs)
@@ -156,15 +155,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     option = parser.add_argument
     option("folder", type=Path, help="on the disk to be timed, with 9 times --gib free")
-    option("--layout", choices=["fp8_block", "mxfp4"], help="(default: both)")
-    option("--gib", type=float, default=4, help="of codes; a quarter is one tensor (default: 4)")
+    option("--layout", choices=JOBS, help="of the source (default: each)")
+    option("--gib", type=float, default=4, help="of the source; a quarter is one tensor (default: 4)")
     option("--rounds", type=int, default=3, help="of typedcopy and cp, in turns (default: 3)")
     option("--cold", action="store_true", help="read from the disk, and not from the page cache")
     option("--no-peer", action="store_true", help=f"leave out {PEER}, which takes minutes")
     args = parser.parse_args()
     if not args.folder.is_dir() or args.rounds < 1:
         parser.error("the folder must exist, and --rounds must be at least 1")
-    for layout in [args.layout] if args.layout else ["fp8_block", "mxfp4"]:
+    for layout in [args.layout] if args.layout else JOBS:
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             compare(layout, Path(folder), args)
 

@@ -273,3 +273,13 @@ def test_llama4_gets_its_stacks_back_from_separate_float8_experts(sources, tmp_p
     got = loaded(cast(tmp_path / "separate", dst, "bfloat16")).state_dict()
     for name, want in loaded(src).state_dict().items():
         assert distance(got[name], want) < 0.04, name
+
+
+def test_float8_activations_are_not_imitated_before_attention_that_is_not_scaled(tmp_path):
+    sizes = {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 16}
+    gemma = transformers.Gemma4TextConfig(**SIZES, **sizes, global_head_dim=64)
+    for name, config in ("gemma", gemma), ("llama", transformers.LlamaConfig(**SIZES)):
+        src = saved(model_of(config), tmp_path / name)
+        section = config_of(cast(src, tmp_path / f"{name}-8", "fp8_channel"))["quantization_config"]
+        assert section["config_groups"]["group_0"]["input_activations"]["dynamic"]
+        assert ("dequantize" in section) == (name == "gemma")

@@ -42,5 +42,6 @@ class Architecture:
     convertible: frozenset[str]  # the modules that a loader quantises unless it is told not to
     bypassed: frozenset[str]  # linear layers whose weight is used without calling them
     can_decode_lazily: bool  # at the first call, which is compressed-tensors' default
+    has_sharp_attention: bool  # its scores are not divided by the root of a head's size
     is_always_float32: bool  # it makes float32 parameters whatever dtype it is asked for
     faults: frozenset[Fault]  # in loading the source, once that is decoded

@@ -119,6 +119,10 @@ class _Reading:
         )
         return not has_side_entrance and not retypes_a_buffer
 
+    def has_sharp_attention(self) -> bool:
+        attentions = (vars(module) for module in self.modules.values())
+        return any("head_dim" in each and each.get("scaling") == 1 for each in attentions)
+
 
 def _is_always_float32(model: Model, dtype: torch.dtype) -> bool:
     """A model takes the dtype of its first parameter for its own, and computes in that."""
@@ -139,6 +143,7 @@ def _describe(loaded: Loaded, specs: Sequence[Spec], dtype: torch.dtype) -> Arch
         reading.convertible(),
         reading.bypassed(),
         reading.can_decode_lazily(),
+        reading.has_sharp_attention(),
         _is_always_float32(model, dtype),
         loaded.faults,
     )

@@ -10,6 +10,7 @@ import torch
 from ..errors import CastError
 from ..layouts import compressed_tensors
 from ..layouts.contents import Contents
+from ..layouts.protocol import Writer
 from ..model import layers, reasons, stacks, vllm
 from ..model.architecture import Architecture, NoClass
 from ..model.reasons import Reason
@@ -170,6 +171,18 @@ def _draft(subject: Subject, chooser: Chooser, rejected: Set[str], is_decoded: b
     return Decisions(subject, conversions, result, reported, chosen)
 
 
+def _is_decoded_at_load(writers: Sequence[Writer], architecture: Architecture) -> bool:
+    """Otherwise compressed-tensors decodes at the first call, and then rounds the activations.
+
+    It only imitates a kernel in that, which saves nothing, and sharp attention magnifies the error.
+    """
+    first, *others = writers
+    if first.method != compressed_tensors.METHOD:
+        return False
+    is_coarse = first.scheme.get("input_activations", {}).get("type") == "float" and not others
+    return not architecture.can_decode_lazily or (is_coarse and architecture.has_sharp_attention)
+
+
 def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> Decisions:
     """Mends a fault in a few layers by not quantising them, and any other by decoding at load."""
     from . import rehearsal
@@ -180,8 +193,7 @@ def _mended(subject: Subject, chooser: Chooser, architecture: Architecture) -> D
                 f"transformers decodes it to {dtype_name(writer.limits.dtype)}, but "
                 f"{architecture.cls.__name__} runs only in float32"
             )
-    is_lazy = subject.writers[0].method == compressed_tensors.METHOD
-    is_decoded = is_lazy and not architecture.can_decode_lazily
+    is_decoded = _is_decoded_at_load(subject.writers, architecture)
     rejected: set[str] = set()
     while True:
         draft = _draft(subject, chooser, rejected, is_decoded)

@@ -8,10 +8,11 @@ from ...storage.config import Json
 from ..protocol import Coverage, Writer, own_endings
 from . import METHOD
 
-# transformers decodes each weight it rearranges with the group whose pattern mentions experts.
-# That loses plain weights unless the group is float8, so this is such a group. It targets no layer.
-_PLAIN_EXPERTS = {
-    "targets": ["re:^the_experts_are_not_quantised$"],
+# transformers decodes each weight it rearranges with the first group whose pattern mentions experts.
+# Unless that group is float8, it loses those that are not packed: plain ones, and those of int8.
+# So this is such a group. It targets no layer.
+_UNPACKED_EXPERTS = {
+    "targets": ["re:^the_experts_are_not_packed$"],
     "weights": {"num_bits": 8, "type": "float", "symmetric": True, "strategy": "channel"},
     "format": "float-quantized",
 }
@@ -43,19 +44,27 @@ def _targets(names: Set[str], others: Set[str], rest: str) -> list[str]:
     return [f"re:{pattern}{rest}$" for pattern in sorted(patterns)]
 
 
+def _without_mention(targets: list[str]) -> list[str]:
+    return [target.replace("experts", "expert[s]") for target in targets]
+
+
+def _is_packed(writer: Writer) -> bool:
+    return "pack" in writer.scheme["format"]
+
+
 def _mixed_groups(coverage: Coverage) -> list[Json]:
-    """Experts come first, since transformers gives them the first group that mentions them."""
     experts, dense, everything = [], [], coverage.quantised
     for index, (writer, names) in enumerate(coverage.by_writer.items()):
         others = everything - names
         if own := _holders(names):
-            experts.append({"targets": _targets(own, _holders(others), r"(\..*)?")} | writer.scheme)
+            targets = _targets(own, _holders(others), r"(\..*)?")
+            targets = targets if _is_packed(writer) else _without_mention(targets)
+            experts.append({"targets": targets} | writer.scheme)
         if own := _dense(names):
             others |= {name for module in _holders(others) for name in vllm.first_expert(module)}
-            # The brackets keep `shared_experts` from counting as such a mention.
-            targets = [x.replace("experts", "expert[s]") for x in _targets(own, others, "")]
+            targets = _without_mention(_targets(own, others, ""))
             dense.append({"targets": targets if index else ["Linear"]} | writer.scheme)
-    return experts + dense
+    return dense + experts
 
 
 def _is_float8(writer: Writer) -> bool:
@@ -66,8 +75,9 @@ def describe(coverage: Coverage) -> Json:
     first, *others = coverage.by_writer
     listed = _mixed_groups(coverage) if others else [{"targets": ["Linear"]} | first.scheme]
     groups = {f"group_{index}": group for index, group in enumerate(listed)}
-    if coverage.has_plain_rearranged and (others or not _is_float8(first)):
-        groups["plain_experts"] = _PLAIN_EXPERTS
+    has_unpacked = any(_holders(x) and not _is_packed(y) for y, x in coverage.by_writer.items())
+    if (has_unpacked or coverage.has_plain_rearranged) and (others or not _is_float8(first)):
+        groups["unpacked_experts"] = _UNPACKED_EXPERTS
     format, *other_formats = {group["format"] for group in listed}
     return {
         "quant_method": METHOD,

@@ -80,24 +80,23 @@ def int4(block: int | None, name: str = "int4") -> Writer:
 int4_affine = partial(int4, name="int4_affine")
 
 
-def _by_row(name: str, dtype: torch.dtype, kind: str, limits: Limits) -> Writer:
+def _by_row(name: str, dtype: torch.dtype, kind: str) -> Writer:
     return _writer(
         name,
         Scaled(dtype, ROW, is_scaled_like_values=True),
         f"{kind}-quantized",
-        limits,
+        Limits(),
         weights=_arguments(kind, 8, "channel"),
         input_activations=_arguments(kind, 8, "token", dynamic=True),
     )
 
 
 def fp8_channel(block: int | None) -> Writer:
-    return _by_row("fp8_channel", torch.float8_e4m3fn, "float", Limits())
+    return _by_row("fp8_channel", torch.float8_e4m3fn, "float")
 
 
 def int8(block: int | None) -> Writer:
-    # Of integers, transformers merges only experts that are packed.
-    return _by_row("int8", torch.int8, "int", _NO_EXPERTS)
+    return _by_row("int8", torch.int8, "int")
 
 
 def fp8_block(block: int | None) -> Writer:
