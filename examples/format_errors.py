@@ -23,7 +23,8 @@ def settings() -> Iterator[tuple[str, Any, dict[str, object]]]:
     for name in "mxfp8", "mxfp4":
         for rule in "floor", "ceil", "even", "rceil":
             yield name, getattr(formats, name), {"scale_rounding": rule}
-    yield "nvfp4", formats.nvfp4, {}
+    for search in False, True:
+        yield "nvfp4", formats.nvfp4, {"search": search}
     for name in "int4", "int4_affine":
         for block in 32, LONGEST_BLOCK:
             yield name, getattr(formats, name), {"block": block}

@@ -63,7 +63,9 @@ def make_checkpoint(layout: str, size: float, folder: Path) -> Path:
 
 
 def ours(layout: str, src: Path, dst: Path) -> Call:
-    cast(src.parent / "model.safetensors", dst.with_suffix(".warm"), JOBS[layout])  # for the imports
+    cast(
+        src.parent / "model.safetensors", dst.with_suffix(".warm"), JOBS[layout]
+    )  # for the imports
     shutil.rmtree(dst.with_suffix(".warm"))
     return partial(cast, src, dst, JOBS[layout])
 
@@ -156,7 +158,9 @@ def main() -> None:
     option = parser.add_argument
     option("folder", type=Path, help="on the disk to be timed, with 9 times --gib free")
     option("--layout", choices=JOBS, help="of the source (default: each)")
-    option("--gib", type=float, default=4, help="of the source; a quarter is one tensor (default: 4)")
+    option(
+        "--gib", type=float, default=4, help="of the source; a quarter is one tensor (default: 4)"
+    )
     option("--rounds", type=int, default=3, help="of typedcopy and cp, in turns (default: 3)")
     option("--cold", action="store_true", help="read from the disk, and not from the page cache")
     option("--no-peer", action="store_true", help=f"leave out {PEER}, which takes minutes")

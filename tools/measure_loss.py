@@ -2,15 +2,18 @@
 """Prints the size of a model in each layout, and the KL divergence of its predictions.
 
 Each result is cast back to float32 and run in that, so only the rounding of the weights counts.
-The text is the language reference that comes with Python. An encoder-decoder is given each piece
-of it, and predicts the next.
+The figure depends on the text, so that is of four kinds: prose, a manual, a licence and code. An
+encoder-decoder is given the first half of each piece, and predicts the second.
 """
 
 import argparse
+import inspect
+import shlex
+import sysconfig
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 from pydoc_data.topics import topics
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -21,8 +24,8 @@ from typedcopy import checkpoints
 
 LAYOUTS = "int8", "fp8_channel", "fp8_block", "mxfp8", "nvfp4", "mxfp4", "int4_affine", "int4"
 TAKE_BLOCK = "fp8_block", "int4", "int4_affine"
-TOPICS = "objects", "execmodel", "exceptions", "naming"
-PIECES, LENGTH = 8, 512
+PROSE = Path(__file__).parent.parent / "tests/fixtures/text.txt"
+LENGTH = 512  # of a piece, in tokens
 
 
 def load(folder: str | Path) -> Any:
@@ -31,23 +34,30 @@ def load(folder: str | Path) -> Any:
     return kind.from_pretrained(folder, dtype=torch.float32)
 
 
-def pieces_of_text(model: str) -> Tensor:
-    text = " ".join(" ".join(topics[topic] for topic in TOPICS).split())
-    tokens = transformers.AutoTokenizer.from_pretrained(model)(text, verbose=False).input_ids
-    return torch.tensor(tokens[: (PIECES + 1) * LENGTH]).view(PIECES + 1, 1, LENGTH)
+def pieces_of_text(model: str) -> list[Tensor]:
+    """Two pieces of each text, where it is long enough. All but the prose come with Python."""
+    licence = Path(sysconfig.get_path("stdlib"), "LICENSE.txt").read_text()
+    texts = PROSE.read_text(), topics["objects"], licence, inspect.getsource(shlex)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tokens = (tokenizer(x, verbose=False, return_tensors="pt").input_ids for x in texts)
+    return [x for each in tokens for x in each.split(LENGTH, 1)[:2] if x.numel() == LENGTH]
 
 
 @torch.no_grad()
-def predictions(model: Any, pieces: Tensor) -> list[Tensor]:
+def predictions(model: Any, pieces: list[Tensor]) -> list[Tensor]:
     found = []
-    for piece, following in pairwise(pieces):
-        more = {"labels": following} if model.config.is_encoder_decoder else {}
-        found.append(model(piece, **more).logits[0].log_softmax(-1))
+    for piece in pieces:
+        if model.config.is_encoder_decoder:
+            given, following = (half.contiguous() for half in piece.chunk(2, 1))
+            logits = model(given, labels=following).logits
+        else:
+            logits = model(piece).logits
+        found.append(logits[0].log_softmax(-1))
     return found
 
 
 def divergence(want: list[Tensor], got: list[Tensor]) -> float:
-    return sum(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in zip(want, got)) / PIECES
+    return fmean(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in zip(want, got))
 
 
 def main() -> None:
@@ -60,6 +70,7 @@ def main() -> None:
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
     pieces = pieces_of_text(args.model)
+    print(f"{len(pieces) * LENGTH} tokens")
     want = predictions(load(args.model), pieces)
     for name in *args.to, *args.others:
         with tempfile.TemporaryDirectory() as temporary:

@@ -44,8 +44,8 @@ _SEARCH = Argument(
     "search",
     BOOL,
     False,
-    """With `search=True`, each block takes whichever of five scales around the usual one gives it the
-    least squared error.""",
+    """With `search=True`, each block takes whichever of five scales around the usual one gives it
+    the least squared error.""",
 )
 _SCALES = Argument(
     "scales",

@@ -53,7 +53,9 @@ def test_a_mixed_model_runs(to, layer, want, tmp_path, dst):
     transformers.AutoModel.from_pretrained(dst)(TOKENS)  # whose layers have other names
 
 
-@pytest.mark.parametrize(("to", "experts"), [("int8", "int4"), ("int4", "fp8_channel"), ("nvfp4", "int8")])
+@pytest.mark.parametrize(
+    ("to", "experts"), [("int8", "int4"), ("int4", "fp8_channel"), ("nvfp4", "int8")]
+)
 @pytest.mark.parametrize("make", [mixtral, lambda: model_of(deepseek_config())], ids=["a", "b"])
 def test_experts_in_one_type_and_the_rest_in_another(make, to, experts, tmp_path, dst):
     src = saved(model := make(), tmp_path / "src")

@@ -88,6 +88,20 @@ def test_the_choice_of_scales(check, format, dtype):
     check(Place(), format, dtype)
 
 
+def test_the_search_gains_nearly_as_much_as_trying_every_scale():
+    x = torch.randn(64, 256, generator=torch.Generator().manual_seed(0))
+    codes, usual, g = nvfp4.quantize(x)
+
+    def errors(*parts):
+        return (nvfp4.dequantize(*parts, f32) - x).square().unflatten(1, (-1, 16)).sum(2)
+
+    each = (torch.full(usual.shape, code, dtype=u8).view(usual.dtype) for code in range(1, 127))
+    best = torch.stack([errors(*nvfp4.quantize(x, global_scale=g, scales=s)) for s in each]).amin(0)
+    plain, searched = errors(codes, usual, g), errors(*nvfp4.quantize(x, search=True))
+    assert (searched <= 1.0001 * plain).all()
+    assert (plain - searched).sum() > 0.9 * (plain - best).sum()
+
+
 def test_an_extreme_of_int4_lands_on_a_code():
     x = torch.tensor([[-8.0, 3], [7, -1], [-16, 14], [-4, 7]])
     assert int4.quantize(x, block=2)[1].view(-1).tolist() == [1, 1, 2, 1]
@@ -285,7 +299,7 @@ def test_signatures_and_docstrings():
     random = ["rounding=nearest", "generator=None"]
     assert formats.__all__ == ["mxfp4", "mxfp8", "nvfp4", "int4", "int4_affine"]
     assert parameters(mxfp4.quantize) == ["src", "scale_rounding=None", *random, "scales=None"]
-    assert parameters(nvfp4.fake_quantize) == ["src", "global_scale=None", *random]
+    assert parameters(nvfp4.fake_quantize) == ["src", "global_scale=None", "search=False", *random]
     assert parameters(int4.quantize) == ["src", "block=None", *random, "scales=None"]
     assert parameters(int4_affine.dequantize)[2:] == ["zero_points", "dtype=None", "out=None"]
     assert "`(codes, scales, global_scale)`" in nvfp4.quantize.__doc__
@@ -351,6 +365,7 @@ MISTAKES = {
     "does not cut src": lambda: int4.quantize(X, scales=X[:, :3]),
     "scales and zero_points together": lambda: int4_affine.quantize(X, scales=X[:, :2]),
     "needs the global_scale that": lambda: nvfp4.quantize(X, scales=E4M3),
+    "under which elements saturate": lambda: nvfp4.quantize(X, search=True, rounding="stochastic"),
     "but scales are given": lambda: mxfp4.quantize(X, scales=SCALES, scale_rounding="ceil"),
     "src requires grad": lambda: int4.quantize(LEAF, block=2),
     "scales requires grad": lambda: int4.dequantize(CODES, LEAF),

@@ -224,3 +224,20 @@ def test_opcheck(own):
     assert len(calls.seen) == 9
     for operator, arguments in calls.seen:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def test_a_stored_kernel_keeps_names_that_later_releases_use(tmp_path):
+    (path := tmp_path / "old.yaml").write_text(
+        """
+        version: 1
+        kernels:
+          checkpoints:
+            inputs: [seed, rounding]
+            scalars: {generator: 2, updates: 1}
+            types: [Float]
+            forward: seed * generator + rounding - updates
+        """
+    )
+    kernel, x = typedcopy.load(path).checkpoints, torch.ones(3)
+    assert kernel(x, rounding=4 * x, generator=3).tolist() == [6, 6, 6]
+    assert kernel(x, x, dtype=torch.bfloat16, rounding_="stochastic").tolist() == [2, 2, 2]

@@ -42,12 +42,12 @@ def listing(plan: CastPlan) -> Iterator[str]:
     kinds = defaultdict(list)
     for each in plan.conversions:
         reason = plan.decisions.left.get(each.source.name, "")
-        facts = list(each.source.shape), each.source, each.target, reason
-        kinds[tuple(map(str, facts))].append(each)
+        kind = list(each.source.shape), each.source, each.target, reason
+        kinds[tuple(map(str, kind))].append(each)
     groups = [
         (facts, name, len(group), sum(each.target.nbytes for each in group))
-        for facts, kind in kinds.items()
-        for name, group in _families(kind, lambda each: each.source.name).items()
+        for facts, alike in kinds.items()
+        for name, group in _families(alike, lambda each: each.source.name).items()
     ]
     rows = [("tensor", "count", "shape", "from", "to", "size", "left because")]
     for facts, name, count, total in sorted(groups, key=lambda x: (not x[0][3], -x[3])):

@@ -31,7 +31,7 @@ def has_numbers(dtype: torch.dtype) -> bool:
 
 
 def is_signed(dtype: torch.dtype) -> bool:
-    return format.signed if (format := carried.format_of(dtype)) else dtype.is_signed
+    return traits.signed if (traits := carried.format_of(dtype)) else dtype.is_signed
 
 
 def _cast(values: Tensor, dtype: torch.dtype) -> Tensor:

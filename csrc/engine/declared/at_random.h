@@ -18,14 +18,17 @@ constexpr fused::Spacing spacing_of() {
           __builtin_bit_cast(double, uint64_t(format::Float64::bias + 1 - F::bias) << 52)};
 }
 
+// In place of an epsilon: the output is bfloat16, and the caller stores only the high half.
+inline constexpr double kHighHalf = -1;
+
 // Returns a value that the output's type holds exactly, unless it overflows.
 template <bool MayBranch, class T>
 TYPEDCOPY_INLINE T round_at_random(T y, fused::Spacing spacing, Noise noise) {
   if constexpr (MayBranch && std::is_same_v<T, float>) {
     // bfloat16 is the high half of a float32, so a carry out of the low half does the rounding.
-    if (spacing.epsilon == 0x1p-7 && spacing.least_normal == 0x1p-126) {
+    if (spacing.epsilon == kHighHalf) {
       const uint32_t bits = __builtin_bit_cast(uint32_t, y);
-      return __builtin_bit_cast(float, (y == y ? bits + noise : bits | kQuiet32) & 0xffff0000);
+      return __builtin_bit_cast(float, y == y ? bits + noise : bits | kQuiet32);
     }
   }
   if constexpr (std::is_floating_point_v<T>) {

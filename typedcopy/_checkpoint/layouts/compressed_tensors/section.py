@@ -8,7 +8,7 @@ from ...storage.config import Json
 from ..protocol import Coverage, Writer, own_endings
 from . import METHOD
 
-# transformers decodes each weight it rearranges with the first group whose pattern mentions experts.
+# transformers decodes each weight it rearranges with the first group that mentions experts.
 # Unless that group is float8, it loses those that are not packed: plain ones, and those of int8.
 # So this is such a group. It targets no layer.
 _UNPACKED_EXPERTS = {
