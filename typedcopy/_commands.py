@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import checkpoints
 from ._build import cache, cuda, libraries, torches
 from ._build.project import Project
 from ._terminal import UsageError, show
+from .checkpoints import cast as cast_checkpoint
 from .codegen.model import Backend
 from .codegen.read import load
 from .codegen.routing import direction
@@ -137,6 +137,6 @@ def test(**options: Any) -> None:
 
 
 def cast(**options: Any) -> None:
-    summary = checkpoints.cast(**options, across_ranks=True)
+    summary = cast_checkpoint(**options, across_ranks=True)
     if os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1":
         show(*summary.lines)

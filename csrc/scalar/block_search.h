@@ -8,7 +8,8 @@
 
 namespace typedcopy::blocks {
 
-// For NVFP4, these give 96% of the gain from trying every code. Of equal errors, the first wins.
+// With e2m1 elements and e4m3 scales, these give 96% of the gain from trying every code. Of equal
+// errors, the first wins.
 inline constexpr int kSearched = 5;
 TYPEDCOPY_INLINE constexpr int searched_step(int candidate) {
   constexpr int kSteps[kSearched] = {0, 5, -1, 4, 1};

@@ -86,7 +86,8 @@ def test_a_type_that_this_torch_lacks_is_reported(tmp_path, monkeypatch):
 
     absent = "  Later: {dtype: bits24, optional: true, kind: opaque, bits: 32}\n"
     assert warnings_of(OWN + absent) == [
-        f"Later is left out, as torch {torch.__version__} has no dtype bits24"
+        f"Later is left out, as torch {torch.__version__} has no dtype bits24; a type of up to 8 "
+        "bits can be declared without one"
     ]
     assert warnings_of("densities: [Dense, Sparse]") == []
     kernel = "kernels:\n  same: {inputs: [x], types: [Float, torch.bcomplex32], forward: x}"

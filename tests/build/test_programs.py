@@ -157,7 +157,9 @@ def test_the_python_in_the_docs(page):
     run_python("\n".join(blocks))
 
 
-@pytest.mark.parametrize("page", ["docs/kernels.md", "docs/block-formats.md", "docs/declarations.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/kernels.md", "docs/block-formats.md", "docs/declarations.md"]
+)
 def test_a_page_with_declarations(tmp_path, page):
     """As a reader would follow it: each YAML block is saved, and each Python block is run."""
     blocks = re.findall(r"```(python|yaml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

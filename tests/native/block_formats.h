@@ -12,7 +12,7 @@ namespace typedcopy::checks {
 struct SmallFloats {
   using Element = format::Float<2, 1, 1, format::Nan::None, format::Overflow::Saturate>;
   using Scale = format::Float<4, 3, 7, format::Nan::AllOnes, format::Overflow::Saturate>;
-  static constexpr BlockTraits traits{16, /*has_global_scale=*/true, false, false};
+  static constexpr BlockTraits traits{16, /*per_byte=*/2, /*has_global_scale=*/true, false, false};
 };
 
 // This block format is decoded by product tables.
@@ -20,14 +20,14 @@ struct PowerScaled {
   using Element = SmallFloats::Scale;
   using Scale = format::Float<8, 0, 127, format::Nan::AllOnes, format::Overflow::Nonfinite,
                               format::Sign::None>;
-  static constexpr BlockTraits traits{32, false, false, false};
+  static constexpr BlockTraits traits{32, /*per_byte=*/1, false, false, false};
 };
 
 // This block format is decoded by a table for each block. Its blocks may have any length.
 struct Affine {
   using Element = format::Nibble<8>;
   using Scale = format::LikeSource;
-  static constexpr BlockTraits traits{0, false, /*has_zero_points=*/true, true};
+  static constexpr BlockTraits traits{0, /*per_byte=*/2, false, /*has_zero_points=*/true, true};
 };
 
 // The codecs of those three formats, in that order, with kernels for bfloat16 and float32.

@@ -194,7 +194,7 @@ def test_the_scale_of_float8_codes_can_be_trained():
         (lambda: quantize(X, E4M3, memory_format=torch.channels_last), RuntimeError, "rank 4"),
         (lambda: quantize(X.numpy(), E4M3), TypeError, "torch.from_numpy"),
         (lambda: fake_quantize(X.long(), E4M3), TypeError, "takes floats"),
-        (lambda: fake_quantize(X, torch.half), ValueError, "int8 or a signed float8"),
+        (lambda: fake_quantize(X, torch.half), ValueError, "int8, a signed float8"),
     ],
 )
 def test_errors_name_the_argument(call, error, message):

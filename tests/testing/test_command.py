@@ -13,7 +13,7 @@ from typedcopy.testing import command
 def briefly(monkeypatch):
     monkeypatch.setattr(command, "EXAMPLES", 20)
     monkeypatch.setattr(command, "_EXAMPLES_OF_A_CHECK", 10)
-    monkeypatch.setattr(command, "_dtypes", lambda _: [torch.half, torch.float32, torch.int8])
+    monkeypatch.setattr(command, "_dtypes", lambda *_: [torch.half, torch.float32, torch.int8])
 
 
 def grid(text):

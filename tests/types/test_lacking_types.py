@@ -98,19 +98,24 @@ def test_kernels_compute_with_the_values(own):
         own.shifted(by, by.view(d.E2M3))
 
 
-def everything(own, x):
+def in_place(own, x):
     dtype = own.dtypes.E2M3
     codes = own.to(x, dtype)
-    turned = own.to(codes.t(), memory_format=torch.contiguous_format)
     target = torch.empty_like(x, dtype=u8).view(dtype)
     own.copy_(target, x)
     own.copy_(target[0], 1.5)
     own.copy_(target[1], codes[2])
     own.convert(x[3], scale=2, out=target[3])
+    return own.to(target, f32)
+
+
+def everything(own, x):
+    dtype = own.dtypes.E2M3
+    turned = own.to(own.to(x, dtype).t(), memory_format=torch.contiguous_format)
     q, scale = own.quantize(x, dtype, block=(1, -1))
     return (
         turned,
-        own.to(target, f32),
+        own.to(turned, f32),
         own.dequantize(q, scale, f32, block=(1, -1)),
         own.fake_quantize(x, own.dtypes.Int2),
         own.formats.fp6.dequantize(*own.formats.fp6.quantize(x)),
@@ -124,7 +129,8 @@ def test_torch_is_never_asked_to_cast(own, setting):
     want = everything(own, x)
     if setting == "a mode":
         with FlopCounterMode(display=False):
-            got = everything(own, x)
+            got, written = everything(own, x), in_place(own, x)
+        assert_same(written, in_place(own, x))
     else:
         got = torch.compile(everything, backend=setting, fullgraph=True)(own, x)
     for ours, right in zip(got, want, strict=True):

@@ -84,7 +84,16 @@ class Delegation:
         memory_format = kwargs.get("memory_format")
         if self._redefined:
             options = {key: value for key, value in kwargs.items() if key != "memory_format"}
-            src = self._cast_if_redefined(src, src.new_empty(0).to(*args, **options).dtype)
+            empty = src.new_empty(0)
+            like = empty.to(*args, **options)
+            if like.dtype in self._carriers and like.device == src.device:
+                # This way has no view of a carrier as bytes, which inductor cannot compile.
+                order = memory_format or torch.preserve_format
+                is_in_order = order == torch.preserve_format or src.is_contiguous(
+                    memory_format=order
+                )
+                return src if like is empty and is_in_order else self._cast(src, like.dtype, order)
+            src = self._cast_if_redefined(src, like.dtype)
             if src.dtype in self._carriers:
                 raw = _bytes(src)
                 moved = self.to(
@@ -104,8 +113,11 @@ class Delegation:
             src = _as_tensor(src)
         if src.dtype == dtype or not (src.dtype in self._redefined or dtype in self._redefined):
             return src
-        plain_cast = None, None, "torch", "torch", None, torch.preserve_format
-        return self._convert.call(None, src, dtype, *plain_cast)
+        return self._cast(src, dtype, torch.preserve_format)
+
+    def _cast(self, src: Tensor, dtype: torch.dtype, memory_format: torch.memory_format) -> Any:
+        plain_cast = None, None, "torch", "torch", None
+        return self._convert.call(None, src, dtype, *plain_cast, memory_format)
 
     def _check_pair(self, dst: object, src: object) -> bool:
         """Raises where torch would crash. Returns whether src must be copied first."""
