@@ -105,4 +105,6 @@ def test_every_kernel_is_tried(run):
     untried = {re.sub(r"\w+::| |,\s(true|false)", "", name) for name in compiled - set(lines)}
     # No plan picks these: a copy that keeps its bits moves words, and a uint64 is never narrow.
     unreachable = r"Contiguous<(.*),\1>|MapKernels<IntegerOverflows<unsignedlong>.*Packed<8>"
+    # A double is rounded at random only on its way to another type, and is then not packed.
+    unreachable += r"|MapKernels<AtRandom<Forward<double>.*Packed<2>"
     assert not [name for name in untried if not re.fullmatch(unreachable, name)]

@@ -27,7 +27,7 @@ TYPEDCOPY_INLINE T round_at_random(T y, fused::Spacing spacing, Noise noise) {
   if constexpr (MayBranch && std::is_same_v<T, float>) {
     // bfloat16 is the high half of a float32, so a carry out of the low half does the rounding.
     if (spacing.epsilon == kHighHalf) {
-      const uint32_t bits = __builtin_bit_cast(uint32_t, y);
+      auto bits = __builtin_bit_cast(uint32_t, y);  // nvcc crashes if this is const
       return __builtin_bit_cast(float, y == y ? bits + noise : bits | kQuiet32);
     }
   }

@@ -182,7 +182,7 @@ void check_code(Trials& trials, const std::string& what, bool is_arithmetic,
   });
   const auto work = [&](const Runtime& runtime, Arrays x) {
     ElementRun run(runtime, x[0].sizes);
-    for (const Array& output : x.first(operands.outputs.size())) run.write(output, output.scalar());
+    for (size_t i = 0; i < operands.outputs.size(); ++i) run.write(x[i], *operands.outputs[i]);
     for (const Array& input : x.subspan(operands.outputs.size())) run.read({input}, input.scalar());
     Scalars scalars{};
     for (size_t i = 0; i < operands.scalars.size(); ++i)
@@ -190,9 +190,14 @@ void check_code(Trials& trials, const std::string& what, bool is_arithmetic,
     run.run(runtime.device() ? on_device : on_host, scalars, seed);
   };
   const Values values = is_exact ? Values::Mixed : Values::Coarse;
+  const ScalarInfo* const narrow = trials.find("bfloat16");
   for (const int64_t size : kMapSizes) {
     std::vector<Sample> samples;
-    for (const ScalarInfo* output : operands.outputs) samples.push_back({{output}, {size}});
+    for (const ScalarInfo* output : operands.outputs) {
+      // A float32 or a double is rounded at random only if it is stored in fewer bits.
+      const bool is_narrowed = seed && narrow && output->kind == narrow->kind && output->width >= 4;
+      samples.push_back({{is_narrowed ? narrow : output}, {size}});
+    }
     for (const ScalarInfo* input : operands.inputs)
       samples.push_back({{input}, {size}, {}, 0, values});
     trials.run(what, samples, work, is_exact ? Agreement::Exact : Agreement::Mostly);

@@ -41,7 +41,7 @@ TYPEDCOPY_INLINE auto join(const Packets<F, Count, Parts>& x) {
 // all their values.
 template <class F>
 concept IsCommon = std::is_same_v<F, format::Float32> || (IsFloat<F> && F::bytes == 2) ||
-                   (F::bytes == 1 && (IsBool<F> || IsInteger<F> ||
+                   (F::bytes == 1 && (IsBool<F> || (IsInteger<F> && !IsSmallInteger<F>) ||
                                       (F::has_sign_bit && F::nan != format::Nan::NegativeZero)));
 
 template <class To, class From, int Count>

@@ -42,7 +42,7 @@ constexpr Function element_function() {
   using Typed = Code<Computed<typename S::Format>>;
   Function function{.nearest = {.launch = device::MapKernels<Typed>::launch}};
   if constexpr (IsForward && CanRoundAtRandom<Typed>)
-    function.at_random.launch = device::MapKernels<AtRandom<Typed, /*MayBranch=*/true>>::launch;
+    function.at_random.launch = device::MapKernels<AtRandom<Typed, /*MayBranch=*/false>>::launch;
   return function;
 }
 

@@ -65,18 +65,23 @@ struct MapKernels<Function, List<Out...>, List<In...>, std::integer_sequence<int
 
     TYPEDCOPY_INLINE void widen(const Offsets& offsets,
                                 const AnyOperand::Loads<In, Count, kParts>&... loads) const {
-      compute(offsets, Packet<FormatOf<Out>, kElements>()...,
-              operands[kOutputs + K].finish(loads, offsets.of[kOutputs + K])...);
+      compute(offsets, operands[kOutputs + K].finish(loads, offsets.of[kOutputs + K])...);
+    }
+
+    template <int Which, class P>
+    TYPEDCOPY_INLINE static P& packet_of(Output<Which, P>& output) {
+      return output.value;
     }
 
     TYPEDCOPY_INLINE void compute(const Offsets& offsets,
-                                  Packet<FormatOf<Out>, kElements>... results,
                                   const Packet<FormatOf<In>, kElements>&... inputs) const {
+      Outputs<Packet<FormatOf<Out>, kElements>...> results;
       TYPEDCOPY_DEVICE_UNROLL for (int i = 0; i < kElements; ++i) {
         const auto y = function(bits_as<In>(inputs.at[i])...);
-        ((results.at[i] = bits_as<Storage<FormatOf<Out>>>(output_of<J>(y))), ...);
+        ((packet_of<J>(results).at[i] = bits_as<Storage<FormatOf<Out>>>(output_of<J>(y))), ...);
       }
-      (operands[J].template store<Out, Count>(results, offsets.of[J], cast_rules[J]), ...);
+      (operands[J].template store<Out, Count>(packet_of<J>(results), offsets.of[J], cast_rules[J]),
+       ...);
     }
   };
 
