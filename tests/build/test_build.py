@@ -34,7 +34,7 @@ densities: [Dense]
 scalar_types:
   Float:
   E3M4:
-    {dtype: bits8, kind: float, exponent_bits: 3, mantissa_bits: 4,
+    {dtype: int7, kind: float, exponent_bits: 3, mantissa_bits: 4,
      nan: all_ones, overflow: saturate}
 """
 
@@ -53,9 +53,9 @@ def test_own_declarations_and_an_edit(tmp_path, capsys):
     values = (mantissa / 16 + (exponent > 0)) * 2.0 ** (exponent.clamp(min=1) - 3)
     ties, even = (values[:-1] + values[1:]) / 2, (codes[1:] & 0x7E)
     with natively(3, own):
-        assert torch.equal(own.to(codes.view(torch.bits8), torch.float32), values)
-        assert torch.equal(own.to(-ties, torch.bits8).view(torch.uint8), even | 0x80)
-        assert own.to(torch.full((70,), 1e9), torch.bits8).view(torch.uint8).tolist() == [126] * 70
+        assert torch.equal(own.to(codes.view(torch.int7), torch.float32), values)
+        assert torch.equal(own.to(-ties, torch.int7).view(torch.uint8), even | 0x80)
+        assert own.to(torch.full((70,), 1e9), torch.int7).view(torch.uint8).tolist() == [126] * 70
     assert "not declared" in own.explain(torch.ones(1).half(), torch.ones(1)).reason
 
     capsys.readouterr()

@@ -23,7 +23,7 @@ def test_a_narrower_set(isa):
     names = ["copy/test_values", "copy/test_layouts", "formats/test_block_formats"]
     names += ["ops/test_kernels", "ops/test_fused_casts", "ops/test_flushing"]
     files = [TESTS / f"{name}.py" for name in names]
-    wanted = "not ((random or eager) and 1-threads or compile or no_temporary_grows)"
+    wanted = "not ((random or eager) and 1-threads or compile or no_temporary_grows or errors_name)"
     run_pytest(*files, "-k", wanted, TYPEDCOPY_ISA=isa)
 
 

@@ -46,7 +46,8 @@ def test_random_traits_on_every_instruction_set(tmp_path, seed):
     own = [f"  T{i}: {valid_traits(rng, path)}" for i in range(12 if seed else 6)]
     torchs = ["Double", "Long", "Half", "BFloat16", "Float", "Bool"] if seed else ["Double", "Half"]
     path.write_text(HEAD + "\n".join([*own, *(f"  {name}:" for name in torchs)]))
-    for isa in instruction_sets.of(platform.machine()):
+    sets = instruction_sets.of(platform.machine())
+    for isa in sets if seed else sets[:1]:  # the widest, since each is compiled anew
         run(TESTS / "scripts/check_traits.py", path, TYPEDCOPY_ISA=isa.name)
 
 
