@@ -172,9 +172,10 @@ def _draft(subject: Subject, chooser: Chooser, rejected: Set[str], is_decoded: b
 
 
 def _is_decoded_at_load(writers: Sequence[Writer], architecture: Architecture) -> bool:
-    """Otherwise compressed-tensors decodes at the first call, and then rounds the activations.
+    """Whether the config should ask transformers to decode the weights as it loads them.
 
-    It only imitates a kernel in that, which saves nothing, and sharp attention magnifies the error.
+    By default compressed-tensors decodes them at the first call, and then rounds the activations to
+    imitate a kernel. That saves nothing, and sharp attention magnifies the error.
     """
     first, *others = writers
     if first.method != compressed_tensors.METHOD:

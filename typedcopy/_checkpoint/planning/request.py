@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
 import torch
 
+from ...codegen.model import BlockFormat
 from ...codegen.read.load import load as read_declarations
 from ..errors import CastError
 from ..layouts import MIXED_WRITERS, WRITERS
@@ -71,9 +73,8 @@ class Request:
         ]
         return shlex.join(word for key, value in options if value for word in (key, str(value)))
 
-    def _type(self, name: str, is_mixed: bool) -> Type:
+    def _type(self, name: str, formats: Sequence[BlockFormat], is_mixed: bool) -> Type:
         """A declared name wins, so that no later release changes what a command means."""
-        formats = read_declarations(self.declarations).formats if self.declarations else ()
         for format in formats:
             if self.declarations and format.name == name:
                 return writers.declared(format, self.declarations)
@@ -91,7 +92,8 @@ class Request:
             raise CastError(f"--block {self.block}: it must be from 1 to {LARGEST_BLOCK}")
         names = dict.fromkeys([self.to, *(name for _, name in self.layers)])
         is_mixed = len(names.keys() - PLAIN_DTYPES.keys()) > 1
-        types = {name: self._type(name, is_mixed) for name in names}
+        formats = read_declarations(self.declarations).formats if self.declarations else ()
+        types = {name: self._type(name, formats, is_mixed) for name in names}
         used = [each for each in types.values() if isinstance(each, Writer)]
         if self.block and not any(each.takes_block for each in used):
             self._check_fixed_block(used)

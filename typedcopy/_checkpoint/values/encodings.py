@@ -46,7 +46,8 @@ class Whole:
     shape: tuple[int, ...]
     amax: float  # the largest magnitude, if the encoding has a global scale
     source: "Encoding"
-    had_power_scales: bool  # in the source. Its values then stay exact only under more of those
+    # The source's scales are powers of two, so its values stay exact only under such scales.
+    had_power_scales: bool
 
 
 class Encoding(ABC):
